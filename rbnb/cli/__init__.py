@@ -1,4 +1,8 @@
-"""The command `rbnb`. Commands import what they need as they run, so that `--help` is quick."""
+"""The command line, `rbnb`. Each command or group of commands has a module of its name.
+
+`options`, `output`, `lookups` and `signals` hold what they share. A command imports what it needs
+only when it runs, so that `--help` loads neither numpy nor gRPC.
+"""
 
 import errno
 import io
@@ -79,10 +83,10 @@ for command in (
 
 
 def main() -> NoReturn:
-    """Every failure ends as one line on stderr and a status that is not 0."""
-    # gRPC's core would write its own account of a failed connection.
+    """Run the command line. Every failure ends as one line on stderr and a nonzero status."""
+    # Or gRPC's core would log each failed connection itself.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be in a script that it lacks
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a name's characters
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="rbnb: %(message)s")
     warnings.showwarning = lambda message, *where, **more: note(f"rbnb: warning: {message}")
@@ -113,19 +117,26 @@ def main() -> NoReturn:
 
 
 def _arguments() -> list[str]:
-    """On Windows, click would replace a pattern of channels with the files that it matches."""
+    """Return the arguments. Passing them to click keeps it from expanding wildcards on Windows.
+
+    There it would replace a pattern of channels with the files that the pattern matches.
+    """
     if sys.platform == "win32":  # whose shells leave `~` to the program
         return [*map(os.path.expanduser, sys.argv[1:])]
     return sys.argv[1:]
 
 
 def _is_broken_pipe(error: OSError) -> bool:
-    """click ends quietly when the reader of stdout has left, but Windows calls that EINVAL."""
+    """Return whether the reader of stdout has left, which Windows reports as EINVAL.
+
+    click handles the usual EPIPE itself.
+    """
     is_einval = (sys.platform, error.errno, error.filename) == ("win32", errno.EINVAL, None)
     return is_einval and stat.S_ISFIFO(os.fstat(1).st_mode)
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:
-    # An option that lacks its value takes `--token` for it, and the token is then quoted as extra.
+    # Hide tokens. An option with no value consumes `--token`, and click then quotes the token as an
+    # extra argument.
     note("rbnb: " + re.sub(r"rbnb_[\w-]{43}", "[a token]", message))
     sys.exit(status)

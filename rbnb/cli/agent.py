@@ -1,4 +1,4 @@
-"""`rbnb agent`."""
+"""`rbnb agent`: runs the server's jobs for the tasks in a file."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def agent(file: Path, server: Endpoint) -> None:
 
 
 def _credentials(server: Endpoint) -> dict[str, str]:
-    """For its jobs, which run in another folder."""
+    """Return the variables with which jobs reach the server, with absolute paths for TLS files."""
     names = ("RBNB_TLS", "RBNB_TLS_CERTIFICATE", "RBNB_TLS_KEY")
     files = {name: os.environ.get(name) for name in names}
     files["RBNB_TLS"] = click.get_current_context().params["tls"] or files["RBNB_TLS"]
@@ -60,5 +60,5 @@ def _credentials(server: Endpoint) -> dict[str, str]:
 
 
 def _say(text: str) -> None:
-    with suppress(OSError):  # it outlives its terminal
+    with suppress(OSError):  # the agent goes on if its terminal has closed
         click.echo(printable(text))

@@ -1,4 +1,4 @@
-"""`rbnb archive check`, `backup`, `compact` and `rebuild`. They work on the data folder."""
+"""`rbnb archive check`, `backup`, `compact` and `rebuild`, which work on a data folder directly."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`rbnb bridge`: one program as a source, a sink or a filter."""
+"""`rbnb bridge`: runs one program as a source, a sink or a filter."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ _reading = options.together(
     click.option(
         "--patience",
         metavar="DURATION",
-        help="Once its input has an end, how long it may read nothing.  [default: 30s]",
+        help="With an input that ends, how long the program may read nothing.  [default: 30s]",
     ),
 )
 _writing = options.together(
@@ -78,14 +78,15 @@ _timing = options.together(
     click.option(
         "--timing",
         type=click.Choice(["auto", "order", "latest", "count", "clock"]),
-        help="Which input gives an output its time: the one of the same place in order, the latest"
-        " that was read, the sample whose count starts the line, or none.  [default: auto]",
+        help="How an output gets its time. order: the nth output has that of the nth input. latest:"
+        " that of the last input read. count: that of the sample whose number starts the line."
+        " clock: its arrival.  [default: auto]",
     ),
     click.option("--every", metavar="COUNT", help="It gives one output for so many inputs."),
 )
-_life = options.together(
+_lifecycle = options.together(
     click.option("--stderr", metavar="CHANNEL", help="Where its stderr goes.  [default: to ours]"),
-    click.option("--nice", type=int, metavar="LEVEL", help="From -20 to 19, which yields most."),
+    click.option("--nice", type=int, metavar="LEVEL", help="From -20 to 19, the lowest priority."),
     click.option(
         "--restart", type=click.Choice(["never", "on-failure", "always"]), help="[default: never]"
     ),
@@ -97,7 +98,10 @@ _command = click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="
 
 
 def _runs(make: Maker) -> Callable[..., None]:
-    """`make` gets the options that are given, with the window and the ring's sizes put together."""
+    """Turn a function that builds a `Module` into a command that runs that module.
+
+    `make` gets the options that were given, with the window and the ring's sizes already parsed.
+    """
 
     @options.server
     @functools.wraps(make)
@@ -132,7 +136,7 @@ def bridge() -> None:
     help="With --rate, the time of the first sample.  [default: by the clock]",
 )
 @_bytes
-@_life
+@_lifecycle
 @run.writing
 @options.ring_sizes
 @_command
@@ -151,7 +155,7 @@ def source(start: Any = None, **given: Any) -> Module:
 @_from
 @_reading
 @_bytes
-@_life
+@_lifecycle
 @_command
 @_runs
 def sink(**given: Any) -> Module:
@@ -165,7 +169,7 @@ def sink(**given: Any) -> Module:
 @_reading
 @_bytes
 @_timing
-@_life
+@_lifecycle
 @run.writing
 @options.ring_sizes
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
@@ -197,7 +201,7 @@ def filter_(**given: Any) -> Module:
 @_reading
 @_timing
 @click.option("--timed-by", metavar="PIN", help="The input that times it.  [default: the busiest]")
-@_life
+@_lifecycle
 @run.writing
 @options.ring_sizes
 @_runs
@@ -294,6 +298,7 @@ def _plain(
     rate: str | None = None,
     **settings: Any,
 ) -> Module:
+    """Build the module of a plain program. With no command it is our own stream, `own_name`."""
     from rbnb.bridge.graph.payload_types import parse_rate, parse_shape, parse_type
     from rbnb.bridge.graph.spec import Input, Module, Output
     from rbnb.system.processes import Program

@@ -1,4 +1,4 @@
-"""`rbnb services` and `rbnb call`."""
+"""`rbnb call`: sends a message to a plugin, and prints its answer."""
 
 from __future__ import annotations
 
@@ -25,7 +25,9 @@ if TYPE_CHECKING:
     "--file", type=click.File("rb"), metavar="FILE|-", help="Send its bytes as the payload."
 )
 @click.option("--all", "everyone", is_flag=True, help="Ask every worker, and print a JSON object.")
-@click.option("--timeout", metavar="DURATION", default="30s", show_default=True, help="Or inf.")
+@click.option(
+    "--timeout", metavar="DURATION", default="30s", show_default=True, help="Or inf, for none."
+)
 @options.server
 def call(
     context: str,
@@ -53,7 +55,10 @@ def call(
 
 
 def _parsed(text: str | None) -> Any:
-    """A slip in JSON, or in an option, must not reach a rig as text."""
+    """Parse the payload as JSON, or else take it as text.
+
+    Text that looks like broken JSON or a misspelt option is refused, since it might reach a rig.
+    """
     if text is None:
         return None
     try:

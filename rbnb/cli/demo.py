@@ -52,7 +52,7 @@ def demo(data: Path | None, listen: str | None, http: str | None, no_auth: bool)
 
 
 def _start_plugins(server: rbnb.Server, plugins: ExitStack) -> str:
-    """Returns why one is missing, if one is."""
+    """Start the built-in plugins. Return a remark if one cannot run, or else ""."""
     from rbnb.plugins import builtin
 
     try:

@@ -1,4 +1,4 @@
-"""The made-up instruments of `rbnb demo`: a weather station, and a microphone with its spectrum."""
+"""The simulated instruments of `rbnb demo`: a weather station, and a microphone with a spectrum."""
 
 import math
 import time
@@ -18,7 +18,7 @@ _CHIME_PITCHES = (1320, 1760, 2640, 1980)
 
 
 class Simulation:
-    """Each instrument starts with some history, so that there is a past to ask for."""
+    """Writes the sources `weather` and `sound`. Each starts with some history to look at."""
 
     def __init__(self, server: rbnb.Server) -> None:
         self._random = np.random.default_rng()
@@ -70,7 +70,7 @@ class Simulation:
         return self._sources.enter_context(source)
 
     def _start(self, server: rbnb.Server, name: str, history: float) -> float:
-        """A data folder that is used again already has some of the history."""
+        """Return the first new sample's time: `history` seconds ago, or after the ring's last."""
         with rbnb.Sink(server, tls=False) as sink:
             newest = sink.sources(name)[0].newest
         held = 0 if newest is None else int(newest.astype(np.int64)) / 1e9
@@ -104,6 +104,6 @@ class Simulation:
         return np.asarray(tone + chime + self._random.normal(0, 100, _SOUND_FRAME), np.int16)
 
     def _spectrum(self, samples: np.ndarray) -> np.ndarray:
-        """As a run of one, in dB below full scale."""
+        """Return the spectrum as a run of one sample, in dB below full scale."""
         amplitudes = np.abs(np.fft.rfft(samples * self._window))[np.newaxis, :_SPECTRUM_BINS]
         return np.asarray(20 * np.log10(amplitudes / (_SOUND_FRAME / 4 * 2**15) + 1e-9), np.float32)

@@ -1,4 +1,4 @@
-"""`rbnb export`."""
+"""`rbnb export`: writes a window of channels to a file or to stdout."""
 
 from __future__ import annotations
 
@@ -41,13 +41,13 @@ _GAPS = ("close", "fill", "refuse")
     "--format",
     "kind",
     type=click.Choice(_FORMATS, case_sensitive=False),
-    help="For stdout, or a name that does not tell.  [default: by the suffix; csv on stdout]",
+    help="For stdout, or a name with another suffix.  [default: by the suffix; csv on stdout]",
 )
 @click.option("--units", is_flag=True, help="CSV: add a row of units below the names.")
 @click.option(
     "--gaps",
     type=click.Choice(_GAPS),
-    help="WAV and FLAC, which cannot show gaps.  [default: close, with a warning]",
+    help="What to do with gaps in WAV and FLAC.  [default: close, with a warning]",
 )
 @options.server
 def export(
@@ -77,7 +77,8 @@ def export(
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     with rbnb.Sink(server) as sink:
         check_exact_names(sink, [each for each in patterns if "/" not in each])
-        # The sink warns of expiry only for a window with a start, and the tally does for any.
+        # `_Tally` gives the warning on expiry, since the sink gives it only for a window with a
+        # start.
         with warnings.catch_warnings(action="ignore", category=rbnb.DataWarning):
             chunks = sink.request_chunks(texts, **window)
         first = [next(chunks)]
@@ -100,7 +101,7 @@ def export(
 
 
 def _count_samples(sink: rbnb.Sink, patterns: list[str], channels: list[str]) -> int | None:
-    """Of a computed channel, that is not known beforehand."""
+    """Return how many samples the rings hold, or None if a channel is computed by a plugin."""
     from rbnb.model.names import source_of
 
     stored = {info.name for info in sink.sources(patterns)}
@@ -110,7 +111,7 @@ def _count_samples(sink: rbnb.Sink, patterns: list[str], channels: list[str]) ->
 
 
 class _Tally:
-    """Passes chunks on, counts them for the progress bar and the summary, and tells of expiry."""
+    """Passes chunks on, counts their samples, and warns if the window's start has expired."""
 
     def __init__(self, chunks: Iterable[rbnb.ChannelMap], report: Callable[[int], object]) -> None:
         self._chunks = chunks
@@ -121,7 +122,7 @@ class _Tally:
         from rbnb.formats.save import expiry_warning
 
         for number, chunk in enumerate(self._chunks):
-            # At once, since a reader may leave early, and expiry may be why a format is refused.
+            # Warn at once: the reader may leave early, and expiry may be why a format is refused.
             if number == 0 and (expiry := expiry_warning(chunk)):
                 note(f"rbnb: warning: {expiry}")
             yield chunk

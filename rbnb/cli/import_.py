@@ -1,4 +1,4 @@
-"""`rbnb import`."""
+"""`rbnb import`: stores files in a ring, once or as they grow."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def _paths(context: click.Context, argument: click.Parameter, names: Sequence[st
 
 
 def _matches(name: str) -> list[str]:
-    """Only `*` and `?` are wildcards, since a name on Windows may hold brackets."""
+    """Expand a name's wildcards. Only `*` and `?` count, since Windows names may hold brackets."""
     return sorted(glob(name.replace("[", "[[]"), recursive=True)) or [name]  # noqa: PTH207
 
 
@@ -108,7 +108,7 @@ def import_(
         raise click.UsageError("give --follow or --dry-run, not both")
     name = "" if source is None else writable_source_name(source)
     sizes = {key: table.pop(key) for key in ("cache", "archive", "max_bytes", "max_age")}
-    wish = LimitsRequest.parse(**sizes)
+    limits = LimitsRequest.parse(**sizes)
     hints = Hints(start=None if start is None else to_time(start), **table)
     connect = partial(rbnb.Source, name, server, allow_future=allow_future, **sizes)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -124,9 +124,9 @@ def import_(
             lambda: get_status(server).default_max_bytes,
         )
         if follow:
-            _follow(importer, paths, wish, connect)
+            _follow(importer, paths, limits, connect)
         else:
-            _once(importer, _files(paths), wish, None if dry_run else connect)
+            _once(importer, _files(paths), limits, None if dry_run else connect)
 
 
 def _own_clock() -> tuple[int, int]:
@@ -149,9 +149,10 @@ def _files(paths: Sequence[Path]) -> list[Path]:
 def _once(
     importer: Importer,
     files: list[Path],
-    wish: LimitsRequest,
+    limits: LimitsRequest,
     connect: Callable[[], rbnb.Source] | None,
 ) -> None:
+    """Import the files, after checking that all of them fit. With no `connect`, it is a dry run."""
     from rbnb.importer.file_import import CheckedFiles
     from rbnb.importer.plan import check_room
     from rbnb.importer.survey import Survey, channel_lines, notes_on_files
@@ -165,7 +166,7 @@ def _once(
         survey, notes = batch.survey, [*notes_on_files(batch.notes)]
         plans = batch.plans(importer)
     if importer.sink:
-        check_room(survey, importer.sink, importer.source, wish, importer.default_bytes)
+        check_room(survey, importer.sink, importer.source, limits, importer.default_bytes)
     if not survey.filled:
         notes.append("There is nothing new to store.")
     elif connect:
@@ -186,22 +187,23 @@ def _once(
 def _follow(
     importer: Importer,
     paths: Sequence[Path],
-    wish: LimitsRequest,
+    limits: LimitsRequest,
     connect: Callable[[], rbnb.Source],
 ) -> None:
+    """Import what is added to the files, until Ctrl-C."""
     from rbnb.importer.growing_files import FileFollower
     from rbnb.importer.plan import check_room
     from rbnb.importer.survey import Survey, channel_lines, note_key
 
     assert importer.sink
     follower, total, told = FileFollower(importer, paths), Survey(), set[str]()
-    writer: rbnb.Source | None = None  # a refused file leaves no ring
+    writer: rbnb.Source | None = None  # opened late, so that a refused file creates no ring
     try:
         while True:
             try:
                 for plan in follower.plans():
                     check_room(
-                        plan.survey, importer.sink, importer.source, wish, importer.default_bytes
+                        plan.survey, importer.sink, importer.source, limits, importer.default_bytes
                     )
                     writer = writer or connect()
                     notes = [*plan.all_notes, *_store(importer, plan, writer)]

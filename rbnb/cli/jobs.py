@@ -1,4 +1,4 @@
-"""`rbnb jobs`."""
+"""`rbnb jobs`: adds, lists and changes jobs, and lists agents."""
 
 from __future__ import annotations
 
@@ -30,13 +30,15 @@ def jobs() -> None:
 @jobs.command()
 @click.argument("task")
 @click.argument("metadata", nargs=-1, metavar="[KEY=VALUE]...")
-@click.option("--channels", multiple=True, metavar="PATTERN", help="Give it once for each.")
+@click.option(
+    "--channels", multiple=True, metavar="PATTERN", help="The job's channels. May be repeated."
+)
 @click.option("--start", type=moment, metavar="TIME", help="The window's start.")
 @click.option("--end", type=moment, metavar="TIME", help="The window's end, which is excluded.")
-@click.option("--duration", metavar="DURATION", help="Its length, with one of those.")
+@click.option("--duration", metavar="DURATION", help="Its length, with --start or --end.")
 @click.option("--last", metavar="DURATION", help="The window of this length that ends now.")
 @click.option(
-    "--wait", is_flag=True, help="Until it has finished, and fail if it has not succeeded."
+    "--wait", is_flag=True, help="Wait until it has finished, and fail unless it succeeded."
 )
 @options.server
 def add(
@@ -121,6 +123,8 @@ def log(job_id: int, follow: bool, server: Endpoint) -> None:
 def _for_each(
     name: str, summary: str, change: Callable[[rbnb.Jobs, int], object], done: str
 ) -> None:
+    """Define a command that applies `change` to jobs chosen by id or by state."""
+
     @jobs.command(name, help=summary)
     @click.argument("ids", nargs=-1, type=_ID, metavar="[ID]...")
     @click.option("--state", "states", multiple=True, help="Instead, all jobs in this state.")

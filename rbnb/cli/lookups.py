@@ -17,7 +17,10 @@ _PROBE_SECONDS = 2
 
 
 def check_exact_names(sink: rbnb.Sink, patterns: Sequence[str]) -> None:
-    """A misspelt name must not pass unnoticed because another pattern matches."""
+    """Raise `NotFound` for any pattern that is an exact name and does not exist.
+
+    Otherwise a misspelt name would go unnoticed as long as another pattern matches.
+    """
     from rbnb.model.names import not_found
     from rbnb.model.patterns import Pattern
 
@@ -29,7 +32,10 @@ def check_exact_names(sink: rbnb.Sink, patterns: Sequence[str]) -> None:
 
 
 def can_ask(server: Endpoint, spool: Path | None) -> bool:
-    """Whether to ask the server what the ring holds. With a spool, a command starts without it."""
+    """Return whether to ask the server what a ring holds.
+
+    With a spool, a command must be able to start while the server is unreachable.
+    """
     if spool is None:
         return True
     with suppress(rbnb.Unavailable):
@@ -40,13 +46,14 @@ def can_ask(server: Endpoint, spool: Path | None) -> bool:
 
 
 def channels_of(source: str, server: Endpoint) -> list[rbnb.ChannelInfo] | None:
-    """None for a token that only writes."""
+    """Return a source's channels, or None if the token may not read them."""
     with suppress(rbnb.Denied), rbnb.Sink(server) as sink:
         return sink.channels(f"{source}/**")
     return None
 
 
 def frames_of(source: str, server: Endpoint) -> range:
+    """Return the numbers of the frames in a source's ring, or none if they cannot be read."""
     with suppress(rbnb.Error), rbnb.Sink(server) as sink:  # the token may only write
         return next((each.frames for each in sink.sources(source, timeout=2)), range(0))
     return range(0)

@@ -1,4 +1,4 @@
-"""`rbnb ls` and `rbnb tail`."""
+"""`rbnb ls`: lists channels or sources."""
 
 from __future__ import annotations
 

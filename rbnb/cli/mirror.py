@@ -1,4 +1,4 @@
-"""`rbnb mirror`."""
+"""`rbnb mirror`: copies sources from one server to another."""
 
 from __future__ import annotations
 
@@ -87,7 +87,10 @@ def mirror(
 
 
 def _endpoint(side: str, given: dict[str, Any]) -> Endpoint:
-    """$RBNB_TOKEN is not used, since it would hand one server's token to the other."""
+    """Remove one side's options from `given`, and return that server's endpoint.
+
+    $RBNB_TOKEN is not used, since that would hand one server's token to the other.
+    """
     from rbnb.wire.endpoint import resolve
 
     address, token, tls = (given.pop(f"{side}_{key}") for key in ("address", "token", "tls"))

@@ -1,4 +1,4 @@
-"""`rbnb mqtt`."""
+"""`rbnb mqtt`: stores the messages of an MQTT broker."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ _FILE = click.Path(exists=True, dir_okay=False)
     metavar="FILE|on",
     help="Encrypt to the broker, trusting this PEM file or the public authorities.",
 )
-@click.option("--broker-certificate", "certificate", type=_FILE, help="Ours, if it asks for one.")
+@click.option("--broker-certificate", "certificate", type=_FILE, help="A client certificate.")
 @click.option("--broker-key", "key", type=_FILE, help="That certificate's key.")
 @click.option(
     "--client-id",
@@ -116,6 +116,7 @@ def _next_frame(source: str, server: Endpoint) -> int | None:
 
 
 def _newest(source: str, server: Endpoint) -> dict[str, Any] | None:
+    """Return the newest value of each of a source's channels, or None if they may not be read."""
     with suppress(rbnb.Denied), rbnb.Sink(server) as sink:
         window = sink.request(f"{source}/**")
         return {

@@ -23,7 +23,7 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def frames(text: str) -> int | str:
-    """Anything but a whole number is left for the ring's limits to judge."""
+    """Parse a number of frames. Other text, such as "all", is left for `LimitsRequest` to check."""
     try:
         return int(text)
     except ValueError:
@@ -110,7 +110,7 @@ window = together(
 
 
 def server(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives the command `server`: an address with its token and TLS, as clients take it."""
+    """Add --server, --token and --tls, and pass them to the command as one `Endpoint`, `server`."""
 
     @click.option(
         "--server",
@@ -133,12 +133,12 @@ def server(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def default_data(config: Path | None) -> Path:
-    """It lies beside the config file, wherever the command is run."""
+    """Return the default data folder: beside the config file if there is one, or else here."""
     return (config.parent if config else Path()) / DEFAULT_DATA
 
 
 def patterns(texts: Sequence[str]) -> list[str]:
-    """On the command line, a source's name stands for all its channels."""
+    """Return patterns in which a source's name alone stands for all its channels."""
     return [*map(with_channels, texts)]
 
 

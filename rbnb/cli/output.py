@@ -24,13 +24,14 @@ PROGRESS_DELAY = 0.5
 
 
 def printable(text: str) -> str:
-    """Users' text on one line, with nothing left in it that a terminal would obey."""
+    """Escape the control characters in a text, so that it is one line and safe for a terminal."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def note(text: str) -> None:
+    """Print a line for the user on stderr."""
     click.echo(printable(text), err=True)
 
 
@@ -48,7 +49,7 @@ def print_json(value: object, *, indent: int | None = None) -> None:
 def progress(
     description: str, total: int | None, unit: str = " samples", *, hidden: bool = False
 ) -> Any:
-    """A bar that shows only on a terminal, and only once the work has taken a moment."""
+    """Return a progress bar, which shows only on a terminal and after a short delay."""
     from tqdm import tqdm
 
     return tqdm(
@@ -63,7 +64,7 @@ def progress(
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no NaN, no complex numbers and no bytes."""
+    """Replace what JSON lacks: NaN and infinity by None, complex by a pair, and bytes by base64."""
     if isinstance(value, Mapping):
         return {key: _plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -102,15 +103,16 @@ def describe_stored(readings: ReadingWriter, noun: str) -> str:
 
 
 def try_note(text: str) -> None:
+    """Print a note, and ignore it if stderr is gone."""
     with suppress(OSError):  # a terminal that has gone must not end a recording
         note(f"rbnb: {text}")
 
 
 def silence_sound_drivers() -> None:
-    """Python gets a stderr of its own.
+    """Point file descriptor 2 at the null device, and give Python a duplicate of the real stderr.
 
-    ALSA and PortAudio write pages to the old one at each try of a missing device, and
-    sounddevice shuts that off while it looks for devices, which would swallow our notes.
+    ALSA and PortAudio write pages of text to descriptor 2 whenever they try a missing device. And
+    sounddevice closes it while it looks for devices, which would swallow our own notes.
     """
     old = sys.stderr
     if old is not sys.__stderr__ or old is None or os.environ.get("RBNB_DEBUG"):

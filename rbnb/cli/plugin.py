@@ -1,4 +1,4 @@
-"""`rbnb plugin run` and `rbnb plugin command`."""
+"""`rbnb plugin run` and `rbnb plugin command`, which serve a Python handler or a program."""
 
 from __future__ import annotations
 
@@ -132,7 +132,7 @@ def _run_on_demand(
     from rbnb.plugins.worker_pool import WorkerPool
     from rbnb.wire.endpoint import resolve
 
-    # As they were given, since the credentials of TLS cannot pass to another process.
+    # Workers get the raw options, since TLS credentials cannot be passed to another process.
     given = [click.get_current_context().params[each] for each in ("server", "token", "tls")]
     names = [name or default_name(handler) for handler in handlers]
     work = partial(_work, list(zip(names, handlers, strict=True)), settings, given, serving, calls)
@@ -156,6 +156,7 @@ def _work(
     ready: Callable[[], object],
     dismissed: Callable[[], bool],
 ) -> None:
+    """Serve the handlers in this process, until a signal comes or `dismissed` returns true."""
     from rbnb.plugins.loader import load_handler
     from rbnb.wire.endpoint import resolve
 

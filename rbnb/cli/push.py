@@ -1,4 +1,4 @@
-"""`rbnb push`."""
+"""`rbnb push`: stores lines of text from stdin or a serial port."""
 
 from __future__ import annotations
 
@@ -115,7 +115,8 @@ def push(
             if port
             else None
         )
-        # A pipe can wait for room in the queue. A port would overflow, with nobody counting.
+        # A pipe can wait for room in the queue. A serial port would overflow and lose data
+        # unnoticed, so its frames are dropped here, where they are counted.
         on_full: Literal["drop", "block"] = "drop" if port else "block"
         settings |= {"on_full": on_full, "spool": spool, "wait": spool is None}
         writer = stack.enter_context(rbnb.Source(source, server, track_clock=True, **settings))

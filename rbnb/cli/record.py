@@ -1,4 +1,4 @@
-"""`rbnb record`, `rbnb devices` and `rbnb play`."""
+"""`rbnb record`: records a sound input into a channel."""
 
 from __future__ import annotations
 

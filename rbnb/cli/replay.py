@@ -1,4 +1,4 @@
-"""`rbnb replay`."""
+"""`rbnb replay`: plays stored data at its original speed, to stdout or into another source."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from rbnb.client.replay.resumable_request import ResumableRequest
     from rbnb.wire.endpoint import Endpoint
 
-# A batch of several channels that is larger goes into a frame for each.
+# A batch that is larger than this is written as one frame for each channel.
 _FRAME_BYTES = 2 << 20
 
 
@@ -81,7 +81,7 @@ def replay(
         place: Callable[[int], int] = int
         source, scale, first_frame = None, Fraction(1), 0
         if target is not None and reading.spans:
-            # A ring has accepted these very times. Those of a loop could run far ahead.
+            # A ring has already accepted the original times. Those of a loop could run far ahead.
             ring["allow_future"] = keep_times and not loop
             source = stack.enter_context(rbnb.Source(target, server, **ring))
             first_frame = frames_of(source.name, server).stop
@@ -141,7 +141,7 @@ def _check_target(
 
 
 def _names_within(target: str, channels: Collection[str]) -> dict[str, str]:
-    """Channels drop their source's name, unless two would then have the same."""
+    """Map each channel to its name in the target: without its source, unless two would clash."""
     names = {name: name.partition("/")[2] for name in channels}
     if len(set(names.values())) == len(names):
         return names
@@ -157,7 +157,11 @@ def _placing(
     names: Collection[str],
     speed: float,
 ) -> Callable[[int], int]:
-    """The first sample lands now or, if unpaced, the last. It never lands before the ring's end."""
+    """Return a function that gives the new time of the replay's first sample, from its old time.
+
+    The first sample lands now or, at infinite speed, the last one does. No sample lands before
+    those that the target already has.
+    """
     from rbnb.model.times import MIN_TIME, format_time, to_time
 
     target = source.name
@@ -171,7 +175,10 @@ def _placing(
 
 
 def _end_on_signals(stream: rbnb.Stream) -> list[int]:
-    """The first signal ends the replay between two frames, and a second one the command."""
+    """Make the first signal end the replay between two frames, and a second one interrupt it.
+
+    Returns the list to which the first signal's number is added.
+    """
     received: list[int] = []
 
     def end(number: int, frame: object) -> None:

@@ -33,13 +33,13 @@ def resize(source: str, yes: bool, server: Endpoint, **sizes: Any) -> None:
     from rbnb.client.admin import resize_ring
     from rbnb.model.limits import LimitsRequest
 
-    wish = LimitsRequest.parse(**sizes)
-    if not wish.given():
+    limits = LimitsRequest.parse(**sizes)
+    if not limits.given():
         raise click.UsageError("give --cache, --archive, --max-bytes or --max-age")
     before = _find(server, source)
-    if not yes and (loss := _loss_by_resizing(server, before, wish)):
+    if not yes and (loss := _loss_by_resizing(server, before, limits)):
         _confirm(f"Resize ring {before.name!r}, and {loss}?", before.name)
-    after = resize_ring(server, source, wish)
+    after = resize_ring(server, source, limits)
     click.echo(
         f"Ring {after.name!r} keeps {describe_limits(after)}. It holds"
         f" {counted(len(after.frames), 'frame')}, and has dropped"
@@ -83,17 +83,17 @@ def _find(server: Endpoint, source: str) -> rbnb.SourceInfo:
         raise not_found("source", name, [info.name for info in sink.sources()])
 
 
-def _loss_by_resizing(server: Endpoint, info: rbnb.SourceInfo, wish: LimitsRequest) -> str:
-    """In words. Empty if it costs no frame."""
+def _loss_by_resizing(server: Endpoint, info: rbnb.SourceInfo, limits: LimitsRequest) -> str:
+    """Describe the frames that these limits would drop, or return "" if there are none."""
     from rbnb.client.admin import preview_resize
     from rbnb.model.times import format_time
 
-    preview, losses = preview_resize(server, info.name, wish), []
+    preview, losses = preview_resize(server, info.name, limits), []
     if preview.frames:
         held = counted(max(len(info.frames), preview.frames + 1), "frame")
         until = f", up to {format_time(preview.until)}" if preview.HasField("until") else ""
         losses.append(f"lose the oldest {preview.frames:,} of its {held}{until}")
-    if wish.archive == 0 and info.archive != 0 and info.frames:
+    if limits.archive == 0 and info.archive != 0 and info.frames:
         losses.append("lose all its frames when the server stops")
     return ", and ".join(losses)
 

@@ -1,4 +1,4 @@
-"""`rbnb run`, and the running of modules that `rbnb bridge` shares."""
+"""`rbnb run`: runs a pipeline or a Taskbus project. `rbnb bridge` runs its module here too."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from rbnb.bridge.graph.spec import Module, ServerSpec
     from rbnb.wire.endpoint import Endpoint
 
-# Packets make many tuples and no cycles. By default, looking for those takes a fifth of the time.
+# Packets allocate many tuples and no cycles. At its default threshold, the garbage collector takes
+# a fifth of the time.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 grace = click.option(
@@ -97,14 +98,15 @@ def run(
 
 
 def prepare() -> None:
+    """Refuse to run on Windows, and make SIGTERM and SIGHUP raise `SystemExit`."""
     if sys.platform == "win32":
         raise click.ClickException("bridges need POSIX pipes and signals: on Windows, use WSL")
-    # As an exception, a signal also ends the program that is being asked or played back.
+    # The exception also ends a program that is being asked for its descriptor, or played back.
     _on_ending_signals(lambda number, frame: sys.exit(128 + number))
 
 
 def run_modules(modules: Sequence[Module], server: ServerSpec, **policy: bool) -> int:
-    """Returns the exit status."""
+    """Run modules until they end or a signal stops them, and return the exit status."""
     from rbnb.bridge.runtime.runner import Runner
 
     runner, received = Runner(modules, server, note, **policy), list[int]()

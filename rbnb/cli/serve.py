@@ -1,4 +1,4 @@
-"""`rbnb serve` and `rbnb demo`."""
+"""`rbnb serve`: runs the server. `rbnb demo` shares its options and its start."""
 
 from __future__ import annotations
 
@@ -79,6 +79,7 @@ def serve(
 
 
 def prepare_process(log_level: str) -> None:
+    """Set up logging, and raise the limit on open files."""
     line = "%(asctime)s %(levelname)s %(message)s"
     logging.basicConfig(format=line, level=log_level.upper(), force=True)
     if sys.platform != "win32":  # each stream has a socket, and the usual limit is 1,024
@@ -91,7 +92,11 @@ def prepare_process(log_level: str) -> None:
 
 
 def choose_http(given: str | None, listen: str) -> tuple[str, str]:
-    """The address, and what to say of it. Only one that was asked for can keep a server down."""
+    """Return the HTTP address to use, and a remark for the user about it.
+
+    The default gives way if its port is taken or the web extra is missing. So only an address that
+    the user gave can keep the server from starting.
+    """
     from rbnb.server.rpc.listen_address import listen_on
     from rbnb.web import require_extra
 
@@ -110,14 +115,17 @@ def choose_http(given: str | None, listen: str) -> tuple[str, str]:
 
 
 def announce(server: rbnb.Server, *remarks: str) -> None:
-    """In one piece, since a program may read the first line and close the pipe."""
+    """Print the addresses in one write, since a program may read one line and close the pipe."""
     first = f"rbnb is serving at {server.address} with its data in {server.data}"
     last = server.url and f"See the plots at {server.url}"
     click.echo("\n".join(filter(None, [first, *remarks, last])))
 
 
 def stop_signals() -> Callable[[], bool]:
-    """The handler only takes note, so a signal cannot break into a start or a stop."""
+    """Handle SIGINT and SIGTERM, and return a function that says whether one has come.
+
+    Unlike in other commands, no second signal interrupts, since that could break a start or a stop.
+    """
     received: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, frame: received.append(number))

@@ -51,7 +51,7 @@ def _service_row(info: rbnb.ServiceInfo) -> list[str]:
 
 
 def _default(option: Any) -> str:
-    """In capitals, the type of an option that has none."""
+    """Show an option's default. One that has none shows its type in capitals."""
     default = option.get("default")
     if default is None:
         return option["type"].upper() if "default" not in option else f"[{option['type'].upper()}]"

@@ -6,7 +6,10 @@ from collections.abc import Callable
 
 
 def stop_signals() -> Callable[[], bool]:
-    """The first signal asks for a clean end, and a Ctrl-C after it gives up."""
+    """Handle the signals that end a command, and return a function that says whether one has come.
+
+    The first signal only asks for a clean end. A Ctrl-C after it raises `KeyboardInterrupt`.
+    """
     received: list[int] = []
 
     def on_signal(number: int, frame: object) -> None:

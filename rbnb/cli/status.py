@@ -1,4 +1,4 @@
-"""`rbnb status`."""
+"""`rbnb status`: shows the server's disk, rings, mirrors and clients."""
 
 from __future__ import annotations
 
@@ -83,6 +83,7 @@ def _ring_row(ring: pb.RingStatus) -> list[str]:
 
 
 def _full(found: pb.Status) -> str:
+    """Return the end of the sentence on disk space, which says when the disk will be full."""
     if not (found.room_bytes and found.default_max_bytes):  # an older server makes no forecast
         return ""
     if found.HasField("seconds_until_full"):
@@ -123,13 +124,13 @@ def _span(seconds: float) -> str:
 
 
 def _forecast(message: Any, name: str) -> float | None:
-    """None if the server makes none, or if it is infinite, which JSON cannot say."""
+    """Return a forecast in seconds, or None if it is unset or infinite, which JSON cannot hold."""
     seconds: float = getattr(message, name)
     return seconds if message.HasField(name) and seconds < math.inf else None
 
 
 def _fields(found: pb.Status) -> dict[str, Any]:
-    """As the proto names them, but with times as text and the lag in seconds."""
+    """Return the status for JSON, with the proto's names, times as text, and lags in seconds."""
     from rbnb.model.times import format_time
 
     def plain(message: Any, *names: str) -> dict[str, Any]:

@@ -57,7 +57,7 @@ def tail(
 
 
 def print_frame(frame: rbnb.ChannelMap, as_json: bool, *, merged: bool = False) -> None:
-    """Lines go channel by channel or, if `merged`, by time."""
+    """Print a frame as JSON or as lines, which are sorted by channel or, if `merged`, by time."""
     if as_json:
         print_json(_frame_fields(frame))
         return

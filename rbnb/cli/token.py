@@ -1,4 +1,4 @@
-"""`rbnb token new`."""
+"""`rbnb token new`: makes a token, and adds its hash to the server's config."""
 
 import json
 import os

@@ -1,1 +1,6 @@
-"""Work on a schedule or on events: the server's queue and triggers, and the agents that run it."""
+"""Jobs: work that is done on a schedule, on an event, or on request.
+
+On the server, `service` handles the RPCs, `queue` holds the jobs, and `triggers` add jobs by
+themselves. `agent` is the separate program that runs them, and `agent_session` is the server's side
+of its connection.
+"""

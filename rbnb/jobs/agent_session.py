@@ -26,6 +26,11 @@ _MAX_REASON = 500
 
 
 class AgentSession:
+    """Receives one agent's offers, output and outcomes, and sends it the replies in its outbox.
+
+    A newer connection of the same agent ends this one.
+    """
+
     def __init__(
         self,
         call: ServerCall,
@@ -42,12 +47,12 @@ class AgentSession:
         self._call = call
         self._repository = repository
         self._queue = queue
-        self._agent = agent = registry.enter(offer.id, offer.name)
-        agent.changed.set()  # an earlier connection ends
+        self._agent = agent = registry.get_or_add(offer.id, offer.name)
+        agent.changed.set()  # this wakes an earlier connection, which then ends
         agent.changed = self._changed = asyncio.Event()
         agent.online, agent.peer, agent.outbox = True, call.peer, []
         agent.caller = call.caller
-        self._hear()
+        self._note_heard()
         self._take_offer(offer)
         queue.rejoin(offer.id, offer.held)
 
@@ -57,7 +62,7 @@ class AgentSession:
         try:
             await self._call.send(pb.AgentReply(welcome=heartbeat))
             self._queue.dispatch()
-            await until_either(self._listen(), self._speak())
+            await until_either(self._receive(), self._send())
         finally:
             if agent.changed is self._changed:
                 agent.online, agent.outbox = False, []
@@ -68,10 +73,10 @@ class AgentSession:
     def _is_current(self) -> bool:
         return self._agent.changed is self._changed and self._agent.online
 
-    async def _listen(self) -> None:
+    async def _receive(self) -> None:
         agent = self._agent
         while (request := await self._call.read(lambda each, _: each)) and self._is_current:
-            self._hear()
+            self._note_heard()
             match request.WhichOneof("kind"):
                 case "offer":
                     _check(request.offer)
@@ -83,14 +88,15 @@ class AgentSession:
                     request.outcome.reason = request.outcome.reason[:_MAX_REASON]
                     self._queue.take_outcome(agent, request.outcome)
 
-    async def _speak(self) -> NoReturn:
+    async def _send(self) -> NoReturn:
         agent, reloads = self._agent, self._agent.reloads
         while self._is_current:
             self._changed.clear()
             replies, agent.outbox = agent.outbox, []
             if reloads != agent.reloads:
                 replies.append(pb.AgentReply(reload=(reloads := agent.reloads)))
-            if replies:  # so no crash can make the server forget what an agent has been told
+            # Save first, so that no crash can make the server forget what it has told an agent.
+            if replies:
                 await self._repository.until_saved()
             for reply in replies:
                 if self._is_current and not self._is_withdrawn(reply):
@@ -99,19 +105,23 @@ class AgentSession:
         raise Unreachable(f"{agent} was silent for too long, or has a newer connection")
 
     def _is_withdrawn(self, reply: pb.AgentReply) -> bool:
-        """A job that is cancelled before its agent has heard of it is never started."""
+        """Return whether a queued reply is out of date, and so must not be sent.
+
+        This is why a job that is cancelled before its agent has heard of it never starts.
+        """
         if reply.HasField("stop"):
             return reply.stop not in self._agent.held
-        if not reply.HasField("assignment") or self._queue.counting(reply.assignment.attempt):
+        if not reply.HasField("assignment") or self._queue.current_job(reply.assignment.attempt):
             return False
         self._agent.held.pop(reply.assignment.attempt.key, None)
         self._queue.dispatch()
         return True
 
-    def _hear(self) -> None:
-        self._agent.heard, self._agent.silence = time.time_ns(), 0
+    def _note_heard(self) -> None:
+        self._agent.heard, self._agent.silent_seconds = time.time_ns(), 0
 
     def _take_offer(self, offer: pb.AgentOffer) -> None:
+        """Record the agent's offer, without the tasks on which its token has no right."""
         agent, caller = self._agent, self._call.caller
         agent.tasks = {each.name: each for each in offer.tasks if caller.may("agent", each.name)}
         problem = offer.problem[:_MAX_REASON]

@@ -1,4 +1,4 @@
-"""The service `Jobs`, and the life of a server's queue and triggers."""
+"""The gRPC service `Jobs`. It also starts and stops the server's queue and triggers."""
 
 import asyncio
 import time
@@ -34,6 +34,11 @@ _RESTART_SECONDS = 5.0
 
 
 class JobsService:
+    """Builds the queue and the triggers, and adds the handlers of their RPCs to the server.
+
+    A handler waits until a change is saved before it reports that change.
+    """
+
     def __init__(
         self, service: RingsService, config: JobsConfig, triggers: Iterable[TriggerConfig]
     ) -> None:
@@ -42,9 +47,9 @@ class JobsService:
         self._heartbeat = config.agent_timeout // HEARTBEATS_IN_TIMEOUT
         self._rights = rights = JobRights(partial(_is_plugin, service))
         self._repository, self._registry = JobRepository(hub, rights), AgentRegistry()
-        self._windows = WindowWatcher(hub, service.interceptor.is_healthy)
+        self._watcher = WindowWatcher(hub, service.interceptor.is_healthy)
         self._queue = JobQueue(
-            self._repository, self._registry, self._windows, rights, config, hub.log
+            self._repository, self._registry, self._watcher, rights, config, hub.log
         )
         context = TriggerContext(service, self._repository, self._queue)
         self._triggers = [make_trigger(each, context) for each in triggers]
@@ -59,22 +64,25 @@ class JobsService:
             RemoveJob=partial(self._change, lambda job, by: self._queue.remove(job)),
             ListAgents=self._list_agents,
             ReloadAgents=self._reload,
-            RunJobs=self._attend,
+            RunJobs=self._run_agent_session,
         )
 
     async def start(self) -> None:
-        """Before the first call."""
+        """Load the saved jobs and start the triggers. Call it before the first RPC is served."""
         await self._repository.open()
         self._queue.restore(self._hub.clock.age_of)
         for trigger in self._triggers:
             await trigger.open()
-        works = [self._keep_house, self._windows.run, *(each.run for each in self._triggers)]
-        self._tasks = [asyncio.create_task(self._keep_up(work)) for work in works]
-        await asyncio.sleep(0)  # in which the triggers begin
+        works = [self._housekeeping, self._watcher.run, *(each.run for each in self._triggers)]
+        self._tasks = [asyncio.create_task(self._restart_on_failure(work)) for work in works]
+        await asyncio.sleep(0)  # let the triggers begin
         await self._repository.saved()
 
     async def halt(self) -> None:
-        """Before the connections end, which is no source's leaving and no agent's loss."""
+        """Stop the triggers and the background work, before the server closes its connections.
+
+        Otherwise the shutdown would count as sources leaving and agents being lost.
+        """
         for task in self._tasks:
             task.cancel()
         await asyncio.wait(self._tasks)
@@ -82,12 +90,14 @@ class JobsService:
             trigger.close()
 
     async def close(self) -> None:
-        """After the last call."""
+        """Save what is pending. Call it after the last RPC has ended."""
         self._queue.close()
-        self._windows.close()
+        self._watcher.close()
         await self._repository.close()
 
-    async def _keep_up(self, work: Callable[[], Coroutine[Any, Any, NoReturn]]) -> NoReturn:
+    async def _restart_on_failure(
+        self, work: Callable[[], Coroutine[Any, Any, NoReturn]]
+    ) -> NoReturn:
         while True:
             try:
                 await work()
@@ -95,26 +105,27 @@ class JobsService:
                 self._hub.log.exception("the work on jobs and triggers failed, and starts again")
                 await asyncio.sleep(_RESTART_SECONDS)
 
-    async def _keep_house(self) -> NoReturn:
-        await self._windows.late_samples.recall(self._repository.jobs.values())
+    async def _housekeeping(self) -> NoReturn:
+        """Regularly time out silent agents, prune finished jobs and look for late samples."""
+        await self._watcher.late_samples.restore(self._repository.jobs.values())
         period = min(self._heartbeat / SECOND, 1.0)
         while True:
             await asyncio.sleep(period)
             for agent in list(self._registry):
-                agent.silence += period
-                is_late = agent.silence * SECOND > self._config.agent_timeout
+                agent.silent_seconds += period
+                is_late = agent.silent_seconds * SECOND > self._config.agent_timeout
                 if is_late and (agent.online or agent.held):
                     agent.online = False
                     agent.changed.set()
-                    self._queue.give_up(agent)
+                    self._queue.lose_agent(agent)
             self._registry.forget()
             self._queue.prune()
-            for job, source in await self._windows.late_samples.look():
+            for job, source in await self._watcher.late_samples.check():
                 self._queue.note_late_samples(job, source)
 
     def _problems(self, caller: Caller) -> list[str]:
-        sees = partial(self._rights.sees, caller)
-        return [*self._queue.problems(sees), *self._windows.problems(sees)]
+        may_see = partial(self._rights.may_see, caller)
+        return [*self._queue.problems(may_see), *self._watcher.problems(may_see)]
 
     def _conditions(self) -> Iterator[Condition]:
         problems = [*self._repository.damage]
@@ -141,27 +152,28 @@ class JobsService:
         self._queue.check_room()
         self._queue.add(job)
         info, has_to_wait = self._queue.describe(job), job.due is not None
-        if refusal := await self._repository.saved():  # then no agent has heard of it
+        # It is not saved, so no agent has heard of it.
+        if refusal := await self._repository.saved():
             if job.state not in FINISHED:
                 self._queue.cancel(job, "the server")
             if job.id in self._repository.jobs:
                 self._queue.remove(job)
             raise refusal.with_traceback(None)
         if has_to_wait:
-            await self._windows.look_at(job)
+            await self._watcher.check_now(job)
             info = self._queue.describe(job) if job.id in self._repository.jobs else info
             await self._repository.saved()
         await call.send(info)
 
     async def _list(self, call: ServerCall, request: pb.ListJobsRequest, _: str) -> None:
-        states, sees = (
+        states, may_see = (
             set(map(check_state, request.states)),
-            partial(self._rights.sees, call.caller),
+            partial(self._rights.may_see, call.caller),
         )
 
         def is_wanted(job: Job) -> bool:
             has_state = not states or job.state in states
-            return has_state and request.task in ("", job.task) and sees(job)
+            return has_state and request.task in ("", job.task) and may_see(job)
 
         jobs = [*filter(is_wanted, self._repository.jobs.values())][-request.limit :]
         for first in range(0, len(jobs), _JOBS_IN_A_REPLY):
@@ -172,6 +184,7 @@ class JobsService:
             await call.send(reply)
 
     async def _watch(self, call: ServerCall, request: pb.WatchJobRequest, _: str) -> None:
+        """Send a job's state and output and, with `follow`, each change until it has finished."""
         job, last = self._find(call, request.id), None
         attempt, number = request.attempt, request.number
         with self._repository.watching(job) as changed:
@@ -184,7 +197,9 @@ class JobsService:
                 while request.output and (
                     pieces := await self._repository.output(job, attempt, number)
                 ):
-                    self._check_seen(call, job)  # again, since its plugin may have come only now
+                    # Check again, since a plugin that changes who may see it may have just
+                    # connected.
+                    self._check_seen(call, job)
                     for piece in pieces:
                         await call.send(pb.WatchJobReply(output=piece))
                     attempt, number = pieces[-1].attempt, pieces[-1].number + 1
@@ -199,6 +214,7 @@ class JobsService:
     async def _change(
         self, change: Callable[[Job, str], None], call: ServerCall, request: pb.JobId, _: str
     ) -> None:
+        """Apply a cancel, retry or removal to the requested job, and reply with its new state."""
         job = self._find(call, request.id)
         call.caller.require("submit", job.task)
         change(job, f"token {call.caller.name!r}" if call.caller.name else call.client[0])
@@ -214,7 +230,7 @@ class JobsService:
         return job
 
     def _check_seen(self, call: ServerCall, job: Job) -> None:
-        if not self._rights.sees(call.caller, job):
+        if not self._rights.may_see(call.caller, job):
             raise _no_job(job.id)
 
     async def _list_agents(self, call: ServerCall, request: pb.AgentsRequest, _: str) -> None:
@@ -222,6 +238,7 @@ class JobsService:
             await call.send(self._describe(call.caller, agent))
 
     async def _reload(self, call: ServerCall, request: pb.AgentsRequest, _: str) -> None:
+        """Ask agents to reread their files, and wait for their new offers."""
         known = self._agents(call, request.name)
         if not (online := [agent for agent in known if agent.online]):
             if request.name and not known:
@@ -247,6 +264,8 @@ class JobsService:
             await call.send(self._describe(call.caller, agent))
 
     def _agents(self, call: ServerCall, name: str) -> list[KnownAgent]:
+        """Return the agents that the caller may see, all or only those with this name."""
+
         def is_visible(agent: KnownAgent) -> bool:
             caller = call.caller
             tasks = [*agent.tasks, *(each.task for each in agent.held.values())]
@@ -262,10 +281,11 @@ class JobsService:
         return agent.describe(tasks, [job.id for job in jobs])
 
     def _seen_on(self, caller: Caller, agent: KnownAgent) -> list[Job]:
+        """Return the jobs on this agent that the caller may see."""
         held = (self._repository.jobs.get(each.job) for each in agent.held.values())
-        return [job for job in held if job and self._rights.sees(caller, job)]
+        return [job for job in held if job and self._rights.may_see(caller, job)]
 
-    async def _attend(self, call: ServerCall, request: pb.AgentRequest, _: str) -> None:
+    async def _run_agent_session(self, call: ServerCall, request: pb.AgentRequest, _: str) -> None:
         session = AgentSession(call, request.offer, self._repository, self._queue, self._registry)
         await session.run(self._heartbeat)
 
@@ -276,5 +296,5 @@ def _is_plugin(service: RingsService, name: str) -> bool:
 
 
 def _no_job(job_id: int) -> NotFound:
-    """The same for one that is hidden as for one that does not exist."""
+    """Return the error for an unknown job. A hidden job gets the same, so nothing leaks."""
     return NotFound(f"there is no job {job_id}")

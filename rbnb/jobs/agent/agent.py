@@ -1,7 +1,7 @@
-"""An agent's link to its server. Its jobs run on without one.
+"""An agent's connection to its server. Its jobs keep running while it is disconnected.
 
-It sends by comparing what it has with what this connection has carried, so it needs no queue, and a
-new connection simply carries everything again.
+The sender compares the agent's state with what the current connection has already carried, and
+sends the difference. So it needs no queue, and a new connection simply sends everything again.
 """
 
 import logging
@@ -17,7 +17,7 @@ from pathlib import Path
 from rbnb.client.connection import reconnect_backoff
 from rbnb.client.jobs import connect_to_queue
 from rbnb.config.cron import Cron
-from rbnb.jobs.agent.attempt import Attempt, AttemptContext, program_of
+from rbnb.jobs.agent.attempt import Attempt, AttemptContext, checked_program
 from rbnb.jobs.agent.config import AgentConfig, read_agent_config
 from rbnb.jobs.agent.guardian import Guardian
 from rbnb.model.errors import Closed, Error, InvalidArgument, Unavailable
@@ -27,13 +27,17 @@ from rbnb.wire.endpoint import Endpoint
 
 _OUTPUT_SECONDS = 0.1
 _SCHEDULE_SECONDS = 1.0
-_PARTING_SECONDS = 5.0
+_CLOSE_SECONDS = 5.0
 
 _log = logging.getLogger("rbnb.agent")
 
 
 class Agent:
-    """`environment` is added for its jobs, and `say` is told what it does."""
+    """Connects to a server from a background thread, and runs the jobs that it is assigned.
+
+    `environment` is added to that of every job. `say` is called with a line for the user at each
+    notable step.
+    """
 
     def __init__(
         self,
@@ -42,13 +46,13 @@ class Agent:
         environment: Mapping[str, str],
         say: Callable[[str], object],
     ) -> None:
-        self.failure: Error | None = None  # why it never got in
+        self.failure: Error | None = None  # why the server refused its first connection
         self._path = path.absolute()
         self._config = read_agent_config(path)
         self._say = say
         self._id = secrets.token_hex(16)
         self._connection = connect_to_queue(server)
-        # Last, so that `python` and `rbnb` are ours unless the user has others.
+        # Our folder comes last in PATH, so `python` and `rbnb` are ours unless the user has others.
         search = [*os.get_exec_path(), str(Path(sys.executable).parent)]
         guardian = Guardian()
         environment = {
@@ -61,16 +65,16 @@ class Agent:
         self._context = AttemptContext(environment, guardian, self._ended)
         self._attempts: dict[str, Attempt] = {}  # by key, until the server has their outcomes
         self._state = threading.Condition()  # guards those, and `_leaving`
-        self._leaving = self._has_been_in = False
+        self._leaving = self._was_welcomed = False
         self._reloaded, self._problem = 0, ""
         self._heartbeat = _SCHEDULE_SECONDS
-        self._link: threading.Event | None = None  # set to wake the current connection's sender
+        self._wakeup: threading.Event | None = None  # set to wake the current connection's sender
         self._warn_of_tasks()
-        self._thread = threading.Thread(target=self._keep_linked, name="rbnb-agent", daemon=True)
+        self._thread = threading.Thread(target=self._stay_connected, name="rbnb-agent", daemon=True)
         self._thread.start()
 
     def reload(self) -> None:
-        """Jobs that run keep their task as it was. A bad file changes nothing."""
+        """Reread the file. Running jobs keep their old task, and a bad file changes nothing."""
         try:
             self._config, self._problem = read_agent_config(self._path), ""
         except InvalidArgument as error:
@@ -82,14 +86,14 @@ class Agent:
         self._wake()
 
     def close(self) -> None:
-        """End its jobs, and hand them back to the queue."""
+        """Stop the running jobs, and hand them back to the queue."""
         with self._state:
             self._leaving = True
             for attempt in self._attempts.values():
                 attempt.stop(f"agent {self._config.name!r} was stopped")
             self._wake()
             self._state.wait_for(lambda: all(each.outcome for each in self._attempts.values()))
-            if not self._state.wait_for(lambda: not self._attempts, _PARTING_SECONDS):
+            if not self._state.wait_for(lambda: not self._attempts, _CLOSE_SECONDS):
                 ids = ", ".join(str(each.assignment.job.id) for each in self._attempts.values())
                 _log.warning("the server has not heard how these jobs ended, and reruns: %s", ids)
         self._connection.close()
@@ -101,48 +105,49 @@ class Agent:
         for name, task in config.tasks.items():
             try:
                 for argv in filter(None, (task.pretest, task.command)):
-                    program_of(argv, config.folder, self._context.environment)
+                    checked_program(argv, config.folder, self._context.environment)
             except (InvalidArgument, OSError) as error:
                 _log.warning("warning: tasks.%s cannot run: %s", name, error)
             if task.resources > config.resources:
                 _log.warning("warning: tasks.%s needs more resources than the agent has", name)
 
-    def _keep_linked(self) -> None:
-        backoff, told = reconnect_backoff(), ""
+    def _stay_connected(self) -> None:
+        """Handle the server's replies, and reconnect after failures, until the agent is closed."""
+        backoff, last_error = reconnect_backoff(), ""
         while True:
             try:
-                with self._linked() as replies:
+                with self._connected() as replies:
                     for reply in replies:
                         if reply.HasField("welcome"):
                             backoff.reset()
-                            told = ""
+                            last_error = ""
                         self._take(reply)
             except Closed:
                 return
             except Error as error:
-                if not (self._has_been_in or isinstance(error, Unavailable)):
+                if not (self._was_welcomed or isinstance(error, Unavailable)):
                     self.failure = error
                     return
-                if told != (told := type(error).__name__):
+                if last_error != (last_error := type(error).__name__):
                     _log.warning("the agent keeps trying to connect: %s", error)
-            except Exception:  # it would stay alive, and offline
+            except Exception:  # or the agent would live on without ever reconnecting
                 _log.exception("the agent's link failed, and starts again")
             time.sleep(backoff.next_delay())
 
     @contextmanager
-    def _linked(self) -> Iterator[Iterable[pb.AgentReply]]:
-        self._link = link = threading.Event()
+    def _connected(self) -> Iterator[Iterable[pb.AgentReply]]:
+        self._wakeup = wakeup = threading.Event()
         try:
-            with self._connection.stream("RunJobs", self._messages(link)) as replies:
+            with self._connection.stream("RunJobs", self._messages(wakeup)) as replies:
                 yield replies
         finally:
-            self._link = None
-            link.set()
+            self._wakeup = None
+            wakeup.set()
 
     def _take(self, reply: pb.AgentReply) -> None:
         match reply.WhichOneof("kind"):
             case "welcome":
-                self._has_been_in, self._heartbeat = True, reply.welcome / SECOND
+                self._was_welcomed, self._heartbeat = True, reply.welcome / SECOND
                 name, tasks = self._config.name, ", ".join(self._config.tasks)
                 self._say(f"Agent {name!r} offers {tasks} at {self._connection.address}.")
             case "assignment":
@@ -180,24 +185,25 @@ class Agent:
         self._say(f"Job {job.id} ({job.order.task}) {how}.")
 
     def _wake(self) -> None:
-        if link := self._link:
-            link.set()
+        if wakeup := self._wakeup:
+            wakeup.set()
 
-    def _messages(self, link: threading.Event) -> Iterator[pb.AgentRequest]:
-        stamp, first = self._stamp(), self._offer()
+    def _messages(self, wakeup: threading.Event) -> Iterator[pb.AgentRequest]:
+        """Yield one connection's requests: offers, output, outcomes and heartbeats."""
+        inputs, first = self._offer_inputs(), self._offer()
         with self._state:
             first.held.extend(each.assignment.attempt for each in self._attempts.values())
         yield pb.AgentRequest(offer=first)
         sent: dict[str, int | None] = {}  # the number of pieces, or None after the outcome
         last_beat = time.monotonic()
-        while self._link is link:
-            link.clear()
+        while self._wakeup is wakeup:
+            wakeup.clear()
             with self._state:
                 attempts = dict(self._attempts)
             # Outcomes are read before the offer, which is sent first. So the server knows that
             # we are leaving before it gets a job back, and does not give it to us again.
             outcomes = {key: attempt.outcome for key, attempt in attempts.items()}
-            if stamp != (stamp := self._stamp()):
+            if inputs != (inputs := self._offer_inputs()):
                 yield pb.AgentRequest(offer=self._offer())
             sent = {key: sent.get(key, 0) for key in attempts}
             for key, count in sent.items():
@@ -213,17 +219,19 @@ class Agent:
             if time.monotonic() - last_beat >= self._heartbeat / 2:
                 last_beat = time.monotonic()
                 yield pb.AgentRequest()
-            link.wait(min(_OUTPUT_SECONDS if attempts else _SCHEDULE_SECONDS, self._heartbeat / 2))
+            wakeup.wait(
+                min(_OUTPUT_SECONDS if attempts else _SCHEDULE_SECONDS, self._heartbeat / 2)
+            )
 
-    def _stamp(self) -> tuple[AgentConfig, int, bool, int, str]:
-        """All that its offer depends on."""
+    def _offer_inputs(self) -> tuple[AgentConfig, int, bool, int, str]:
+        """Return all that the offer depends on. When this changes, a new offer is sent."""
         minute = time.time_ns() // (60 * SECOND)
         return self._config, minute, self._leaving, self._reloaded, self._problem
 
     def _offer(self) -> pb.AgentOffer:
         reloaded, config, now = self._reloaded, self._config, time.time_ns()
 
-        def told(schedule: Cron | None) -> dict[str, object]:
+        def schedule_fields(schedule: Cron | None) -> dict[str, object]:
             if schedule is None:
                 return {}
             return {"schedule": schedule.line, "off_schedule": not schedule.covers(now)}
@@ -235,7 +243,7 @@ class Agent:
                 max_instances=task.max_instances,
                 retries=task.retries,
                 backoff=task.backoff,
-                **told(task.schedule),  # type: ignore[arg-type]
+                **schedule_fields(task.schedule),  # type: ignore[arg-type]
             )
             for name, task in config.tasks.items()
         ]
@@ -244,9 +252,9 @@ class Agent:
             name=config.name,
             resources=config.resources,
             leaving=self._leaving,
-            strict=not self._has_been_in,  # later, a bad reload must not lock it out
+            strict=not self._was_welcomed,  # a later reload must not lock it out
             tasks=tasks,
             reloaded=reloaded,
             problem=self._problem.encode(errors="backslashreplace").decode(),
-            **told(config.schedule),  # type: ignore[arg-type]
+            **schedule_fields(config.schedule),  # type: ignore[arg-type]
         )

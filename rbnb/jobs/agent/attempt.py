@@ -1,4 +1,4 @@
-"""One attempt at a job, in a thread of its own: the pretest, and then the task's program."""
+"""Runs one attempt at a job, in a thread of its own: the pretest, and then the task's program."""
 
 import json
 import logging
@@ -21,17 +21,23 @@ from rbnb.model.jobs import PERMANENT_FAILURE_STATUS, to_metadata
 from rbnb.model.patterns import Selection
 from rbnb.model.times import format_time
 from rbnb.system import pipes
+from rbnb.system.backoff import Backoff
 from rbnb.system.child_process import ChildProcess, resolve_program
 from rbnb.system.processes import Program, describe_exit
 from rbnb.wire import rbnb_pb2 as pb
 
 PREFIX = "RBNB_JOB_"
-_FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.002, 0.1
+_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.002, 0.1
 _INTERPRETER = re.compile(r"python.*|sh|dash|perl|Rscript|julia|node|ruby")
 _SCRIPT = re.compile(r"\.(py|sh|pl|[Rr]|jl|[cm]?js|rb)$")
 _CODE_FOLLOWS = re.compile(r"-\w*[cm]")
 
 _Kind = pb.AttemptOutcome
+_EXPORT_OUTCOMES = {
+    0: _Kind.KIND_COMPLETED,
+    1: _Kind.KIND_FAILED,
+    PERMANENT_FAILURE_STATUS: _Kind.KIND_HOPELESS,
+}
 _log = logging.getLogger("rbnb.agent")
 
 
@@ -50,6 +56,8 @@ class _EndedError(Exception):
 
 
 class Attempt:
+    """One run of a job on this agent. It collects the output, and always ends with an `outcome`."""
+
     def __init__(self, assignment: pb.Assignment, context: AttemptContext) -> None:
         self.assignment = assignment
         self.transcript = Transcript()
@@ -93,20 +101,21 @@ class Attempt:
         self._context.on_end(self)
 
     def _work(self, task: Task, folder: Path) -> tuple[int, str]:
+        """Run the pretest and the program, and return the kind of outcome with its reason."""
         environment = {**self._context.environment, **variables_of(self.assignment.job)}
         deadline = monotonic() + task.timeout
 
         def run(argv: tuple[str, ...], stdin: int = subprocess.DEVNULL) -> int:
             self._status = None
-            return self._execute(program_of(argv, folder, environment), stdin, deadline, task)
+            return self._execute(checked_program(argv, folder, environment), stdin, deadline, task)
 
         if task.pretest and (status := run(task.pretest)):
             if status == 1:
-                return _Kind.KIND_RETURNED, self._with_last_words("its pretest said not yet")
+                return _Kind.KIND_RETURNED, self._with_last_line("its pretest said not yet")
             if status == 2:
-                return _Kind.KIND_SKIPPED, self._with_last_words("its pretest said to skip it")
+                return _Kind.KIND_SKIPPED, self._with_last_line("its pretest said to skip it")
             ending = f"its pretest ended with {describe_exit(status)}"
-            return _Kind.KIND_FAILED, self._with_last_words(ending)
+            return _Kind.KIND_FAILED, self._with_last_line(ending)
         if task.command:
             status = run(task.command)
         else:
@@ -114,22 +123,17 @@ class Attempt:
                 given.write(self.assignment.SerializeToString())
                 given.seek(0)
                 status = run(_own_program(task), given.fileno())
-        if task.output and status in (
-            0,
-            1,
-            PERMANENT_FAILURE_STATUS,
-        ):  # it ends by saying what happened
-            kinds = {0: _Kind.KIND_COMPLETED, PERMANENT_FAILURE_STATUS: _Kind.KIND_HOPELESS}
-            return kinds.get(status, _Kind.KIND_FAILED), self.transcript.last_line
+        if task.output and status in _EXPORT_OUTCOMES:  # an export's last line says what happened
+            return _EXPORT_OUTCOMES[status], self.transcript.last_line
         if status:
-            return _Kind.KIND_FAILED, self._with_last_words(describe_exit(status))
+            return _Kind.KIND_FAILED, self._with_last_line(describe_exit(status))
         return _Kind.KIND_COMPLETED, ""
 
-    def _with_last_words(self, reason: str) -> str:
+    def _with_last_line(self, reason: str) -> str:
         return ": ".join(filter(None, [reason, self.transcript.last_line]))
 
     def _execute(self, program: Program, stdin: int, deadline: float, task: Task) -> int:
-        """Nothing that it has started is left afterwards."""
+        """Run a program to its end, and return its status. No process that it started survives."""
         if self._stopping.is_set():
             raise _EndedError(_Kind.KIND_INTERRUPTED, self._why_stopped)
         child = ChildProcess(program, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
@@ -137,11 +141,10 @@ class Attempt:
         reader = threading.Thread(target=self._read, args=(child.stdout, over), daemon=True)
         with self._context.guardian.guarding(child.pid), child:
             reader.start()
-            pause = _FIRST_LOOK_SECONDS
+            backoff = Backoff(_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS, factor=1.2)
             while (status := child.status) is None and monotonic() < deadline:
-                if self._stopping.wait(pause):
+                if self._stopping.wait(backoff.next_delay()):
                     break
-                pause = min(1.2 * pause, _LAST_LOOK_SECONDS)
             if status is None or child.process_tree():
                 child.terminate(GRACE_SECONDS, hurry)
         over.set()
@@ -155,7 +158,11 @@ class Attempt:
         return status
 
     def _read(self, pipe: int, over: threading.Event) -> None:
-        """What has escaped the job's end may go on writing, so it reads only what a pipe holds."""
+        """Copy a program's output into the transcript.
+
+        Once `over` is set, it reads only what the pipe already holds, since a process that has
+        escaped the job's end could write for ever.
+        """
         left = 2
         with closing(pipes.read_chunks(pipe, over)) as contents:
             for data in contents:
@@ -164,8 +171,11 @@ class Attempt:
                     return
 
 
-def program_of(argv: tuple[str, ...], folder: Path, environment: Mapping[str, str]) -> Program:
-    """An interpreter that finds no script exits with 1 or 2, as if a pretest had answered."""
+def checked_program(argv: tuple[str, ...], folder: Path, environment: Mapping[str, str]) -> Program:
+    """Resolve a command, and check that the script that it names exists.
+
+    An interpreter exits with 1 or 2 for a missing script, which would pass for a pretest's answer.
+    """
     program = resolve_program(Program(argv, folder, environment))
     if (script := _script_in(argv)) and not (folder / script).is_file():
         raise InvalidArgument(f"there is no script {folder / script}")
@@ -173,7 +183,7 @@ def program_of(argv: tuple[str, ...], folder: Path, environment: Mapping[str, st
 
 
 def _script_in(argv: tuple[str, ...]) -> str | None:
-    """The first word after an interpreter's options, if that is a script's name."""
+    """Return the first word after an interpreter's options, if that names a script."""
     if not _INTERPRETER.fullmatch(Path(argv[0]).name):
         return None
     for word in argv[1:]:
@@ -185,7 +195,10 @@ def _script_in(argv: tuple[str, ...]) -> str | None:
 
 
 def variables_of(job: pb.JobInfo) -> dict[str, str]:
-    """Checked again here, so that not even the server can set any other variable."""
+    """Return a job's environment variables.
+
+    The metadata is checked again here, so that not even the server can set any other variable.
+    """
     order = job.order
     values = {
         "ID": str(job.id),
@@ -201,7 +214,10 @@ def variables_of(job: pb.JobInfo) -> dict[str, str]:
 
 
 def _own_program(task: Task) -> tuple[str, ...]:
-    """With -P, no file in the task's folder can stand in for one of our modules."""
+    """Return the command for a function or an export.
+
+    The option -P keeps a file in the task's folder from shadowing one of rbnb's modules.
+    """
     python = (sys.executable, "-P", "-m")
     if task.function:
         return (*python, "rbnb.jobs.agent.function", task.function)

@@ -1,4 +1,8 @@
-"""The built-in export's program. Its job comes on stdin, and its last line is the reason."""
+"""The program of the built-in export task, which writes a job's window to a file.
+
+It reads its job from stdin, and its last line of output becomes the job's reason. The file appears
+only once it is complete and synced, and never replaces another file.
+"""
 
 import fcntl
 import filecmp
@@ -33,6 +37,10 @@ _SALVAGE = "With salvage = true in the agent's file, a retry writes what is left
 def export(
     job: JobInfo, ring_ids: Mapping[str, str], output: str, *, salvage: bool, **options: Any
 ) -> str:
+    """Write the job's channels to the path that `output` gives, and return a report for the user.
+
+    If the ring has lost part of the window, it raises `Overrun`, unless `salvage` is set.
+    """
     if not job.channels:
         raise InvalidArgument(
             "an export needs channels: give --channels, or the trigger `channels`"
@@ -57,7 +65,7 @@ def export(
         if not first:
             raise NotFound(f"no channel matches {' or '.join(map(repr, job.channels[:3]))}")
         sizes: list[int] = []
-        final = place(_counted(chain([first], chunks), sizes), path, style, job.id)
+        final = _publish(_counted(chain([first], chunks), sizes), path, style, job.id)
     written = f"wrote {counted(sum(sizes), 'sample')} to {final}"
     if final != path:
         written += (
@@ -69,14 +77,14 @@ def export(
 def _request(
     sink: rbnb.Sink, channels: Sequence[str], window: Mapping[str, Any]
 ) -> tuple[rbnb.ChannelMap, Iterator[rbnb.ChannelMap]]:
-    """The first chunk, and the rest."""
+    """Start a request, and return its first chunk and an iterator over the rest."""
     with warnings.catch_warnings(action="ignore", category=rbnb.DataWarning):
         chunks = sink.request_chunks(channels, **window)
         return next(chunks), chunks
 
 
 def _has(sink: rbnb.Sink, channel: str, window: Mapping[str, Any]) -> bool:
-    """By a request, since a listing need not have what a plugin computes."""
+    """Return whether a channel exists. It uses a request, as listings can lack computed ones."""
     try:
         _request(sink, [channel], window)
     except NotFound:
@@ -87,7 +95,7 @@ def _has(sink: rbnb.Sink, channel: str, window: Mapping[str, Any]) -> bool:
 def _remarks(
     job: JobInfo, rings: Mapping[str, rbnb.SourceInfo], channels: Collection[str]
 ) -> Iterator[str]:
-    """Why the file may hold less than one would think."""
+    """Yield the reasons why the file may hold less than the user expects."""
     if job.incomplete:
         yield f"{a_few(job.incomplete)} had not reached the end of the window"
     if new := [name for name, ring in rings.items() if _begins_within(ring, job)]:
@@ -100,7 +108,7 @@ def _remarks(
 
 
 def _begins_within(ring: rbnb.SourceInfo, job: JobInfo) -> bool:
-    """An earlier ring of its name may have had more."""
+    """Return whether a ring was created during the window, so a former one may have held more."""
     assert job.start is not None
     return not ring.frames.start and ring.oldest is not None and bool(ring.oldest > job.start)
 
@@ -118,7 +126,11 @@ def _replaced(
     ring_ids: Mapping[str, str],
     found: Iterable[str],
 ) -> str | None:
-    """A new ring knows nothing of what the old one had. A restored one reaches back far enough."""
+    """Describe the loss if a ring that had samples for the job has been deleted or replaced.
+
+    A new ring cannot say what the old one held. A restored ring is accepted if it reaches back to
+    the window's start.
+    """
     channels = {*found, *(each for each in job.channels if Pattern(each).exact)}
 
     def reaches_back(source: str) -> bool:
@@ -140,26 +152,19 @@ def _counted(chunks: Iterable[rbnb.ChannelMap], sizes: list[int]) -> Iterator[rb
         yield chunk
 
 
-def main(options: str) -> None:
-    assignment = pb.Assignment.FromString(sys.stdin.buffer.read())
-    # As an exception, SIGTERM lets the unfinished file be removed.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    warnings.showwarning = lambda message, *where, **more: print(f"warning: {message}")
-    try:
-        print(export(decode_job(assignment.job), assignment.ring_ids, **json.loads(options)))
-    except (Error, OSError) as error:
-        print(error)
-        sys.exit(PERMANENT_FAILURE_STATUS if isinstance(error, InvalidArgument | Overrun) else 1)
+def _publish(
+    chunks: Iterable[rbnb.ChannelMap], path: Path, style: ExportOptions, job_id: int
+) -> Path:
+    """Save the chunks, give the file a free name at or beside `path`, and return that name.
 
-
-def place(chunks: Iterable[rbnb.ChannelMap], path: Path, style: ExportOptions, job_id: int) -> Path:
-    """An earlier attempt may have left the same file. One that differs keeps its name."""
+    An identical file from an earlier attempt counts as ours. A file that differs is left alone.
+    """
     with partial_path(path.parent, path) as scratch:
         try:
             scratch.mkdir(parents=True)
         except OSError as error:
             raise OSError(f"cannot write to the folder {path.parent}: {error.strerror}") from None
-        # Under a name that no pattern for the finished files matches.
+        # Write under a name that no pattern for the finished files matches.
         save(chunks, whole := scratch / "export", style)
         marks = chain(["", f".job{job_id}"], (f".job{job_id}-{number}" for number in count(2)))
         names = (path.with_name(path.stem + mark + path.suffix) for mark in marks)
@@ -170,7 +175,10 @@ def place(chunks: Iterable[rbnb.ChannelMap], path: Path, style: ExportOptions, j
 
 
 def _claim(whole: Path, path: Path) -> bool:
-    """Jobs that end together look for a free name in turn."""
+    """Rename `whole` to `path` if that is free, and return whether `path` now has its content.
+
+    The folder is locked, so that jobs that end together cannot take the same name.
+    """
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         with suppress(OSError):  # some network file systems have no locks
@@ -189,6 +197,18 @@ def _is_same(ours: Path, theirs: Path) -> bool:
             _is_same(each, theirs / each.name) for each in ours.iterdir()
         )
     return theirs.is_file() and filecmp.cmp(ours, theirs, shallow=False)
+
+
+def main(options: str) -> None:
+    assignment = pb.Assignment.FromString(sys.stdin.buffer.read())
+    # As an exception, SIGTERM lets the unfinished file be removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    warnings.showwarning = lambda message, *where, **more: print(f"warning: {message}")
+    try:
+        print(export(decode_job(assignment.job), assignment.ring_ids, **json.loads(options)))
+    except (Error, OSError) as error:
+        print(error)
+        sys.exit(PERMANENT_FAILURE_STATUS if isinstance(error, InvalidArgument | Overrun) else 1)
 
 
 if __name__ == "__main__":

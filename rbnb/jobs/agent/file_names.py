@@ -1,4 +1,7 @@
-"""Where an export goes. Only ids, times and checked names fill a path, and never metadata."""
+"""Checks and fills the template of an export's path.
+
+Only ids, times and checked names go into a path. Metadata never does, since submitters control it.
+"""
 
 import re
 from pathlib import Path
@@ -53,7 +56,7 @@ def path_for(template: str, job: JobInfo) -> Path:
 
 
 class _Time:
-    """In UTC, and by default with no character that a file system refuses."""
+    """Formats a time in UTC, by default with no character that a file system refuses."""
 
     def __init__(self, time: np.datetime64) -> None:
         self._time = time

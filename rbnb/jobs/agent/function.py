@@ -1,4 +1,4 @@
-"""The program of a task that is a Python function. Its job comes on stdin."""
+"""The program that runs a task that is a Python function. It reads its job from stdin."""
 
 import asyncio
 import inspect

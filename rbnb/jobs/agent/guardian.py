@@ -1,7 +1,8 @@
-"""Ends an agent's jobs if the agent is killed, so that none runs on beside its replacement.
+"""Ends an agent's jobs if the agent is killed, so that no job runs twice at the same time.
 
-This file is also the guardian's program. It is told each job's process group, and finds by a mark
-in their environment those that were started at the last moment, or have left their group.
+This file is also the program of the guardian process. The agent writes each job's process group to
+its stdin. When that pipe closes, it ends those groups. By a mark in their environment it also finds
+the processes that were started at the last moment, or have left their group.
 """
 
 import os
@@ -20,6 +21,8 @@ _EXEC_SECONDS = 0.2
 
 
 class Guardian:
+    """The agent's handle on its guardian process."""
+
     def __init__(self) -> None:
         self.mark = f"RBNB_AGENT_{secrets.token_hex(8)}"
         reading, self._pipe = os.pipe()
@@ -34,23 +37,25 @@ class Guardian:
 
     @contextmanager
     def guarding(self, group: int) -> Iterator[None]:
-        self._tell(group)
+        """Have this process group ended if the agent dies while the context is open."""
+        self._send(group)
         try:
             yield
         finally:
-            self._tell(-group)
+            self._send(-group)
 
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
         os.close(self._pipe)
 
-    def _tell(self, number: int) -> None:
+    def _send(self, number: int) -> None:
         with suppress(BrokenPipeError):  # jobs matter more than their guardian
             os.write(self._pipe, b"%d\n" % number)
 
 
-def _still_there(groups: set[int], number: int) -> set[int]:
+def _signal_groups(groups: set[int], number: int) -> set[int]:
+    """Send a signal to each process group, and return those that still exist."""
     found = set()
     for group in groups:
         with suppress(OSError):
@@ -67,16 +72,17 @@ def _marked_groups(mark: str) -> Iterator[int]:
 
 
 def _guard(mark: str) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # as systemd sends to all; the pipe's end ends it
+    # Systemd sends SIGTERM to every process, and this one must stay until the pipe closes.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     groups: set[int] = set()
     for number in map(int, sys.stdin):
         (groups.add if number > 0 else groups.discard)(abs(number))
-    time.sleep(_EXEC_SECONDS)  # a process has the mark only once it has become its program
+    time.sleep(_EXEC_SECONDS)  # a new process has the mark only after its exec
     groups.update(_marked_groups(mark))
-    groups, deadline = _still_there(groups, signal.SIGTERM), time.monotonic() + GRACE_SECONDS
-    while (groups := _still_there(groups, 0)) and time.monotonic() < deadline:
+    groups, deadline = _signal_groups(groups, signal.SIGTERM), time.monotonic() + GRACE_SECONDS
+    while (groups := _signal_groups(groups, 0)) and time.monotonic() < deadline:
         time.sleep(0.05)
-    _still_there(groups, signal.SIGKILL)
+    _signal_groups(groups, signal.SIGKILL)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What an attempt writes, within its cap: the start as it comes, and the end once it is over."""
+"""Collects an attempt's output within the limit on its size."""
 
 import codecs
 import threading
@@ -6,12 +6,17 @@ import threading
 from rbnb.model.jobs import MAX_OUTPUT_BYTES, output_cost
 
 _TAIL_BYTES = 64 << 10
-# With room for the least cost of a last piece, and for the line on what is left out.
+# This leaves room for the overhead of the last piece, and for the note on what is left out.
 _HEAD_BYTES = MAX_OUTPUT_BYTES - _TAIL_BYTES - 256
-_LAST_WORDS = 300
+_MAX_LAST_LINE = 300
 
 
 class Transcript:
+    """Offers the start of the output as it comes, and its end once the attempt is over.
+
+    If the output is too long, the middle is left out.
+    """
+
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         self._lock = threading.Lock()
@@ -23,12 +28,12 @@ class Transcript:
     @property
     def last_line(self) -> str:
         lines = self._ending.decode(errors="ignore").strip().splitlines()
-        return lines[-1].strip()[:_LAST_WORDS] if lines else ""
+        return lines[-1].strip()[:_MAX_LAST_LINE] if lines else ""
 
     def write(self, data: bytes, *, final: bool = False) -> None:
         text = self._decoder.decode(data, final).encode()
         with self._lock:
-            self._ending = (self._ending + text)[-4 * _LAST_WORDS :]
+            self._ending = (self._ending + text)[-4 * _MAX_LAST_LINE :]
             room = 0 if self._beyond else max(self._room - len(self._fresh), 0)
             head = text[:room].decode(errors="ignore").encode()  # whole characters
             self._fresh += head
@@ -44,6 +49,7 @@ class Transcript:
             self._fresh += tail
 
     def pieces(self, first: int) -> list[str]:
+        """Return the pieces from number `first` on. Output since the last call is one piece."""
         with self._lock:
             if self._fresh:
                 self._pieces.append(piece := self._fresh.decode())

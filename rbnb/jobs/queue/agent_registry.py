@@ -14,7 +14,7 @@ _OBSTACLES_SHOWN = 3
 
 
 class KnownAgent:
-    """One run of `rbnb agent`, over any number of connections."""
+    """The server's record of one run of `rbnb agent`, which lasts across its reconnections."""
 
     def __init__(self, name: str) -> None:
         self.offer = pb.AgentOffer(name=name)  # without its id, tasks and attempts
@@ -23,14 +23,14 @@ class KnownAgent:
         self.caller = Caller("", {})  # of its last connection
         self.online = False
         self.heard = time.time_ns()
-        # Counted in the server's own steps, so that a server that stood still blames no agent.
-        self.silence = 0.0
-        # By key. One that no longer counts takes its resources until it has ended.
+        # Counted in housekeeping ticks, so that a server that was frozen does not time agents out.
+        self.silent_seconds = 0.0
+        # Its attempts, by key. A cancelled attempt still takes resources until it has ended.
         self.held: dict[str, pb.Attempt] = {}
         # At most three replies for each attempt that it holds.
         self.outbox: list[pb.AgentReply] = []
         self.reloads = 0
-        self.changed = asyncio.Event()  # for its connection, which it also stands for
+        self.changed = asyncio.Event()  # wakes its current connection, and also identifies that
         self.answered = asyncio.Event()
 
     def __str__(self) -> str:
@@ -45,8 +45,8 @@ class KnownAgent:
             self.outbox.append(reply)
             self.changed.set()
 
-    def obstacle(self, name: str) -> str:
-        """What keeps it from taking a job of this task, which it offers."""
+    def wait_reason(self, name: str) -> str:
+        """Return why it cannot take a job of this task now, or "". It must offer the task."""
         offer, task = self.offer, self.tasks[name]
         if not self.online or offer.leaving:
             return f"{self} is offline"
@@ -65,7 +65,7 @@ class KnownAgent:
         return ""
 
     def describe(self, tasks: Collection[str], jobs: Collection[int]) -> pb.AgentInfo:
-        """With only these of its tasks and jobs."""
+        """Return its state for a client, showing only the given tasks and jobs."""
         info = pb.AgentInfo(
             offer=self.offer,
             peer=self.peer,
@@ -79,20 +79,22 @@ class KnownAgent:
 
 
 class AgentRegistry:
+    """All agents that are online, or were so lately."""
+
     def __init__(self) -> None:
         self.agents: dict[str, KnownAgent] = {}  # by id
 
     def __iter__(self) -> Iterator[KnownAgent]:
         return iter(self.agents.values())
 
-    def enter(self, agent_id: str, name: str) -> KnownAgent:
+    def get_or_add(self, agent_id: str, name: str) -> KnownAgent:
         if agent_id not in self.agents:
             self.forget(name)
             self.agents[agent_id] = KnownAgent(name)
         return self.agents[agent_id]
 
     def forget(self, name: str | None = None) -> None:
-        """Offline agents that hold nothing: old ones, and earlier runs under this name."""
+        """Drop offline agents with no attempts, if they are old or a newer run has their name."""
         idle = [key for key, each in self.agents.items() if not (each.online or each.held)]
         online, oldest = {each.offer.name for each in self if each.online}, time.time_ns() - DAY
         for newer, key in enumerate(reversed(idle)):
@@ -100,13 +102,13 @@ class AgentRegistry:
             if agent.offer.name in (name, *online) or agent.heard < oldest or newer >= _MAX_OFFLINE:
                 del self.agents[key]
 
-    def obstacle(self, task: str, may_run: Callable[[Caller], bool]) -> str:
-        """What keeps every agent from taking a job of this task."""
+    def wait_reason(self, task: str, may_run: Callable[[Caller], bool]) -> str:
+        """Return why no agent takes a job of this task now."""
         offering = sorted((each for each in self if task in each.tasks), key=lambda a: not a.online)
         if not offering:
             return f"no agent that is online offers task {task!r}"
         if not (offering := [each for each in offering if may_run(each.caller)]):
             return f"no agent that offers task {task!r} has a token that may read its channels"
-        reasons = [agent.obstacle(task) for agent in offering[:_OBSTACLES_SHOWN]]
+        reasons = [agent.wait_reason(task) for agent in offering[:_OBSTACLES_SHOWN]]
         more = len(offering) - len(reasons)
         return "; ".join([*filter(None, reasons), *[f"{more} more cannot take it"] * bool(more)])

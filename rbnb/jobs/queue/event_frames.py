@@ -1,4 +1,4 @@
-"""The frames of the source `_jobs`: one for each change of state, and for each piece of output."""
+"""Builds the frames of the source `_jobs`: one for each change of state or piece of output."""
 
 import time
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _GROUPS = (("state", "reason"), ("output",))
 
 
 class JobEvent(NamedTuple):
-    """It has a state with its reason, or output."""
+    """One frame of `_jobs`, whose fields are its channels. It has either a state or output."""
 
     id: int
     task: str
@@ -31,21 +31,21 @@ class JobEvent(NamedTuple):
 
 
 def block_of(entries: Sequence[JobEvent], ring: Ring) -> Block:
-    """No two frames have the same time, so that a table has a row for each."""
+    """Pack events into a block. Each gets its own time, so an exported table has a row for each."""
     first = max([time.time_ns(), *(last + 1 for last in ring.catalog.last_times().values())])
 
-    def track(places: Sequence[int], *columns: Column) -> Track:
-        frames = np.array(places, np.int64)
+    def track(indices: Sequence[int], *columns: Column) -> Track:
+        frames = np.array(indices, np.int64)
         return Track(FrameLayout(frames, range(len(frames) + 1)), Timing([first + frames]), columns)
 
-    def texts(places: Sequence[int], name: str) -> Strings:
-        samples = [getattr(entries[place], name).encode() for place in places]
+    def texts(indices: Sequence[int], name: str) -> Strings:
+        samples = [getattr(entries[index], name).encode() for index in indices]
         return Strings.of(name, SampleType("text"), samples)
 
     everywhere = range(len(entries))
     ids = Numbers(("id",), SampleType("int64"), np.array([[each.id for each in entries]], "<i8"))
     tracks = [track(everywhere, ids, texts(everywhere, "task"))]
     for names in _GROUPS:
-        if places := [place for place in everywhere if getattr(entries[place], names[0])]:
-            tracks.append(track(places, *(texts(places, name) for name in names)))
+        if indices := [index for index in everywhere if getattr(entries[index], names[0])]:
+            tracks.append(track(indices, *(texts(indices, name) for name in names)))
     return Block(0, len(entries), tracks)

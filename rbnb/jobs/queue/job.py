@@ -1,4 +1,4 @@
-"""One job, as the server keeps it."""
+"""The record of one job, as the server keeps it."""
 
 import json
 from dataclasses import dataclass, field
@@ -16,7 +16,10 @@ _SHORT_PATIENCE = 2 * SECOND
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class Job:
-    """Its fields are its record in the archive, so none may be renamed. Times are nanoseconds."""
+    """A job's order, its state, and the details of its last attempt. Times are nanoseconds.
+
+    The fields are stored in the archive as JSON under these names, so none may be renamed.
+    """
 
     id: int = 0
     task: str
@@ -34,14 +37,14 @@ class Job:
     finished: int | None = None
     history: list[tuple[int, str, str]] = field(default_factory=list)
 
-    due: int | None = None  # while it waits for its window, when that should be complete
-    patience: int = 0  # beyond that
-    sparse: str = ""  # a channel or a source of which no more is expected
-    late: str = ""  # a source whose samples have come since its last attempt began
+    due: int | None = None  # when its window should be complete; None once it no longer waits
+    patience: int = 0  # how long after `due` it waits for a channel that is behind
+    sparse: str = ""  # a channel or source from which no more samples are expected
+    late: str = ""  # a source whose samples arrived after the last attempt began
     incomplete: list[str] = field(default_factory=list)
     ring_ids: dict[str, str] = field(default_factory=dict)
 
-    # Of its last attempt. The key is empty once that has an outcome.
+    # The last attempt. `key` identifies it, and is empty once it has an outcome.
     attempts: int = 0
     key: str = ""
     agent: str = ""
@@ -53,7 +56,7 @@ class Job:
     pieces: int = 0
     output_bytes: list[int] = field(default_factory=list)  # of each attempt whose output is kept
 
-    # Since it was added, or retried by hand.
+    # Counted since the job was added, or last retried by a user.
     failures: int = 0
     returns: int = 0
     losses: int = 0
@@ -68,13 +71,13 @@ class Job:
 
     @property
     def order_bytes(self) -> int:
-        """About. It grows while the job waits for its window, and learns of rings."""
+        """The rough size of its texts. It grows while the waiting job collects `ring_ids`."""
         texts = (self.channels, self.metadata, self.metadata.values(), self.ring_ids)
         return sum(map(len, chain(*texts, self.ring_ids.values())))
 
     @property
     def has_read(self) -> bool:
-        """Its window, and will not again by itself."""
+        """Whether the job has read its window, and will not read it again unless it is retried."""
         return self.state in ("running", "completed")
 
     @property
@@ -82,19 +85,23 @@ class Job:
         return bool(self.late) and self.has_read
 
     def await_window(self, due: int, now: int) -> None:
-        """For one that is added or retried by hand, and so is not to wait long for the past."""
+        """Make a job that a user adds or retries wait for its window's data.
+
+        If the window is already in the past, the job waits only briefly.
+        """
         if self.channels or due > now:
             self.due, self.incomplete = due, []
             self.patience = PATIENCE if due > now else _SHORT_PATIENCE
 
     def expects(self, channel: str) -> bool:
+        """Return whether more samples of this channel are worth waiting for."""
         return self.sparse not in (channel, source_of(channel))
 
-    def become(self, state: str, reason: str, now: int) -> None:
+    def set_state(self, state: str, reason: str, now: int) -> None:
         self.state, self.reason = state, reason
         self.history = [*self.history[1 - _HISTORY :], (now, state, reason)]
 
-    def describe(self, obstacle: str = "") -> pb.JobInfo:
+    def describe(self, wait_reason: str = "") -> pb.JobInfo:
         late = f"samples of {self.late!r} have come too late for it" if self.lacks_samples else ""
         return pb.JobInfo(
             id=self.id,
@@ -106,7 +113,7 @@ class Job:
                 end=self.end,
             ),
             state=self.state,
-            reason="; ".join(filter(None, [self.reason, obstacle, late])),
+            reason="; ".join(filter(None, [self.reason, wait_reason, late])),
             incomplete=self.incomplete,
             submitter=self.submitter,
             trigger=self.trigger,

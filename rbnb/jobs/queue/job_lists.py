@@ -1,4 +1,4 @@
-"""The jobs of one task that wait only for an agent, oldest first."""
+"""The queue's two lists: jobs that wait only for an agent, and finished jobs that are kept."""
 
 from bisect import bisect_left, insort
 from collections import OrderedDict
@@ -15,6 +15,8 @@ _id_of = attrgetter("id")
 
 
 class ReadyJobs:
+    """The jobs of one task that wait only for an agent, oldest first."""
+
     def __init__(self, may_run: Callable[[Caller, Job], bool]) -> None:
         self.jobs: list[Job] = []
         self._may_run = may_run
@@ -31,7 +33,7 @@ class ReadyJobs:
         del self.jobs[bisect_left(self.jobs, job.id, key=_id_of)]
 
     def first_for(self, caller: Caller) -> Job | None:
-        """The oldest job that an agent with this token may run."""
+        """Return the oldest job that an agent with this token may run."""
         jobs = self.jobs
         for index in range(bisect_left(jobs, self._starts.get(caller, 0), key=_id_of), len(jobs)):
             if self._may_run(caller, jobs[index]):
@@ -49,6 +51,8 @@ class _Kept(NamedTuple):
 
 
 class FinishedJobs:
+    """Finished jobs, oldest first, which are kept within limits of age, number and size."""
+
     def __init__(self, config: JobsConfig) -> None:
         self._config = config
         self._jobs = OrderedDict[Job, _Kept]()
@@ -61,7 +65,7 @@ class FinishedJobs:
         return iter(self._jobs)
 
     def add(self, job: Job, age: int = 0) -> None:
-        """`age` is how long ago it finished."""
+        """Keep a job that finished `age` nanoseconds ago."""
         size = job.order_bytes + sum(job.output_bytes)
         self._jobs[job] = _Kept(size, read_clocks().steady - age)
         self._bytes += size
@@ -71,7 +75,7 @@ class FinishedJobs:
             self._bytes -= kept.nbytes
 
     def expired(self) -> Iterator[Job]:
-        """It discards each as it yields it."""
+        """Remove and yield the oldest jobs, until the rest are within the limits."""
         while oldest := next(iter(self._jobs), None):
             is_old = read_clocks().steady - self._jobs[oldest].finished > self._config.max_age
             if not (is_old or len(self) > self._config.keep or self._bytes > MAX_BYTES):

@@ -19,11 +19,12 @@ def job(job_id: int) -> bytes:
 
 
 def job_id(key: bytes | memoryview) -> int:
-    """Of the key of a job, or of its output."""
+    """Return the job's id in the key of a job, or of its output."""
     return int.from_bytes(key[1 : _JOB.size], "big")
 
 
 def outputs(job_id: int, attempt: int | None = None) -> bytes:
+    """Return the prefix of the keys of a job's output, or of one attempt's."""
     return _JOB.pack(OUTPUTS, job_id) + (b"" if attempt is None else attempt.to_bytes(4, "big"))
 
 
@@ -32,12 +33,15 @@ def output(job_id: int, attempt: int, number: int) -> bytes:
 
 
 def output_place(key: bytes) -> tuple[int, int]:
-    """The attempt and the number."""
+    """Return the attempt and the piece's number in a key of output."""
     return _OUTPUT.unpack(key)[2:]
 
 
 def trigger(name: str, source: str | None = None) -> bytes:
-    """With no source, the start of all the trigger's keys. No key starts another."""
+    """Return a checkpoint's key or, with no source, the prefix of all the trigger's keys.
+
+    No checkpoint's key is a prefix of another.
+    """
     return TRIGGERS + (f"{name}\0" if source is None else f"{name}\0{source}\0").encode()
 
 

@@ -15,22 +15,29 @@ from rbnb.model.times import MIN_TIME
 from rbnb.server.hub import Hub
 from rbnb.store import Snapshot
 
-# Pairs of a job and a channel. A channel that has ended for good adds one with each job.
+# The most pairs of a job and a channel to watch. A channel that has ended for good would otherwise
+# add one with every job.
 _MAX_EXPECTED = 100_000
 _READ_AT_ONCE = 1000
 
 
 class LateSampleDetector:
+    """Watches the channels that were behind when a job was released.
+
+    If one later gets a sample inside the job's window, the job has missed it, and the status
+    suggests a retry.
+    """
+
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         # By channel and job: the time from which its samples were still to come.
         self._starts: dict[str, dict[Job, int]] = {}
         self._channels: dict[Job, set[str]] = {}  # the oldest first
         self._count = 0
-        self._looked_until: dict[str, int] = {}
+        self._checked_until: dict[str, int] = {}
 
     def expect(self, job: Job, untils: Iterable[tuple[str, int]]) -> None:
-        """For the channels that have come only so far."""
+        """Watch these channels for a job. Each comes with the time up to which it was complete."""
         self.forget(job)
         for name, until in untils:
             self._starts.setdefault(name, {})[job] = max(until + 1, job.start or 0)
@@ -39,8 +46,8 @@ class LateSampleDetector:
         while self._count > _MAX_EXPECTED:
             self.forget(next(iter(self._channels)))
 
-    async def recall(self, jobs: Iterable[Job]) -> None:
-        """After a restart: go on expecting the channels that have still not come far enough."""
+    async def restore(self, jobs: Iterable[Job]) -> None:
+        """After a restart, watch the channels that are still short of a released job's window."""
         ahead = [
             job
             for job in jobs
@@ -50,7 +57,7 @@ class LateSampleDetector:
         if not ahead:
             return
         known = set(self._hub.rings)
-        try:  # a cluster's copy may be behind, and what it caught up on would pass for late
+        try:  # a replica may be behind, and the samples that it catches up on would seem late
             await self._hub.store.refresh(known.__contains__)
         except Error:
             return
@@ -76,7 +83,7 @@ class LateSampleDetector:
         return sorted((self._newest(name), name) for name in names)
 
     def begin_attempt(self, job: Job) -> None:
-        """What has come meanwhile is in time."""
+        """Stop watching for samples that have arrived, since the new attempt will read them."""
         names = self._channels.get(job, set())
         sources = set(map(source_of, names))
         for name in list(names):
@@ -90,20 +97,20 @@ class LateSampleDetector:
         for name in list(self._channels.get(job, ())):
             self._drop(job, name)
 
-    async def look(self) -> list[tuple[Job, str]]:
-        """The jobs that are newly found to lack samples, each with their source."""
+    async def check(self) -> list[tuple[Job, str]]:
+        """Return the jobs that are newly found to have missed samples, each with their source."""
         due: list[tuple[Job, str, int]] = []
         for name, starts in self._starts.items():
-            if (newest := self._newest(name)) != self._looked_until.get(name):
+            if (newest := self._newest(name)) != self._checked_until.get(name):
                 come = ((job, name, at) for job, at in starts.items() if at <= newest)
                 due += islice((each for each in come if each[0].has_read), _READ_AT_ONCE - len(due))
                 if len(due) == _READ_AT_ONCE:
                     break
-                self._looked_until[name] = newest
+                self._checked_until[name] = newest
         attempts = [job.attempts for job, _, _ in due]
         for job, name, _ in due:
             self._drop(job, name)
-        with suppress(Error):  # damage is for a job's own read to tell
+        with suppress(Error):  # a job's own read reports damage
             lacks = await self._hub.read(partial(_lacks, due), len(due)) if due else []
             found = zip(due, attempts, lacks, strict=True)
             return [
@@ -121,7 +128,7 @@ class LateSampleDetector:
         del self._starts[name][job]
         if not self._starts[name]:
             del self._starts[name]
-            self._looked_until.pop(name, None)
+            self._checked_until.pop(name, None)
 
     def _newest(self, name: str) -> int:
         source, _, channel = name.partition("/")
@@ -130,6 +137,8 @@ class LateSampleDetector:
 
 
 def _lacks(due: list[tuple[Job, str, int]], snapshot: Snapshot) -> list[bool]:
+    """Return, for each job and channel, whether a sample lies between its time and the end."""
+
     def has_samples(job: Job, name: str, start: int) -> bool:
         source, _, channel = name.partition("/")
         if source not in snapshot.rings or channel not in snapshot.rings[source].catalog.channels:

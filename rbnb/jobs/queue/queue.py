@@ -32,9 +32,10 @@ from rbnb.wire import rbnb_pb2 as pb
 MAX_UNFINISHED = 100_000
 MAX_UNFINISHED_BYTES = 128 << 20
 MAX_OF_A_TRIGGER = 10_000
-# A job that takes its agent down, as by using up its memory, must not go round for ever.
+# A job that kills its agent, for example by using up its memory, must not be retried for ever.
 MAX_LOSSES = 5
-# About an hour's worth. A pretest that crashes exits with 1 too, while the ring drops the window.
+# After this many returns, which take about an hour, the status reports a job. A pretest that
+# crashes also exits with 1, and the ring may meanwhile drop the job's window.
 MANY_RETURNS = 20
 _LONGEST_BACKOFF = HOUR
 _SHORTEST_RETURN, _LONGEST_RETURN = SECOND // 10, 300 * SECOND
@@ -43,41 +44,46 @@ _Kind = pb.AttemptOutcome
 
 
 class JobQueue:
+    """Moves jobs between states, and assigns ready jobs to agents.
+
+    No method awaits, so each change is complete before another can begin.
+    """
+
     def __init__(
         self,
         repository: JobRepository,
         registry: AgentRegistry,
-        windows: WindowWatcher,
+        watcher: WindowWatcher,
         rights: JobRights,
         config: JobsConfig,
         log: logging.Logger,
     ) -> None:
         self._repository = repository
         self._registry = registry
-        self._windows = windows
+        self._watcher = watcher
         self._rights = rights
         self._log = log
-        self._lines: dict[str, ReadyJobs] = {}  # by task; none is empty
+        self._ready: dict[str, ReadyJobs] = {}  # by task; none is empty
         self._timers: dict[Job, asyncio.TimerHandle] = {}
-        # Apart, so that no flood of successes pushes out a failure before anyone has seen it.
+        # Failed jobs are kept apart, so that many successes cannot push out an unseen failure.
         self._failed, self._others = FinishedJobs(config), FinishedJobs(config)
         self._unfinished = Counter[str]()  # by trigger
         self._unfinished_bytes = 0
         self._sizes: dict[Job, int] = {}  # what each unfinished job has added to that
-        self._lacking: set[Job] = set()  # samples that came late
-        self._put_off: set[Job] = set()  # unfinished, with many returns
-        windows.on_complete, windows.on_change = self._release, self._note_growth
-        windows.has_room = lambda: self._unfinished_bytes < MAX_UNFINISHED_BYTES
+        self._with_late_samples: set[Job] = set()  # jobs that missed samples
+        self._often_returned: set[Job] = set()  # unfinished, with many returns
+        watcher.on_complete, watcher.on_change = self._release, self._note_growth
+        watcher.has_room = lambda: self._unfinished_bytes < MAX_UNFINISHED_BYTES
 
     def restore(self, age_of: Callable[[int], int]) -> None:
-        """Take up the jobs in the repository. A running one waits for its agent to come back.
+        """Take up the repository's jobs after a start. A running job waits for its agent to return.
 
-        `age_of` says how long ago the server's clock showed a time.
+        `age_of` says how long ago the server's clock showed a given time.
         """
         for job in sorted(self._repository.jobs.values(), key=lambda job: job.finished or 0):
-            self._enter(job, age_of(job.finished) if job.finished else 0)
+            self._track(job, age_of(job.finished) if job.finished else 0)
             if job.state == "running":
-                held = self._registry.enter(job.agent_id, job.agent).held
+                held = self._registry.get_or_add(job.agent_id, job.agent).held
                 held[job.key] = pb.Attempt(key=job.key, job=job.id, task=job.task)
 
     def close(self) -> None:
@@ -86,7 +92,8 @@ class JobQueue:
 
     # For submitters and triggers.
 
-    def lack_of_room(self, trigger: str = "") -> str:
+    def why_full(self, trigger: str = "") -> str:
+        """Return why no job can be added, by this trigger if one is named, or "" if one can."""
         if self._unfinished.total() >= MAX_UNFINISHED:
             return f"the queue has {MAX_UNFINISHED:,} unfinished jobs, which is its limit"
         if self._unfinished_bytes >= MAX_UNFINISHED_BYTES:
@@ -96,15 +103,15 @@ class JobQueue:
         return ""
 
     def check_room(self) -> None:
-        if lack := self.lack_of_room():
-            raise StorageFull(f"{lack}: cancel some, or start an agent")
+        if reason := self.why_full():
+            raise StorageFull(f"{reason}: cancel some, or start an agent")
 
     def add(self, job: Job) -> None:
         job.created = now = time.time_ns()
-        job.become("waiting", "", now)
+        job.set_state("waiting", "", now)
         self._repository.add(job)
         self._repository.put_state(job)
-        self._enter(job)
+        self._track(job)
         self.dispatch()
 
     def cancel(self, job: Job, by: str) -> None:
@@ -127,7 +134,7 @@ class JobQueue:
 
     def remove(self, job: Job) -> None:
         self._refuse_if_running(job)
-        self._leave(job)
+        self._untrack(job)
         self._drop(job)
 
     def prune(self) -> None:
@@ -138,39 +145,42 @@ class JobQueue:
     def note_late_samples(self, job: Job, source: str) -> None:
         if job.has_read and not job.late and job.id in self._repository.jobs:
             job.late = source
-            self._lacking.add(job)
+            self._with_late_samples.add(job)
             self._repository.put(job)
             self._log.warning("samples of %r have come too late for job %d", source, job.id)
 
     def describe(self, job: Job) -> pb.JobInfo:
+        """Return the job's state for a client, with the reason why it waits, if it does."""
         if job.state == "running":
             agent = self._registry.agents.get(job.agent_id)
             return job.describe("" if agent and agent.online else "its agent is out of touch")
         if job.state in FINISHED:
             return job.describe()
         if job.due is not None:
-            return job.describe(self._windows.obstacle(job))
+            return job.describe(self._watcher.wait_reason(job))
         if job in self._timers:
             when = format_time(job.not_before - job.not_before % SECOND)
             return job.describe(f"its next attempt is at {when}")
         return job.describe(
-            self._registry.obstacle(job.task, partial(self._rights.may_run, job=job))
+            self._registry.wait_reason(job.task, partial(self._rights.may_run, job=job))
         )
 
-    def problems(self, sees: Callable[[Job], bool]) -> Iterator[str]:
-        """Of the jobs that the caller sees."""
-        if count := sum(map(sees, self._failed)):
+    def problems(self, may_see: Callable[[Job], bool]) -> Iterator[str]:
+        """Yield the problems for `rbnb status`, counting only the jobs that the caller may see."""
+        if count := sum(map(may_see, self._failed)):
             yield f"{_jobs_have(count)} failed: see `rbnb jobs ls --state failed`"
-        if count := sum(map(sees, self._put_off)):
+        if count := sum(map(may_see, self._often_returned)):
             yield (
                 f"{_jobs_have(count)} been returned {MANY_RETURNS} times or more:"
                 " see `rbnb jobs ls --state returned`"
             )
-        if ids := sorted(job.id for job in self._lacking if sees(job)):
+        if ids := sorted(job.id for job in self._with_late_samples if may_see(job)):
             some = " ".join(map(str, ids[:20])) + " …" * (len(ids) > 20)
             yield f"samples have come too late for some jobs: `rbnb jobs retry {some}`"
         offered = {task for agent in self._registry if agent.online for task in agent.tasks}
-        seen = ((task, next(filter(sees, line.jobs), None)) for task, line in self._lines.items())
+        seen = (
+            (task, next(filter(may_see, ready.jobs), None)) for task, ready in self._ready.items()
+        )
         firsts = {task: job for task, job in seen if job}
         if orphans := sorted(firsts.keys() - offered):
             yield f"jobs wait, and no agent that is online offers their task: {a_few(orphans, 5)}"
@@ -186,34 +196,38 @@ class JobQueue:
     # For agents.
 
     def dispatch(self) -> None:
-        """Oldest first, to the agent with the most room, and if it can be not to its last one."""
+        """Assign ready jobs, oldest first, until no agent can take another.
+
+        A job prefers an agent other than its last one, and then the one with most free resources.
+        """
 
         def rank(choice: tuple[Job, str]) -> tuple[int, ...]:
             job, agent = choice[0], self._registry.agents[choice[1]]
             return job.id, job.agent_id == choice[1], -agent.free, len(agent.held)
 
-        while self._lines and (choice := min(self._choices(), key=rank, default=None)):
+        while self._ready and (choice := min(self._choices(), key=rank, default=None)):
             self._assign(*choice)
 
     def rejoin(self, agent_id: str, held: Sequence[pb.Attempt]) -> None:
-        """Compare what an agent holds with what the server thinks."""
+        """Reconcile the attempts that a connecting agent holds with those expected of it."""
         agent = self._registry.agents[agent_id]
-        thought, agent.held = agent.held, {each.key: each for each in held}
-        for key, attempt in thought.items():
-            if key not in agent.held and (job := self.counting(attempt)):
+        expected, agent.held = agent.held, {each.key: each for each in held}
+        for key, attempt in expected.items():
+            if key not in agent.held and (job := self.current_job(attempt)):
                 job.key = ""
                 self._move(job, "waiting", f"it never reached {agent}")
         for attempt in held:
             job = self._job_of(attempt)
-            if job and job.state in PENDING:  # it was given up, and nobody else has taken it
+            if job and job.state in PENDING:  # it was requeued, and no other agent has taken it
                 job.losses = max(job.losses - 1, 0)
                 self._move(job, "running", f"{agent} is back, and still has it")
-            if not self.counting(attempt):
+            if not self.current_job(attempt):
                 agent.send(pb.AgentReply(stop=attempt.key))
 
-    def give_up(self, agent: KnownAgent) -> None:
+    def lose_agent(self, agent: KnownAgent) -> None:
+        """Requeue the jobs of an agent that has timed out. A job that is lost too often fails."""
         held, agent.held = agent.held, {}
-        for job in filter(None, map(self.counting, held.values())):
+        for job in filter(None, map(self.current_job, held.values())):
             job.losses += 1
             if job.losses < MAX_LOSSES:
                 self._move(job, "waiting", f"{agent} was lost during attempt {job.attempts}")
@@ -221,12 +235,13 @@ class JobQueue:
                 self._move(job, "failed", f"its agent was lost {MAX_LOSSES} times, lastly {agent}")
         self.dispatch()
 
-    def counting(self, attempt: pb.Attempt) -> Job | None:
+    def current_job(self, attempt: pb.Attempt) -> Job | None:
+        """Return the attempt's job, if the job is still running this very attempt."""
         job = self._job_of(attempt)
         return job if job and job.state == "running" else None
 
     def take_output(self, attempt: pb.Attempt, output: pb.AttemptOutput) -> None:
-        """Also after a cancel, since a program's last words may matter."""
+        """Store an attempt's next piece of output, even if its job has been cancelled."""
         job, cost = self._job_of(attempt), output_cost(output.text)
         is_next = job is not None and output.number == job.pieces
         if job and is_next and output.text and job.output_bytes[-1] + cost <= MAX_OUTPUT_BYTES:
@@ -234,15 +249,15 @@ class JobQueue:
 
     def take_outcome(self, agent: KnownAgent, outcome: pb.AttemptOutcome) -> None:
         attempt = agent.held.pop(outcome.key)
-        if job := self.counting(attempt):
+        if job := self.current_job(attempt):
             job.key = ""
             job.exit_status = outcome.exit_status if outcome.HasField("exit_status") else None
             reason = outcome.reason
-            # The job cannot say this itself, since its agent is not told of those sources.
+            # Only the server can add this remark, since the agent does not know those sources.
             if hidden := sorted(filterfalse(agent.caller.may_read, job.ring_ids)):
                 remark = f"the agent's token may not read {a_few(hidden)}"
                 reason = "; ".join(filter(None, [reason, remark]))
-            self._conclude(job, outcome.kind, reason)
+            self._apply_outcome(job, outcome.kind, reason)
         elif outcome.kind != _Kind.KIND_INTERRUPTED:
             self._log.info("a late result of job %d from %s is ignored", attempt.job, agent)
         agent.send(pb.AgentReply(settled=outcome.key))
@@ -253,10 +268,11 @@ class JobQueue:
         return job if job and (job.key, job.task) == (attempt.key, attempt.task) else None
 
     def _choices(self) -> Iterator[tuple[Job, str]]:
+        """Yield each pair of a job and an agent's id that could be assigned now."""
         for agent_id, agent in self._registry.agents.items():
             for task in agent.tasks if agent.online else ():
-                line = self._lines.get(task)
-                if line and not agent.obstacle(task) and (job := line.first_for(agent.caller)):
+                ready = self._ready.get(task)
+                if ready and not agent.wait_reason(task) and (job := ready.first_for(agent.caller)):
                     yield job, agent_id
 
     def _assign(self, job: Job, agent_id: str) -> None:
@@ -267,20 +283,22 @@ class JobQueue:
         job.started, job.exit_status = time.time_ns(), None
         job.retries, job.backoff = task.retries, task.backoff
         job.late = ""
-        self._windows.late_samples.begin_attempt(job)
+        self._watcher.late_samples.begin_attempt(job)
         self._repository.begin_output(job)
         self._move(job, "running", f"attempt {job.attempts} is on {agent}")
         attempt = pb.Attempt(key=job.key, job=job.id, task=job.task, resources=task.resources)
         agent.held[job.key] = attempt
         info, may_read = job.describe(), agent.caller.may_read
-        if not self._rights.sees(agent.caller, job):  # its wildcards reach beyond the agent's right
+        if not self._rights.may_see(
+            agent.caller, job
+        ):  # its wildcards reach beyond the agent's right
             info.incomplete[:] = filter(may_read, job.incomplete)
             del info.history[:-1]  # earlier attempts may have read more
         ring_ids = {name: ring_id for name, ring_id in job.ring_ids.items() if may_read(name)}
         assignment = pb.Assignment(attempt=attempt, job=info, ring_ids=ring_ids)
         agent.send(pb.AgentReply(assignment=assignment))
 
-    def _conclude(self, job: Job, kind: int, reason: str) -> None:
+    def _apply_outcome(self, job: Job, kind: int, reason: str) -> None:
         now = time.time_ns()
         match kind:
             case _Kind.KIND_COMPLETED:
@@ -301,8 +319,9 @@ class JobQueue:
                 self._move(job, "failed", reason)
 
     def _release(self, job: Job) -> None:
+        """Make a job ready whose window is complete."""
         self._repository.put(job)
-        self._line_up(job)
+        self._make_ready(job)
         self.dispatch()
 
     def _note_growth(self, job: Job) -> None:
@@ -315,8 +334,8 @@ class JobQueue:
         self._sizes[job] = size
 
     def _drop(self, job: Job) -> None:
-        self._lacking.discard(job)
-        self._windows.late_samples.forget(job)
+        self._with_late_samples.discard(job)
+        self._watcher.late_samples.forget(job)
         self._repository.drop(job)
 
     def _refuse_if_running(self, job: Job) -> None:
@@ -325,62 +344,63 @@ class JobQueue:
 
     def _move(self, job: Job, state: str, reason: str) -> None:
         now = time.time_ns()
-        self._leave(job)
-        job.become(state, reason, now)
+        self._untrack(job)
+        job.set_state(state, reason, now)
         job.finished = now if state in FINISHED else None
         self._repository.put_state(job)
-        self._enter(job)
+        self._track(job)
         if state == "failed":
             # The reason quotes its output, which is not for every reader of the log.
             self._log.warning(
                 "job %d (%s) has failed: see `rbnb jobs show %d`", job.id, job.task, job.id
             )
 
-    def _enter(self, job: Job, age: int = 0) -> None:
-        """`age` is how long ago it finished, if it has."""
-        (self._lacking.add if job.lacks_samples else self._lacking.discard)(job)
+    def _track(self, job: Job, age: int = 0) -> None:
+        """Count a job, and put it where its state belongs. `age` is how long ago it finished."""
+        (self._with_late_samples.add if job.lacks_samples else self._with_late_samples.discard)(job)
         if job.state in FINISHED:
             (self._failed if job.state == "failed" else self._others).add(job, age)
             return
         self._unfinished[job.trigger] += 1
         self._count_bytes(job)
         if job.returns >= MANY_RETURNS:
-            self._put_off.add(job)
+            self._often_returned.add(job)
         if job.state == "running":
             return
         if job.due is not None:
-            self._windows.add(job)
+            self._watcher.add(job)
         elif (pause := job.not_before - time.time_ns()) > 0:
             loop = asyncio.get_running_loop()
             self._timers[job] = loop.call_later(pause / SECOND, self._end_pause, job)
         else:
-            self._line_up(job)
+            self._make_ready(job)
 
-    def _leave(self, job: Job) -> None:
+    def _untrack(self, job: Job) -> None:
+        """Undo `_track`, before the job changes state or is removed."""
         if job.state in FINISHED:
             self._failed.discard(job)
             self._others.discard(job)
             return
         self._unfinished[job.trigger] -= 1
         self._unfinished_bytes -= self._sizes.pop(job)
-        self._put_off.discard(job)
+        self._often_returned.discard(job)
         if job.due is not None:
-            self._windows.discard(job)
+            self._watcher.discard(job)
         elif timer := self._timers.pop(job, None):
             timer.cancel()
         elif job.state != "running":
-            line = self._lines[job.task]
-            line.remove(job)
-            if not line.jobs:
-                del self._lines[job.task]
+            ready = self._ready[job.task]
+            ready.remove(job)
+            if not ready.jobs:
+                del self._ready[job.task]
 
     def _end_pause(self, job: Job) -> None:
         del self._timers[job]
-        self._line_up(job)
+        self._make_ready(job)
         self.dispatch()
 
-    def _line_up(self, job: Job) -> None:
-        self._lines.setdefault(job.task, ReadyJobs(self._rights.may_run)).add(job)
+    def _make_ready(self, job: Job) -> None:
+        self._ready.setdefault(job.task, ReadyJobs(self._rights.may_run)).add(job)
 
 
 def _jobs_have(count: int) -> str:

@@ -1,8 +1,9 @@
-"""Holds jobs until their channels have reached the ends of their windows.
+"""Holds jobs back until their channels have samples up to the end of the job's window.
 
-A channel that is behind is waited for while it moves, as when a source sends its backlog, unless it
-is hopelessly far off. So one sensor with a wrong date cannot hold an export until the rings have
-dropped the rest. Any other is given up after the job's patience.
+A job waits for a channel that is behind for as long as that channel keeps advancing, as when a
+source sends its backlog. It does not if the channel would need over a day to catch up, so one
+sensor with a wrong date cannot delay an export until the rings have dropped the other data. A
+channel that does not advance is given up after the job's `patience`.
 """
 
 import asyncio
@@ -26,58 +27,71 @@ from rbnb.server.hub import Hub
 from rbnb.store import MAX_SOURCES, Snapshot, WriterState, select_channels, whole_until
 from rbnb.system.clocks import read_clocks
 
-_LOOK_SECONDS = 0.1
-_IDLE_PER_BUSY = 20  # so that many channels take a small share of the server
-_TRIED_IN_VAIN = 100  # later windows are hardly nearer
+_CHECK_SECONDS = 0.1
+_IDLE_PER_BUSY = 20  # sleep this many times as long as a poll took, to bound its load
+# Stop a poll after this many jobs that are not ready: they are sorted by end time.
+_MAX_UNREADY = 100
 _OVERDUE = 60 * SECOND
 _RING_IDS_IN_A_FULL_QUEUE = 100
 _MAX_INCOMPLETE = 10
 
 
-class _Reach(NamedTuple):
+class _Progress(NamedTuple):
+    """How far a channel has come, and how fast it advances."""
+
     until: int  # no sample up to this time is still to come
     moved: int  # when that last changed
-    pace: float = 1.0  # against the clock
+    speed: float = 1.0  # seconds of data for each second of real time, and at least 1
 
-    def advanced(self, until: int, now: int) -> "_Reach":
+    def advanced(self, until: int, now: int) -> "_Progress":
         if until == self.until:
             return self
-        return _Reach(until, now, max((until - self.until) / max(now - self.moved, 1), 1))
+        return _Progress(until, now, max((until - self.until) / max(now - self.moved, 1), 1))
 
-    def last_hope(self, end: int, now: int) -> int:
-        """A move that is dated ahead is from before the clock was set back."""
-        is_near = end - self.until <= self.pace * DAY
+    def last_useful_move(self, end: int, now: int) -> int:
+        """Return when the channel last advanced, or 0 if that is no reason to keep waiting.
+
+        It is no reason if the channel would need over a day to reach `end`, or if the advance is
+        dated in the future because the clock has since been set back.
+        """
+        is_near = end - self.until <= self.speed * DAY
         return self.moved if is_near and self.moved <= now + TOLERANCE else 0
 
 
 class _Source(NamedTuple):
+    """What the last check found in one of a group's sources."""
+
     ring_id: str
-    newest: int  # of the group's channels
-    until: int  # of all its channels, the furthest
+    newest: int  # the newest sample's time in the group's channels
+    until: int  # the furthest progress of any of the source's channels
     closed: bool
 
 
 class _Group:
-    """The jobs with the same channels, by the ends of their windows."""
+    """The waiting jobs that have the same channels, sorted by the ends of their windows."""
 
     def __init__(self, selection: Selection | None) -> None:
         self.selection = selection
         self.jobs: list[Job] = []
-        # By channel, and by pattern if that matches nothing here, as one behind a route does not.
-        self.reaches: dict[str, _Reach] = {}
+        # By channel. A pattern that matches nothing here, such as one behind a route, has an entry
+        # too.
+        self.channels: dict[str, _Progress] = {}
         self.sources: dict[str, _Source] = {}
         self.following = ExitStack()
 
-    def behind(self, job: Job) -> Iterator[tuple[str, _Reach]]:
+    def behind(self, job: Job) -> Iterator[tuple[str, _Progress]]:
+        """Yield the channels that have not reached the end of the job's window."""
         last = (job.end or 0) - 1
-        return (each for each in self.reaches.items() if each[1].until < last)
+        return (each for each in self.channels.items() if each[1].until < last)
 
 
 class WindowWatcher:
+    """Polls the channels of waiting jobs, and calls `on_complete` for each job that may run."""
+
     def __init__(self, hub: Hub, is_linked: Callable[[], bool]) -> None:
         self.on_complete: Callable[[Job], None] = lambda job: None
         self.on_change: Callable[[Job], None] = lambda job: None
-        self.has_room: Callable[[], bool] = lambda: True  # for jobs to grow
+        self.has_room: Callable[[], bool] = lambda: True  # whether jobs may collect more ring ids
         self.late_samples = LateSampleDetector(hub)
         self._hub = hub
         self._is_linked = is_linked
@@ -106,16 +120,16 @@ class WindowWatcher:
         if not group.jobs:
             self._groups.pop(tuple(job.channels)).following.close()
 
-    def obstacle(self, job: Job) -> str:
+    def wait_reason(self, job: Job) -> str:
         name, _ = next(self._group_of[job].behind(job), (None, None))
         until = f"{name!r} reaches" if name else "it is"
         return f"its window is not complete until {until} {format_time(job.end or 0)}"
 
-    def problems(self, sees: Callable[[Job], bool]) -> Iterator[str]:
+    def problems(self, may_see: Callable[[Job], bool]) -> Iterator[str]:
         now = time.time_ns()
-        firsts = filter(sees, (group.jobs[0] for group in self._groups.values()))
-        late = (job for job in firsts if now > self._given_up_at(job) + _OVERDUE)
-        return (f"job {job.id} is overdue, and {self.obstacle(job)}" for job in islice(late, 3))
+        firsts = filter(may_see, (group.jobs[0] for group in self._groups.values()))
+        late = (job for job in firsts if now > self._deadline(job) + _OVERDUE)
+        return (f"job {job.id} is overdue, and {self.wait_reason(job)}" for job in islice(late, 3))
 
     async def run(self) -> NoReturn:
         while True:
@@ -126,27 +140,27 @@ class WindowWatcher:
             if not self._is_linked():  # in a cluster, frames may be arriving unseen
                 self._listening_since = time.time_ns()
             for group in list(self._groups.values()):
-                await self._look(group, list(group.jobs))
+                await self._check(group, list(group.jobs))
             if self._groups:
                 busy = min(time.process_time() - began, 0.25)
-                await asyncio.sleep(max(_LOOK_SECONDS, _IDLE_PER_BUSY * busy))
+                await asyncio.sleep(max(_CHECK_SECONDS, _IDLE_PER_BUSY * busy))
 
-    async def look_at(self, job: Job) -> None:
-        """At once, if it waits here."""
+    async def check_now(self, job: Job) -> None:
+        """Check one job without waiting for the next poll, if it is held here."""
         if group := self._group_of.get(job):
-            await self._look(group, [job])
+            await self._check(group, [job])
 
     def _follow_clock(self) -> None:
-        """When the clock is set, every job's patience begins again."""
+        """Restart every job's patience if the wall clock has been set."""
         before, self._clocks = self._clocks, read_clocks()
         if self._clocks.step_since(before):
             self._listening_since = self._clocks.wall
 
-    async def _look(self, group: _Group, jobs: Sequence[Job]) -> None:
+    async def _check(self, group: _Group, jobs: Sequence[Job]) -> None:
         if group.selection and group.jobs:
             await self._measure(group, group.selection)
         self._follow_clock()
-        in_vain = 0
+        unready = 0
         for job in jobs:
             if self._group_of.get(job) is not group:
                 continue
@@ -155,35 +169,37 @@ class WindowWatcher:
             if self._is_ready(group, job):
                 self._complete(group, job)
                 await asyncio.sleep(0)
-            elif (in_vain := in_vain + 1) > _TRIED_IN_VAIN:
+            elif (unready := unready + 1) > _MAX_UNREADY:
                 return
 
     async def _measure(self, group: _Group, selection: Selection) -> None:
-        work = partial(_survey, selection, group.jobs[-1].end or 0)
+        work = partial(_read_progress, selection, group.jobs[-1].end or 0)
         try:
             found, group.sources = await self._hub.read(work, self._hub.width(selection))
-        except Error as error:  # the job's own read will tell its submitter
+        except Error as error:  # the job's own read will report the error to its submitter
             self._hub.log.warning("a job's window cannot be watched: %s", error)
-            found = dict.fromkeys(selection.texts, _Reach(MIN_TIME, 0))
-        now, known = time.time_ns(), group.reaches
-        group.reaches = {
-            name: known.get(name, reach).advanced(reach.until, now) for name, reach in found.items()
+            found = dict.fromkeys(selection.texts, _Progress(MIN_TIME, 0))
+        now, known = time.time_ns(), group.channels
+        group.channels = {
+            name: known.get(name, progress).advanced(progress.until, now)
+            for name, progress in found.items()
         }
 
     def _note_rings(self, group: _Group, job: Job) -> None:
-        """Those with samples for it, since they may be gone when it runs."""
+        """Record in the job which rings have samples for it, so it can tell if one is replaced."""
         sources, start = group.sources.items(), job.start or 0
         found = {name: each.ring_id for name, each in sources if each.newest >= start}
         most = MAX_SOURCES if self.has_room() else max(len(job.ring_ids), _RING_IDS_IN_A_FULL_QUEUE)
-        if (ring_ids := more_ring_ids(job.ring_ids, found, most)) != job.ring_ids:
+        if (ring_ids := merge_ring_ids(job.ring_ids, found, most)) != job.ring_ids:
             job.ring_ids = ring_ids
             self.on_change(job)
 
-    def _given_up_at(self, job: Job, hope: int = 0) -> int:
-        return max(job.due or 0, self._listening_since, hope) + job.patience
+    def _deadline(self, job: Job, last_move: int = 0) -> int:
+        """Return when the job stops waiting for a channel that last advanced at `last_move`."""
+        return max(job.due or 0, self._listening_since, last_move) + job.patience
 
     def _follow_step_back(self, job: Job) -> None:
-        """A job that was added before the clock was set back must not wait for it to catch up."""
+        """Move a job's due time back with the clock, so it need not wait for the clock."""
         now = self._clocks.wall
         if (ahead := job.created - now) > TOLERANCE and job.due:
             job.created, job.due = now, job.due - ahead
@@ -193,19 +209,25 @@ class WindowWatcher:
         if not group.selection:
             return now >= due
         return all(
-            now >= (self._given_up_at(job, reach.last_hope(end, now)) if job.expects(name) else due)
-            for name, reach in group.behind(job)
+            now
+            >= (
+                self._deadline(job, progress.last_useful_move(end, now))
+                if job.expects(name)
+                else due
+            )
+            for name, progress in group.behind(job)
         )
 
     def _complete(self, group: _Group, job: Job) -> None:
+        """Release a job, and note which of its sources have not reached the end of its window."""
         # What a source sends after it has left belongs to its next session.
         behind = {n: each.until for n, each in group.behind(job) if source_of(n) != job.sparse}
         self.late_samples.expect(job, behind.items())
-        # A slow channel is no loss if its source has gone on.
+        # A slow channel does not count as incomplete if its source has passed the window's end.
         names, last = set(map(source_of, filter(job.expects, behind))), (job.end or 0) - 1
         short = (n for n, each in group.sources.items() if not each.closed and each.until < last)
         job.incomplete = sorted(names.intersection(short))[:_MAX_INCOMPLETE]
-        if job.incomplete:  # as every slow sensor is; it is a loss only if samples do come late
+        if job.incomplete:  # normal for a slow sensor, and a loss only if samples do arrive late
             self._hub.log.info(
                 "job %d goes ahead, though %s had not reached the end of its window",
                 job.id,
@@ -216,23 +238,26 @@ class WindowWatcher:
         self.on_complete(job)
 
 
-def more_ring_ids(
+def merge_ring_ids(
     known: Mapping[str, str], found: Mapping[str, str], most: int = MAX_SOURCES
 ) -> dict[str, str]:
-    """A source keeps the first id that was seen."""
+    """Merge two maps from source to ring id, up to `most` entries. A known id is never replaced."""
     return dict(islice({**known, **found, **known}.items(), most))
 
 
-def _survey(
+def _read_progress(
     selection: Selection, end: int, snapshot: Snapshot
-) -> tuple[Mapping[str, _Reach], dict[str, _Source]]:
-    """What `_Group` keeps, as if each channel had moved with its ring's last frame."""
+) -> tuple[Mapping[str, _Progress], dict[str, _Source]]:
+    """Read each channel's progress and each source's state, for a `_Group`.
+
+    A channel is taken to have last advanced when its ring's last frame arrived.
+    """
     views = select_channels(snapshot, selection)
-    reaches, sources = {}, dict[str, _Source]()
+    found, sources = {}, dict[str, _Source]()
     for name, view in views.items():
         ring, newest = view.ring, view.extent.last_time if view.extent else MIN_TIME
         until = newest if newest >= end else whole_until(view) or newest
-        reaches[name] = _Reach(until, ring.clock.last.wall)
+        found[name] = _Progress(until, ring.clock.last.wall)
         if (source := sources.get(ring.name)) is None:
             furthest = max(ring.catalog.last_times().values(), default=MIN_TIME)
             source = _Source(ring.id, newest, furthest, WriterState.decode(ring.writer).closed)
@@ -245,5 +270,5 @@ def _survey(
         else:
             matches = pattern.text in views if pattern.exact else pattern.source in sources
         if not matches:
-            reaches[pattern.text] = _Reach(MIN_TIME, 0)
-    return reaches, sources
+            found[pattern.text] = _Progress(MIN_TIME, 0)
+    return found, sources

@@ -1,7 +1,8 @@
-"""Who may see a job, and who may run it.
+"""Decides who may see a job, and who may run it.
 
-A job's metadata, reasons and output tell of the data that it is about, so they take the same right
-as that data. Whatever shows a job to a client or gives it to an agent asks here.
+A job's metadata, reasons and output can reveal the data that it works on, so seeing them takes the
+right to read that data. All code that shows a job to a client, or gives it to an agent, checks
+here.
 """
 
 import re
@@ -18,14 +19,16 @@ _OPTION = re.compile(r"\w+=")
 
 
 class JobRights:
+    """Checks a token's read rights against the sources of a job."""
+
     def __init__(self, is_plugin: Callable[[str], bool]) -> None:
         self._is_plugin = is_plugin
 
     def sources(self, job: Job) -> list[str]:
-        """The names or patterns of the sources and plugins that it tells of.
+        """Return the names or patterns of the sources and plugins that a job may reveal data of.
 
-        A computed channel's name cannot be told from a stored one's while its plugin is away, so
-        this notes in the job each plugin that it finds.
+        While a plugin is not connected, its computed channels look like stored ones. So each plugin
+        that is found is recorded in `job.plugins`.
         """
         found = [job.metadata["source"]] if job.trigger and "source" in job.metadata else []
         for channel in job.channels:
@@ -41,23 +44,28 @@ class JobRights:
         return list(dict.fromkeys(found))
 
     def require(self, caller: Caller, job: Job) -> None:
+        """Raise `Denied` unless the caller may read all the job's sources."""
         for sources in self.sources(job):
             if not _is_pattern(sources):
                 caller.require("read", sources)
             elif not caller.may_read_all(sources):
                 raise Denied(f"token {caller.name!r} has no read right on all of {sources!r}")
 
-    def sees(self, caller: Caller, job: Job) -> bool:
+    def may_see(self, caller: Caller, job: Job) -> bool:
         if sources := self.sources(job):
             return all(map(caller.may_read_all, sources))
         return caller.sees_task(job.task)
 
     def may_run(self, caller: Caller, job: Job) -> bool:
-        """A job reads with its agent's token, so its wildcards pass over what that may not read."""
+        """Return whether an agent with this token may run the job.
+
+        Patterns need no check: the job reads with the agent's token, so they skip what it may not
+        read.
+        """
         return all(_is_pattern(each) or caller.may_read_all(each) for each in self.sources(job))
 
     def is_public(self, job: Job) -> bool:
-        """Whether every reader of `_jobs`, who may read `*`, may also know what this job says."""
+        """Return whether the job's reasons and output may be shown to all who read `_jobs`."""
         return not any(map(is_servers_own, self.sources(job)))
 
 

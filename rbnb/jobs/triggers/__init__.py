@@ -1,4 +1,7 @@
-"""What adds jobs by itself: the clock, samples, silence, and sources that come and go."""
+"""Triggers add jobs by themselves: on a schedule, on samples, on silence, or on connections.
+
+`trigger` has the base classes, and each kind of trigger has a module.
+"""
 
 from rbnb.config.jobs import TriggerConfig
 from rbnb.jobs.triggers.cron import CronTrigger

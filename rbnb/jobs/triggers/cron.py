@@ -1,14 +1,14 @@
-"""A job at each moment of a cron line. Each window starts where the last one ended.
+"""The trigger that adds a job at each time of a cron line.
 
-When the clock is set, the trigger goes on by the new time, and owes no job for time that never
-passed. It remembers the spans of time that it has worked through, so that it can go on where it
-left off if the clock comes back.
+Each job's window starts where the previous one ended. When the clock is set, the trigger continues
+from the new time, and adds no jobs for time that never passed. It remembers the spans of time that
+it has covered, so that it can resume where it left off if the clock is set back again.
 """
 
 import asyncio
 from typing import Any, NoReturn
 
-from rbnb.jobs.queue.readiness import more_ring_ids
+from rbnb.jobs.queue.readiness import merge_ring_ids
 from rbnb.jobs.triggers.trigger import Trigger
 from rbnb.model.clocks import RELEASED, TOLERANCE
 from rbnb.model.patterns import Selection
@@ -16,43 +16,45 @@ from rbnb.model.times import SECOND, format_time
 from rbnb.store import MAX_UNCONFIRMED
 from rbnb.system.clocks import ClockReading, read_clocks
 
-# After a downtime with more moments than this, one job has all the rest in its window.
+# The most jobs to add for a downtime. The last one's window covers all the remaining time.
 MAX_CAUGHT_UP = 1000
-_LOOK_SECONDS = 1.0  # the clock may be set meanwhile
+_LOOK_SECONDS = 1.0  # the longest sleep, since the clock may be set meanwhile
 _MAX_SPANS = 8
-_PLACE = ""
+_KEY = ""
 
 
 class CronTrigger(Trigger):
-    """Its place has these fields, of which an early one has only the first two.
+    """Adds jobs on a schedule, and catches up after a downtime.
+
+    It has one checkpoint, with these fields. An old checkpoint has only the first two.
 
     - `last`: where the next window starts.
-    - `ring_ids`: of the rings that have had samples in that window.
+    - `ring_ids`: the ids of the rings that have had samples in that window.
     - `clock`: the `ClockReading` at which the present span began.
     - `spans`: for each earlier span, its first time and the end of its last window.
-    - `skip_at`: after a step forward, when the next job is due by the steady clock. That job has
-      all the time in its window that the clock has passed over.
+    - `skip_at`: after a step forward, when the next job is due by the steady clock. That job's
+      window covers all the time that the clock has skipped.
     """
 
     @property
     def _last(self) -> int:
-        return int(self.places[_PLACE]["last"])
+        return int(self.checkpoints[_KEY]["last"])
 
     async def begin(self) -> None:
         assert self.config.cron is not None
         self._cron, self._channels = self.config.cron, self.config.channels or ()
         self._selection = Selection(self._channels) if self._channels else None
-        if _PLACE not in self.places:
+        if _KEY not in self.checkpoints:
             now = read_clocks()
-            self.remember(_PLACE, last=self._cron.last_until(now.wall), ring_ids={}, clock=now)
+            self.save_checkpoint(_KEY, last=self._cron.last_until(now.wall), ring_ids={}, clock=now)
 
     async def work(self) -> NoReturn:
         in_a_row = 0
         while True:
             self._note_rings()
-            await self.room()
+            await self.wait_for_room()
             now = self._follow_clock(read_clocks())
-            last, skip_at = self._last, self.places[_PLACE].get("skip_at")
+            last, skip_at = self._last, self.checkpoints[_KEY].get("skip_at")
             moment = next(self._cron.after(last))
             if (wait := max(moment - now.wall, (skip_at or 0) - now.steady)) > 0:
                 in_a_row = 0
@@ -60,7 +62,7 @@ class CronTrigger(Trigger):
                 continue
             if (in_a_row := in_a_row + 1) >= MAX_CAUGHT_UP or skip_at is not None:
                 moment = max(self._cron.last_until(now.wall), moment)
-            earlier = self.places[_PLACE]["ring_ids"]
+            earlier = self.checkpoints[_KEY]["ring_ids"]
             self.fire(moment, (last, moment), self._channels, {}, due=moment, ring_ids=earlier)
             self._update(last=moment, ring_ids={}, skip_at=None)
             await asyncio.sleep(0)
@@ -70,24 +72,24 @@ class CronTrigger(Trigger):
         super().close()
 
     def _follow_clock(self, now: ClockReading) -> ClockReading:
-        """Begin a new span if the clock has been set, or may have been in a reboot.
+        """Begin a new span if the clock has been set, or may have been during a reboot.
 
-        Returns the reading to go by.
+        Returns the clock reading by which to decide whether a job is due.
         """
-        place, last = self.places[_PLACE], self._last
-        began = ClockReading(*place.get("clock", ClockReading.of_wall(0)))
-        moment, skip_at = next(self._cron.after(last)), place.get("skip_at")
+        checkpoint, last = self.checkpoints[_KEY], self._last
+        began = ClockReading(*checkpoint.get("clock", ClockReading.of_wall(0)))
+        moment, skip_at = next(self._cron.after(last)), checkpoint.get("skip_at")
         if began.boot == now.boot:
             if abs(step := now.step_since(began)) <= TOLERANCE:
                 return now
             if step > 0 and moment <= now.wall - step and skip_at is None:
-                return now._replace(wall=now.wall - step)  # first the jobs that were due before it
+                return now._replace(wall=now.wall - step)  # first add the jobs from before the step
         else:
-            # A long downtime counts as a step, unless a time service says that it has passed.
+            # A long downtime counts as a clock step, unless a time service confirms the clock.
             is_long = now.wall - moment > MAX_UNCONFIRMED
             is_confirmed = now.synchronised and last >= RELEASED
             step = now.wall - last if is_long and not is_confirmed else 0
-        spans = [*place.get("spans", []), [min(began.wall, last), last]][-_MAX_SPANS:]
+        spans = [*checkpoint.get("spans", []), [min(began.wall, last), last]][-_MAX_SPANS:]
         start = (
             self._start_after_step(spans, now.wall) if step or last > now.wall + TOLERANCE else last
         )
@@ -95,31 +97,36 @@ class CronTrigger(Trigger):
             self.hub.log.warning(
                 "the clock has been set, so %s goes on from %s", self, format_time(start)
             )
-        # After a step forward to a time that it has not seen, the job comes when it would have.
+        # After a step forward to a new time, the next job is due when it would have been without
+        # the step.
         is_skipping = start == last and step > 0
         skip_at = now.steady + moment - (now.wall - step) if is_skipping else None
         self._update(last=start, clock=now, spans=spans, skip_at=skip_at)
         return now
 
     def _start_after_step(self, spans: list[list[int]], now: int) -> int:
-        """The end of the last span before now. Time that is within a span is done again."""
+        """Return where the next window starts after the clock was set.
+
+        That is the end of the last span before `now`. If `now` lies within a span, or before all of
+        them, the schedule starts afresh, and so repeats that time.
+        """
         ends = [end for _, end in spans if end <= now]
         if not ends or any(first <= now < end for first, end in spans):
             return self._cron.last_until(now)
         return max(ends)
 
     def _update(self, **fields: Any) -> None:
-        self.remember(_PLACE, **self.places[_PLACE] | fields)
+        self.save_checkpoint(_KEY, **self.checkpoints[_KEY] | fields)
 
     def _note_rings(self) -> None:
-        """Those with samples in the next window, since they may be gone when it ends."""
+        """Record which rings have samples in the next window, in case one is replaced."""
         if self._selection is None:
             return
-        known, last, found = self.places[_PLACE]["ring_ids"], self._last, {}
+        known, last, found = self.checkpoints[_KEY]["ring_ids"], self._last, {}
         for name, ring in self.hub.rings.items():
             if name not in known and self._selection.reaches(name):
                 fresh = [each for each, time in ring.catalog.last_times().items() if time >= last]
                 if self._selection.ranks(name, fresh):
                     found[name] = ring.id
-        if (ring_ids := more_ring_ids(known, found)) != known:
+        if (ring_ids := merge_ring_ids(known, found)) != known:
             self._update(ring_ids=ring_ids)

@@ -1,4 +1,4 @@
-"""The samples of a block that are events, found with no step in Python for each."""
+"""Finds the samples of a block that are events, with numpy and no Python loop over samples."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -22,17 +22,21 @@ class Levels(NamedTuple):
 
 
 class SampleEvents(NamedTuple):
-    """In the order of frames, times and names, which is the same however a ring is read."""
+    """The events in one block, as parallel arrays.
+
+    They are sorted by frame, time and channel name, so the order does not depend on how the ring
+    was cut into blocks.
+    """
 
     block: Block
     names: list[str]
-    channels: Int64s  # places in `names`
-    samples: Int64s  # places in the channel's column
+    channels: Int64s  # indices into `names`
+    samples: Int64s  # indices into the channel's column
     times: Int64s
     beyond: frozenset[str]  # the channels that are beyond a level at the block's end
 
     def next_free(self, index: int, last: int | None, holdoff: int, before: int) -> int:
-        """The first from this one on that is not held off by an event at the time `last`."""
+        """Return the first event from `index` on that an event at `last` does not hold off."""
         while last is not None and holdoff and index < len(self.times):
             times = self.times[index : index + _STRIDE]
             # A channel that lags behind another is held off only within that event's window.
@@ -48,7 +52,7 @@ class SampleEvents(NamedTuple):
         return self.block.places[self.name(index)][0].timing.rate is not None
 
     def value(self, index: int) -> str | None:
-        """As text for an environment variable. A blob or a large array has none."""
+        """Return an event's value as text for the job, or None for a blob or a large array."""
         _, column, row = self.block.places[self.name(index)]
         sample = self.samples.item(index)
         if isinstance(column, Numbers):
@@ -61,7 +65,11 @@ class SampleEvents(NamedTuple):
 
 
 def find_events(block: Block, levels: Levels | None, beyond: frozenset[str]) -> SampleEvents:
-    """With no levels, every sample. Otherwise those that are beyond, after one that was not."""
+    """Find the samples that cross `levels`, or all samples if there are no levels.
+
+    A sample crosses if it is beyond a level and the one before was not. `beyond` has the channels
+    that were beyond a level before this block.
+    """
     hits: dict[str, tuple[Int64s, Int64s, Int64s]] = {}
     now_beyond = set(beyond)
     for track in block.tracks:
@@ -76,7 +84,7 @@ def find_events(block: Block, levels: Levels | None, beyond: frozenset[str]) -> 
     frames, times, samples = map(np.concatenate, zip(*map(hits.__getitem__, names), strict=True))
     channels = np.arange(len(names)).repeat([len(hits[name][0]) for name in names])
     order = np.lexsort((times, frames))
-    # A block of its own, or the `places` that it makes would stay in the ring's cache.
+    # Use a new Block, or the `places` that it computes would stay in the ring's cache.
     block = Block(block.first, block.count, block.tracks)
     return SampleEvents(
         block, names, channels[order], samples[order], times[order], frozenset(now_beyond)
@@ -92,10 +100,12 @@ def _hits(track: Track, levels: Levels | None, beyond: set[str]) -> Iterator[tup
 
 
 def _crossings(column: Column, levels: Levels, beyond: set[str]) -> Iterator[tuple[str, Int64s]]:
+    """Yield each channel's crossing samples, and update `beyond` to the column's end."""
     assert isinstance(column, Numbers)
     array: NDArray[Any] = np.abs(column.array) if column.array.dtype.kind == "c" else column.array
     low, high = _as_stored(levels, array.dtype)
-    # The usual case, in one pass for each level. A NaN fails it.
+    # Usually no sample is beyond a level, which one pass for each level shows. A NaN fails this
+    # test.
     if (levels.above == np.inf or array.max() <= high) and (
         levels.below == -np.inf or array.min() >= low
     ):
@@ -112,7 +122,7 @@ def _crossings(column: Column, levels: Levels, beyond: set[str]) -> Iterator[tup
 
 
 def _as_stored(levels: Levels, dtype: np.dtype[Any]) -> tuple[Any, Any]:
-    """So that a float32 that prints as 0.1 is not above 0.1."""
+    """Round the levels to the samples' type, so that a float32 shown as 0.1 is not above 0.1."""
     if dtype.kind != "f":
         return levels
     with np.errstate(over="ignore"):

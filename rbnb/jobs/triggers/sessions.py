@@ -1,7 +1,7 @@
-"""A job when a source connects, or when it leaves.
+"""The trigger that adds a job when a source connects, or when it leaves.
 
-A source is there from its `open` until it closes, or has had no link for as long as its lease. So
-a short break in the network, or a restart of the server, is no event.
+A source is present from its `open` until it closes, or until it has been disconnected for as long
+as its lease lasts. So a short break in the network, or a restart of the server, is no event.
 """
 
 import asyncio
@@ -19,31 +19,33 @@ from rbnb.server.hub import RingWatcher
 from rbnb.store import Ring, Snapshot, WriterState
 from rbnb.wire import transport
 
-_LOOKS_IN_LEASE = 10
+_CHECKS_IN_LEASE = 10
 _MAX_WAITING = 10_000
 
 
 class _Change(NamedTuple):
+    """A source's session has begun or ended."""
+
     number: int
     source: str
-    session: str  # empty if none is there
+    session: str  # empty if the source has left
     time: int
     ring_id: str = ""
     frame: int = 0  # the ring's end
 
     @property
     def key(self) -> str:
-        """Of its place, in which it outlasts a restart while it waits."""
+        """The key of the checkpoint that keeps this change across a restart while it waits."""
         return f"/{self.number}"
 
 
-class _Doorman(RingWatcher):
-    """Sees every commit, so that even the shortest session is noticed."""
+class _SessionWatcher(RingWatcher):
+    """Queues changes of session. It sees every commit, so even the shortest session is noticed."""
 
     def __init__(self, trigger: EventTrigger) -> None:
         super().__init__(trigger.selection)
         self.changes = deque[_Change]()
-        self.sessions: dict[str, str] = {}  # those that are there, once `changes` are dealt with
+        self.sessions: dict[str, str] = {}  # the present sources, as of the last of `changes`
         self.writers: dict[str, bytes] = {}
         self._trigger = trigger
 
@@ -65,7 +67,7 @@ class _Doorman(RingWatcher):
         where = (ring.id, ring.end) if ring else ()
         number = self.changes[-1].number + 1 if self.changes else 0
         self.enqueue(change := _Change(number, source, session, time.time_ns(), *where))
-        self._trigger.remember(change.key, change=change)
+        self._trigger.save_checkpoint(change.key, change=change)
 
     def enqueue(self, change: _Change) -> None:
         self.changes.append(change)
@@ -76,87 +78,98 @@ class _Doorman(RingWatcher):
 
 
 class SessionTrigger(EventTrigger):
-    """It has a place for each source that is there, or whose session it has given up."""
+    """Handles `on = "connect"` and `on = "leave"`.
+
+    It has a checkpoint for each source that is present, and for each whose last session it regards
+    as over.
+    """
 
     needs_channels = False
 
     def __init__(self, config: TriggerConfig, context: TriggerContext) -> None:
         super().__init__(config, context)
-        self.watcher = self._doorman = _Doorman(self)
-        self._absences = Counter[str]()  # in looks
+        self.watcher = self._session_watcher = _SessionWatcher(self)
+        self._absences = Counter[str]()  # in checks
 
     async def begin(self) -> None:
         await super().begin()
-        doorman = self._doorman
-        places = self.places.items()
-        doorman.sessions = {name: at["session"] for name, at in places if at.get("there")}
-        for change in sorted(_Change(*at["change"]) for _, at in places if "change" in at):
-            doorman.enqueue(change)
+        watcher = self._session_watcher
+        checkpoints = self.checkpoints.items()
+        watcher.sessions = {name: at["session"] for name, at in checkpoints if at.get("there")}
+        for change in sorted(_Change(*at["change"]) for _, at in checkpoints if "change" in at):
+            watcher.enqueue(change)
         for ring in self.reached_rings():
-            place = self.places.get(ring.name)
+            checkpoint = self.checkpoints.get(ring.name)
             session = WriterState.decode(ring.writer).session
-            if place and not place["there"] and place["session"] == session:
-                doorman.writers[ring.name] = ring.writer
-            elif not place and self.is_new:  # it counts from when it is heard again
-                doorman.writers[ring.name] = ring.writer
-                self.remember(ring.name, session=session, there=False)
+            if checkpoint and not checkpoint["there"] and checkpoint["session"] == session:
+                watcher.writers[ring.name] = ring.writer
+            # A new trigger counts the source as connecting when it next writes.
+            elif not checkpoint and self.is_new:
+                watcher.writers[ring.name] = ring.writer
+                self.save_checkpoint(ring.name, session=session, there=False)
             else:
-                doorman.notice(ring.name, ring)
+                watcher.notice(ring.name, ring)
 
     async def work(self) -> NoReturn:
-        doorman, period = self._doorman, transport.LEASE_SECONDS / _LOOKS_IN_LEASE
-        next_look = time.monotonic() + period
+        watcher, period = self._session_watcher, transport.LEASE_SECONDS / _CHECKS_IN_LEASE
+        next_check = time.monotonic() + period
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(doorman.changed.wait(), next_look - time.monotonic())
-            while doorman.changes:
-                await self._deal_with(doorman.changes[0])
-                self.forget(doorman.changes.popleft().key)
-            doorman.changed.clear()
-            if time.monotonic() >= next_look:
-                await self._look_for_absences()
-                next_look = time.monotonic() + period
+                await asyncio.wait_for(watcher.changed.wait(), next_check - time.monotonic())
+            while watcher.changes:
+                await self._handle(watcher.changes[0])
+                self.drop_checkpoint(watcher.changes.popleft().key)
+            watcher.changed.clear()
+            if time.monotonic() >= next_check:
+                await self._check_absences()
+                next_check = time.monotonic() + period
 
-    async def _deal_with(self, change: _Change) -> None:
-        source, place = change.source, self.places.get(change.source)
-        await self.room()
-        if place and place["there"] and self.config.kind == "leave":
-            work = partial(_span, source, place["ring_id"], place["frame"])
-            times = [place["time"], change.time]
-            with suppress(Error):  # damage is for the job's own read to tell
+    async def _handle(self, change: _Change) -> None:
+        source, checkpoint = change.source, self.checkpoints.get(change.source)
+        await self.wait_for_room()
+        if checkpoint and checkpoint["there"] and self.config.kind == "leave":
+            work = partial(_span, source, checkpoint["ring_id"], checkpoint["frame"])
+            times = [checkpoint["time"], change.time]
+            with suppress(Error):  # the job's own read reports damage
                 times += await self.hub.read(work, self.hub.width(self.selection))
-            span, ring_id = (min(times), max(times)), place["ring_id"]
+            span, ring_id = (min(times), max(times)), checkpoint["ring_id"]
             self.fire_event(source, change.time, {}, span=span, sparse=source, ring_id=ring_id)
         if change.session:
             if self.config.kind == "connect":
                 self.fire_event(source, change.time, {}, sparse="" if self.config.after else source)
             _, _, session, moment, ring_id, frame = change
-            self.remember(
+            self.save_checkpoint(
                 source, there=True, session=session, time=moment, ring_id=ring_id, frame=frame
             )
-        elif source in self.hub.rings and place:
-            self.remember(source, there=False, session=place["session"])
+        elif source in self.hub.rings and checkpoint:
+            self.save_checkpoint(source, there=False, session=checkpoint["session"])
         else:
-            self.forget(source)
+            self.drop_checkpoint(source)
 
-    async def _look_for_absences(self) -> None:
-        doorman, service = self._doorman, self.context.service
-        sessions = dict(doorman.sessions)
+    async def _check_absences(self) -> None:
+        """Count how long each present source is disconnected, and let it leave after a lease."""
+        watcher, service = self._session_watcher, self.context.service
+        sessions = dict(watcher.sessions)
         try:
             connected = await service.leases.connected(sessions) if sessions else set()
         except Error:  # the cluster does not answer
             return
         if service.interceptor.is_healthy():
-            same = sessions.items() & doorman.sessions.items()
+            same = sessions.items() & watcher.sessions.items()
             self._absences = Counter(
                 {name: self._absences[name] + 1 for name, _ in same if name not in connected}
             )
-        for source in [name for name, looks in self._absences.items() if looks > _LOOKS_IN_LEASE]:
-            doorman.change(source, "", None)
+        for source in [
+            name for name, checks in self._absences.items() if checks > _CHECKS_IN_LEASE
+        ]:
+            watcher.change(source, "", None)
 
 
 def _span(source: str, ring_id: str, frame: int, snapshot: Snapshot) -> list[int]:
-    """The first and last times of each channel from this frame on. A source has its own clock."""
+    """Return the first and last sample times of each channel, from this frame on.
+
+    The job's window must cover them, since a source's clock may differ from the server's.
+    """
     ring = snapshot.rings.get(source)
     if ring is None:
         return []
@@ -166,7 +179,7 @@ def _span(source: str, ring_id: str, frame: int, snapshot: Snapshot) -> list[int
         if extent.last_frame >= first:
             channel = view.channel(name)
             times.append(extent.last_time)
-            if channel.drops and channel.has_dropped_from(first):  # so that an export says so
+            if channel.drops and channel.has_dropped_from(first):  # so an export reports the loss
                 times.append(max(channel.drops.last_time, MIN_TIME + 1))
             if piece := next(channel.channel_blocks(MIN_TIME, first), None):
                 times.append(piece.tracks[0].timing.first)

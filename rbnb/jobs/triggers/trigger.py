@@ -27,24 +27,28 @@ from rbnb.server.service import RingsService
 from rbnb.store import Ring
 
 _PAUSE_SECONDS = 0.2
-_HEADER = "/"  # no source has that in its name
+_HEADER = "/"  # the key of the trigger's own record; no source has this name
 
 
 class TriggerContext(NamedTuple):
+    """The parts of the server that every trigger uses."""
+
     service: RingsService
     repository: JobRepository
     queue: JobQueue
 
 
 class Trigger(ABC):
+    """One [triggers.NAME] of the config at work. A subclass implements `begin` and `work`."""
+
     def __init__(self, config: TriggerConfig, context: TriggerContext) -> None:
         self.config = config
         self.context = context
         self.hub = context.service.hub
-        self.places: dict[str, dict[str, Any]] = {}  # by source, as they were last remembered
-        self.since = time.time_ns()  # when it began to watch what it now does
+        self.checkpoints: dict[str, dict[str, Any]] = {}  # by source, as they were last saved
+        self.since = time.time_ns()  # when it began to watch its present patterns
         self.is_new = True
-        self.held = ExitStack()
+        self.exit_stack = ExitStack()
         self._has_begun = False
         self._loss = ""
 
@@ -52,16 +56,17 @@ class Trigger(ABC):
         return f"trigger {self.config.name!r}"
 
     async def open(self) -> None:
+        """Load the saved checkpoints, unless they are damaged or from another kind of trigger."""
         name, repository = self.config.name, self.context.repository
         kept = await repository.kept(keys.trigger(name))
-        places = {keys.trigger_source(key): place for key, place in kept.items()}
-        if None in places.values():
+        checkpoints = {keys.trigger_source(key): checkpoint for key, checkpoint in kept.items()}
+        if None in checkpoints.values():
             self.report_loss("its place is damaged in the archive, so it starts anew")
-        header, watch = places.pop(_HEADER, None) or {}, sorted(self.config.watch)
-        if header.get("kind") != self.config.kind or None in places.values():
-            header, places = {}, {}
+        header, watch = checkpoints.pop(_HEADER, None) or {}, sorted(self.config.watch)
+        if header.get("kind") != self.config.kind or None in checkpoints.values():
+            header, checkpoints = {}, {}
             repository.keep(keys.trigger(name), None)
-        self.places, self.is_new = places, header.get("watch") != watch
+        self.checkpoints, self.is_new = checkpoints, header.get("watch") != watch
         if not self.is_new:
             self.since = header["since"]
 
@@ -69,8 +74,8 @@ class Trigger(ABC):
         if not self._has_begun:
             await self.begin()
             self._has_begun, config = True, self.config
-            if config.channels:  # so that in a cluster it knows their rings
-                self.held.enter_context(
+            if config.channels:  # so that a cluster replicates their rings to this server
+                self.exit_stack.enter_context(
                     self.hub.store.following(Selection(config.channels).reaches)
                 )
             if self.is_new:
@@ -80,17 +85,18 @@ class Trigger(ABC):
 
     @abstractmethod
     async def begin(self) -> None:
-        """It waits for nothing, except in a cluster."""
+        """Prepare to work, once. This must not wait for anything, except in a cluster."""
 
     @abstractmethod
-    async def work(self) -> NoReturn: ...
+    async def work(self) -> NoReturn:
+        """Add jobs for ever. It is called again if it raises."""
 
     def close(self) -> None:
-        self.held.close()
+        self.exit_stack.close()
 
     def problems(self) -> Iterator[str]:
-        if lack := self.context.queue.lack_of_room(self.config.name):
-            yield f"it waits for room, since {lack}"
+        if reason := self.context.queue.why_full(self.config.name):
+            yield f"it waits for room, since {reason}"
         if self._loss:
             yield self._loss
         named = {Pattern(each).source for each in self.config.channels or ()} - {EVENT_SOURCE}
@@ -102,19 +108,19 @@ class Trigger(ABC):
         self._loss = text
         self.hub.log.error("%s: %s", self, text)
 
-    def remember(self, source: str, /, **place: Any) -> None:
-        self.places[source] = place
-        self.context.repository.keep(keys.trigger(self.config.name, source), place)
+    def save_checkpoint(self, source: str, /, **checkpoint: Any) -> None:
+        self.checkpoints[source] = checkpoint
+        self.context.repository.keep(keys.trigger(self.config.name, source), checkpoint)
 
-    def forget(self, source: str) -> None:
-        if self.places.pop(source, None) is not None:
+    def drop_checkpoint(self, source: str) -> None:
+        if self.checkpoints.pop(source, None) is not None:
             self.context.repository.keep(keys.trigger(self.config.name, source), None)
 
     @property
     def has_room(self) -> bool:
-        return not self.context.queue.lack_of_room(self.config.name)
+        return not self.context.queue.why_full(self.config.name)
 
-    async def room(self) -> None:
+    async def wait_for_room(self) -> None:
         while not self.has_room:
             await asyncio.sleep(_PAUSE_SECONDS)
 
@@ -123,23 +129,31 @@ class Trigger(ABC):
         moment: int,
         window: tuple[int, int],
         channels: Collection[str],
-        facts: Mapping[str, str],
+        metadata: Mapping[str, str],
         *,
         due: int,
         sparse: str = "",
         ring_ids: Mapping[str, str] | None = None,
     ) -> None:
+        """Add one job for each of the trigger's tasks, for an event at `moment`."""
         config, (start, end) = self.config, window
         start, end = max(start, MIN_TIME + 1), min(end, MAX_TIME)
-        told = {**config.metadata, "trigger": config.name, "time": format_time(moment), **facts}
+        merged = {
+            **config.metadata,
+            "trigger": config.name,
+            "time": format_time(moment),
+            **metadata,
+        }
         for task in config.tasks:
-            job = Job(task=task, metadata=dict(told), channels=[*channels], start=start, end=end)
+            job = Job(task=task, metadata=dict(merged), channels=[*channels], start=start, end=end)
             job.trigger, job.ring_ids = config.name, dict(ring_ids or {})
             job.due, job.patience, job.sparse = due, config.patience, sparse
             self.context.queue.add(job)
 
 
 class EventTrigger(Trigger):
+    """A trigger that watches the rings that match its `watch` patterns."""
+
     needs_channels = True
 
     def __init__(self, config: TriggerConfig, context: TriggerContext) -> None:
@@ -149,7 +163,8 @@ class EventTrigger(Trigger):
         self._matched: dict[str, tuple[object, frozenset[str]]] = {}
 
     async def begin(self) -> None:
-        while self.is_new:  # or in a cluster the past would seem to happen now, as it is copied
+        # First catch up with the cluster, or replicated old frames would seem to be new events.
+        while self.is_new:
             try:
                 await self.hub.store.refresh(self.selection.reaches)
                 break
@@ -158,14 +173,14 @@ class EventTrigger(Trigger):
             except Error as error:  # one ring's damage must not stop it for all
                 self.report_loss(f"it may take past events for new ones: {error}")
                 break
-        for source in [*self.places]:
+        for source in [*self.checkpoints]:
             if "/" not in source and not self.selection.reaches(source):
-                self.forget(source)
-        self.held.enter_context(self.hub.store.following(self.selection.reaches))
-        self.held.enter_context(self.hub.watching(self.watcher))
+                self.drop_checkpoint(source)
+        self.exit_stack.enter_context(self.hub.store.following(self.selection.reaches))
+        self.exit_stack.enter_context(self.hub.watching(self.watcher))
 
-    def forget(self, source: str) -> None:
-        super().forget(source)
+    def drop_checkpoint(self, source: str) -> None:
+        super().drop_checkpoint(source)
         self._matched.pop(source, None)
 
     def problems(self) -> Iterator[str]:
@@ -177,7 +192,7 @@ class EventTrigger(Trigger):
         return [ring for name, ring in self.hub.rings.items() if self.watcher.reaches(name)]
 
     async def watched(self, ring: Ring) -> frozenset[str]:
-        """The names of its channels that can have an event."""
+        """Return the names of the ring's channels in which an event can occur."""
         channels = ring.catalog.channels
         if self._matched.get(ring.name, (None,))[0] is not channels:
             names = await self.hub.matching(self.selection, ring.name, channels)
@@ -191,13 +206,16 @@ class EventTrigger(Trigger):
         self,
         source: str,
         moment: int,
-        facts: Mapping[str, str],
+        metadata: Mapping[str, str],
         *,
         span: tuple[int, int] | None = None,
         sparse: str = "",
         ring_id: str = "",
     ) -> None:
-        """The window is around the `span`, or else the moment. Each is within it."""
+        """Add the jobs for an event in `source`.
+
+        Their window covers `span`, or else `moment`, widened by `before` and `after`.
+        """
         config, (first, last) = self.config, span or (moment, moment)
         channels = [
             source + each.removeprefix(EVENT_SOURCE) if source_of(each) == EVENT_SOURCE else each
@@ -207,8 +225,8 @@ class EventTrigger(Trigger):
             moment,
             (first - config.before, last + max(config.after, 1)),
             channels,
-            {"source": source, **facts},
-            # By our clock, since the data's may be another.
+            {"source": source, **metadata},
+            # By the server's clock, since the data may be stamped by another.
             due=time.time_ns() + config.after,
             sparse=sparse,
             ring_ids={source: ring_id} if ring_id and Selection(channels).reaches(source) else {},
