@@ -1,99 +1,110 @@
-// The page: its parts, and the loop that brings them in step with the view.
+// The page's entry point: creates its parts, and runs the loop that updates them.
+//
+// All that the user has chosen is in one `View`. Controls only change the view. At each animation
+// frame, every other part compares the view with what it has loaded or drawn, and catches up.
+//
+// - view/      the view, and the actions and the playback that change it
+// - data/      the connection, the catalog of channels, and the loading of samples as traces
+// - plot/      the plot area, its panels and its cursor, drawn with BokehJS
+// - controls/  the toolbar, the channel tree, gestures and downloads
+// - jobs/      the dialog of jobs and agents
+// - base/      elements, numbers, times and the theme
 
-import { Actions } from "./actions.js";
-import { Catalog, sourceOf } from "./catalog.js";
-import { Colours } from "./colours.js";
-import { Computed } from "./computed.js";
-import { Controls } from "./controls.js";
-import { Cursor } from "./cursor.js";
-import { byId, write } from "./dom.js";
-import { Feed } from "./feed.js";
-import { listenForGestures } from "./gestures.js";
-import { Jobs } from "./jobs/dialog.js";
-import { Link } from "./link.js";
-import { narrow, showSide, theme } from "./looks.js";
-import { Motion } from "./motion.js";
-import { complain } from "./notice.js";
-import { Stack } from "./stack.js";
-import { Tree } from "./tree.js";
-import { MAX_CHANNELS, View } from "./view.js";
+import { byId, setText, showNotice } from "./base/dom.js";
+import { narrowScreen, showSidebar, theme } from "./base/theme.js";
+import { ChannelTree } from "./controls/channel_tree.js";
+import { listenForGestures } from "./controls/gestures.js";
+import { Toolbar } from "./controls/toolbar.js";
+import { Catalog, sourceOf } from "./data/catalog.js";
+import { ComputedCatalog } from "./data/computed_catalog.js";
+import { Connection } from "./data/connection.js";
+import { TraceLoader } from "./data/trace_loader.js";
+import { JobsDialog } from "./jobs/dialog.js";
+import { Colours } from "./plot/colours.js";
+import { Cursor } from "./plot/cursor.js";
+import { PlotArea } from "./plot/plot_area.js";
+import { Actions } from "./view/actions.js";
+import { Playback } from "./view/playback.js";
+import { MAX_CHANNELS, View } from "./view/view.js";
 
 // Browsers limit how often the address may change.
 const ADDRESS_PERIOD_MS = { live: 350, paused: 350, playing: 2000 };
 
-const link = new Link();
+const connection = new Connection();
 const view = new View();
-const catalog = new Catalog(link);
-const computed = new Computed(link, view, catalog);
-const feed = new Feed(link, view, catalog, computed);
-const motion = new Motion(feed);
-const cursor = new Cursor(view, feed);
+const catalog = new Catalog(connection);
+const computed = new ComputedCatalog(connection, view, catalog);
+const loader = new TraceLoader(connection, view, catalog, computed);
+const playback = new Playback(loader);
+const cursor = new Cursor(view, loader);
 const colours = new Colours();
-const actions = new Actions(link, view, catalog, cursor);
-const stack = new Stack(feed, cursor, colours, actions);
-const tree = new Tree(actions, colours, computed);
-const controls = new Controls(stack, actions);
-const jobs = new Jobs(link, view, catalog);
-const last = { address: "", addressed: 0, marked: "" };
+const actions = new Actions(connection, view, catalog, cursor);
+const plotArea = new PlotArea(loader, cursor, colours, actions);
+const tree = new ChannelTree(actions, colours, computed);
+const toolbar = new Toolbar(plotArea, actions);
+const jobs = new JobsDialog(connection, view, catalog);
+const last = { address: "", addressed: 0, treeState: "" };
 
 function openAddress() {
-  const odd = view.open(location.hash);
-  if (odd.length) complain(`The address has parts that make no sense: ${odd.join(", ")}`);
+  const invalid = view.open(location.hash);
+  if (invalid.length) showNotice(`The address has parts that make no sense: ${invalid.join(", ")}`);
   last.address = view.address;
-  catalog.hurry();
+  catalog.refreshNow();
 }
 
-/** With no view in the address, channels that ask for it by their attribute `plot` are shown. */
-function suggest() {
-  const asking = [...catalog.channels.values()].filter(({ attributes }) =>
+/** With no view in the address, plots the channels that have the attribute `plot`. */
+function showDefaultPlots() {
+  const marked = [...catalog.channels.values()].filter(({ attributes }) =>
     Number.isFinite(attributes.plot),
   );
-  const plots = Map.groupBy(asking.slice(0, MAX_CHANNELS), (channel) => channel.attributes.plot);
+  const plots = Map.groupBy(marked.slice(0, MAX_CHANNELS), (channel) => channel.attributes.plot);
   if (!location.hash) {
     for (const [, channels] of [...plots].sort(([a], [b]) => a - b)) {
       for (const { name } of channels) view.add(name, channels[0].name);
     }
   }
-  if (narrow.matches) showSide(!view.plots.length && !isEmpty());
+  if (narrowScreen.matches) showSidebar(!view.plots.length && !isEmpty());
 }
 
 const isEmpty = () => [...catalog.sources.keys()].every((name) => name.startsWith("_"));
 
-async function explainFirstData() {
-  const { grpc_port: port } = await link.fetch("page/about");
+/** Writes the examples of sending data that a server with no rings shows. */
+async function fillWelcomeExamples() {
+  const { grpc_port: port } = await connection.fetch("page/about");
   const secured = sessionStorage.getItem("token") !== null;
   const header = secured ? ` -H "Authorization: Bearer $RBNB_TOKEN"` : "";
   const tls = location.protocol === "https:" ? ", tls=True" : "";
-  write(
+  setText(
     byId("by-curl"),
     `curl${header} -d '{"temp": 21.5}' ${new URL("api/data/lab", location.href)}`,
   );
-  write(
+  setText(
     byId("by-python"),
     `import rbnb\n\nwith rbnb.Source("lab", "${location.hostname}:${port}"${tls}) as source:\n    source.flush({"temp": 21.5})`,
   );
 }
 
-function frame(now) {
-  requestAnimationFrame(frame);
+function onAnimationFrame(now) {
+  requestAnimationFrame(onAnimationFrame);
   if (!catalog.sources) return;
   byId("empty").hidden = view.plots.length > 0 || !isEmpty();
   byId("unpicked").hidden = view.plots.length > 0 || isEmpty();
   computed.update();
-  motion.advance(now);
-  stack.update();
-  feed.update(stack.pixels);
-  controls.update();
+  playback.advance(now);
+  plotArea.update();
+  loader.update(plotArea.pixels);
+  toolbar.update();
   jobs.update();
-  // With no link there are no listings, at which the tree would bring its ages up to date.
-  const second = link.lost && Math.floor(now / 1000);
-  const marks = JSON.stringify([view.plots, view.selected, theme(), second]);
-  if (marks !== last.marked) {
-    last.marked = marks;
+  // The tree updates its ages at each listing. With no connection there are none, so update it each
+  // second.
+  const second = connection.lost && Math.floor(now / 1000);
+  const treeState = JSON.stringify([view.plots, view.selected, theme(), second]);
+  if (treeState !== last.treeState) {
+    last.treeState = treeState;
     tree.update();
     document.title = view.plots.length ? `${view.channels.join(", ")} – rbnb` : "rbnb";
   }
-  // Written a second time, a pushed address could undo the browser's Back.
+  // Do not write an address that is there already: that could undo the browser's Back.
   if (view.address === location.hash) last.address = view.address;
   if (now - last.addressed >= ADDRESS_PERIOD_MS[view.mode] && view.address !== last.address) {
     [last.address, last.addressed] = [view.address, now];
@@ -103,9 +114,9 @@ function frame(now) {
 
 addEventListener("hashchange", openAddress);
 openAddress();
-listenForGestures(view, stack, cursor);
+listenForGestures(view, plotArea, cursor);
 catalog.wanted = () => [...tree.openSources, ...view.channels.map(sourceOf), ...computed.sources];
-catalog.addEventListener("change", suggest, { once: true });
+catalog.addEventListener("change", showDefaultPlots, { once: true });
 catalog.run();
-explainFirstData();
-requestAnimationFrame(frame);
+fillWelcomeExamples();
+requestAnimationFrame(onAnimationFrame);

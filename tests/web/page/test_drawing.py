@@ -99,8 +99,8 @@ def test_ticks_follow_the_clocks_and_the_calendar(server, new_tab):
     page.goto(server.url)
     ticks = """async ([start, days]) => {
         const main = document.querySelector("script[type=module]").src;
-        const { ticksIn } = await import(new URL("ticks.js", main));
-        const { View } = await import(new URL("view.js", main));
+        const { ticksIn } = await import(new URL("plot/time_ticks.js", main));
+        const { View } = await import(new URL("view/view.js", main));
         const view = Object.assign(new View(), { zone: "local" });
         view.show(BigInt(Date.parse(start)) * 1000000n, days * 864e11);
         const { ticks } = ticksIn(view, 5);

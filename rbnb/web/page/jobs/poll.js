@@ -1,11 +1,11 @@
-// Asks the server again and again. It moves with the screen's frames, and a hidden tab has none.
+// Repeats a request once a second. Animation frames drive it, so a hidden tab makes no requests.
 
-import { Refusal } from "../link.js";
+import { Refusal } from "../data/connection.js";
 
 const PERIOD_MS = 1000;
 
 export class Poll {
-  refusal = ""; // of the last answer
+  refusal = ""; // the message, if the last request was refused
   #ask;
   #clear;
   #subject = null;
@@ -13,24 +13,24 @@ export class Poll {
   #abort = new AbortController();
 
   /**
-   * `ask` takes the subject, and the options for `link.fetch`. After a refusal, `clear` removes
-   * what earlier answers have shown.
+   * `ask` makes the request, given the subject and the options for `Connection.fetch`. After a
+   * refusal, `clear` removes what earlier answers have shown.
    */
   constructor(ask, clear) {
     [this.#ask, this.#clear] = [ask, clear];
   }
 
-  /** Once for each frame of the screen. With a subject of null, it rests. */
+  /** Makes a request if one is due and `subject` is not null. Called at each animation frame. */
   update(subject) {
     if (subject !== this.#subject) {
       [this.#subject, this.refusal] = [subject, ""];
-      this.hurry();
+      this.refreshNow();
     }
     if (subject !== null && performance.now() >= this.#due) this.#run();
   }
 
-  /** An answer that is under way is dropped, since it may be stale. */
-  hurry() {
+  /** Makes the next request due at once. One under way is aborted, since it may be stale. */
+  refreshNow() {
     this.#abort.abort();
     this.#abort = new AbortController();
     this.#due = 0;

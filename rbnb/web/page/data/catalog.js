@@ -1,0 +1,152 @@
+// The list of the server's sources, channels and plugins, refreshed about once a second.
+
+import { showNotice } from "../base/dom.js";
+import { clamp } from "../base/numbers.js";
+import { earliest, latest, parseTime } from "../base/times.js";
+import { Refusal, sleep } from "./connection.js";
+import { MAX_LINES } from "./trace.js";
+
+const SMALL_SERVER = 200; // channels
+const PERIOD_MS = 1000;
+const MAX_PATTERNS = 50;
+
+export const sourceOf = (name) => name.slice(0, name.indexOf("/"));
+
+/**
+ * Polls the server's listings, and fires "change" after each.
+ *
+ * On a small server all channels are refreshed. On a large one, only those of the sources in use
+ * are.
+ */
+export class Catalog extends EventTarget {
+  sources = null; // by name, once they are known
+  plugins = new Map(); // those that compute channels
+  channels = new Map(); // by name; ComputedCatalog adds the computed ones
+  small = true; // true if the server has so few channels that all are refreshed
+  wanted = () => []; // returns the sources whose channels must be current
+  needsAll = false; // true during a search, which needs all channels, even if stale
+  #connection;
+  #listed = new Map(); // for each source, what it was like when its channels were fetched
+  #wake = () => {};
+  #refreshes = { asked: 0, answered: 0 };
+
+  constructor(connection) {
+    super();
+    this.#connection = connection;
+  }
+
+  /** Whether the catalog can say if this channel exists, as its source is listed or absent. */
+  covers(name) {
+    return this.sources && (this.#listed.has(sourceOf(name)) || !this.sources.has(sourceOf(name)));
+  }
+
+  /** Returns the times of the oldest and the newest sample of these channels, or null. */
+  extent(names) {
+    const held = names.map((name) => this.channels.get(name)).filter((channel) => channel?.samples);
+    if (!held.length) return null;
+    return {
+      oldest: held.map((channel) => channel.oldest ?? channel.newest).reduce(earliest),
+      newest: held.map((channel) => channel.newest).reduce(latest),
+    };
+  }
+
+  /** Whether the present listing was begun after the last `refreshNow`. */
+  get settled() {
+    return this.#refreshes.answered === this.#refreshes.asked;
+  }
+
+  refreshNow() {
+    this.#refreshes.asked++;
+    this.#wake();
+  }
+
+  async run() {
+    for (;;) {
+      const woken = new Promise((resolve) => (this.#wake = resolve));
+      const [began, reconnections] = [performance.now(), this.#connection.reconnections];
+      const { asked } = this.#refreshes;
+      try {
+        await this.#refresh();
+        this.dispatchEvent(new Event("change"));
+      } catch (error) {
+        if (!(error instanceof Refusal)) throw error;
+        showNotice(error.message);
+      }
+      this.#refreshes.answered = asked;
+      // A listing that is hard on the server is asked for less often.
+      const interval = clamp(5 * (performance.now() - began), PERIOD_MS, 10 * PERIOD_MS);
+      await Promise.race([
+        woken,
+        sleep(reconnections === this.#connection.reconnections ? interval : PERIOD_MS),
+      ]);
+      await new Promise(requestAnimationFrame); // so a hidden tab stops polling
+    }
+  }
+
+  async #refresh() {
+    const [found, services] = await Promise.all([
+      this.#connection.fetch("api/sources", { pattern: ["**", "_*"] }),
+      this.#connection.fetch("api/services"), // which asks no worker
+    ]);
+    const sources = new Map(found.map((source) => [source.name, this.#withEpoch(source)]));
+    const state = (source) => `${source.ring_id} ${source.channels}`;
+    this.small = found.reduce((sum, source) => sum + source.channels, 0) <= SMALL_SERVER;
+    const wanted = new Set(this.wanted());
+    const due = found.filter(
+      (each) =>
+        this.small ||
+        wanted.has(each.name) ||
+        (this.needsAll && this.#listed.get(each.name) !== state(each)),
+    );
+    const pattern = due.length > MAX_PATTERNS ? ["**", "_*/**"] : due.map((source) => source.name);
+    const channels = due.length ? await this.#connection.fetch("api/channels", { pattern }) : [];
+
+    const renewed = new Set(due.map((source) => source.name));
+    for (const [name, { computed }] of this.channels) {
+      const orphaned = !computed && !sources.has(sourceOf(name));
+      if (renewed.has(sourceOf(name)) || orphaned) this.channels.delete(name);
+    }
+    for (const channel of channels)
+      this.channels.set(
+        channel.name,
+        describeChannel(channel, sources.get(sourceOf(channel.name))),
+      );
+    for (const name of this.#listed.keys()) if (!sources.has(name)) this.#listed.delete(name);
+    for (const source of due) this.#listed.set(source.name, state(source));
+    this.sources = sources;
+    const plugins = services.filter((each) => each.computes && !sources.has(each.context));
+    this.plugins = new Map(plugins.map((plugin) => [plugin.context, plugin]));
+  }
+
+  /** Returns the source with an `epoch`, which changes when its ring is replaced or cleared. */
+  #withEpoch(source) {
+    const old = this.sources?.get(source.name);
+    const emptied =
+      old && source.first_frame >= old.first_frame + old.frames && source.frames < old.frames;
+    // A short ring empties by itself, and the plots then keep what it had.
+    const expires = source.max_age !== null || source.bytes > (source.max_bytes ?? Infinity) / 2;
+    const cleared = emptied && !expires;
+    const epoch =
+      old?.ring_id === source.ring_id && !cleared
+        ? old.epoch
+        : `${source.ring_id} ${source.first_frame}`;
+    return { ...withTimes(source), epoch };
+  }
+}
+
+function withTimes(info) {
+  return {
+    ...info,
+    oldest: info.oldest && parseTime(info.oldest),
+    newest: info.newest && parseTime(info.newest),
+  };
+}
+
+/** Adds to a channel's listing how many `numbers` a sample has, and its `kind` of panel. */
+export function describeChannel(info, source) {
+  const numbers = (info.shape ?? []).reduce((product, size) => product * size, 1);
+  const kind =
+    { text: "events", blob: "picture" }[info.dtype] ??
+    (numbers > MAX_LINES ? "waterfall" : "lines");
+  return { ...withTimes(info), numbers, kind, epoch: source?.epoch };
+}
