@@ -1,15 +1,16 @@
-"""Archives that are written once, and then read cold."""
+"""Writes archives for benchmarks that read them cold, and drops them from the kernel's cache."""
 
 import os
 
 import rbnb
 
-# In seconds. Samples follow at one a millisecond, and each of `c0` has its number as its value.
+# The time of the first sample, in seconds. One follows each millisecond. In the channel `c0`, each
+# sample's value is its number.
 START = 1_700_000_000
 
 
 def write_samples(server, name, count, *, channels=1, slowly=False):
-    """One sample of each channel in a frame. `slowly` gives each frame a commit of its own."""
+    """Write `count` frames with one sample of each channel. `slowly` commits each by itself."""
     frame = {f"c{number - channels // 2}": -1.0 for number in range(channels)}
     with rbnb.Source(name, server, archive="all") as source:
         for number in range(count):
@@ -19,7 +20,7 @@ def write_samples(server, name, count, *, channels=1, slowly=False):
                 source.sync()
 
 
-def forget(folder):
+def drop_from_cache(folder):
     """Drop an archive from the kernel's cache, except for the pages that a server has touched."""
     with (folder / "data.mdb").open("rb") as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

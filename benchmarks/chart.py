@@ -14,18 +14,20 @@ def draw(rows, path):
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "rbnb", "font.size": 9}
     figure, axes = plt.subplots(figsize=(8, 0.9 + 0.42 * len(rows)), layout="constrained")
     for place, row in enumerate(rows):
-        # For a time, less is better. Turned over, it reads like a speed.
+        # For a time, less is better. Invert its ratio, so that it reads like a speed.
         power = 1 if row.target[0] == "at least" else -1
-        lead, target = row.result**power, row.target[1] ** power
+        speedup, target = row.result**power, row.target[1] ** power
         axes.plot(
-            [1, lead],
+            [1, speedup],
             [place] * 2,
             "#2a7ab9" if row.met else "#d9822b",
             lw=12,
             solid_capstyle="butt",
         )
         axes.plot(target, place, "k|", markersize=18, label=None if place else "target")
-        axes.annotate(f"{lead:.2f}", (1.01, place), xycoords=("axes fraction", "data"), va="center")
+        axes.annotate(
+            f"{speedup:.2f}", (1.01, place), xycoords=("axes fraction", "data"), va="center"
+        )
     names = [
         f"{row.workload.replace('`', '')}\nagainst {row.against or ' and '.join([*row.runs][1:])}"
         for row in rows

@@ -1,4 +1,4 @@
-"""What every system is given to carry, and the checks of what arrives."""
+"""The frames that every system is given to carry, and the checks of what arrives."""
 
 import time
 
@@ -10,7 +10,10 @@ SMALL = np.arange(8.0)
 
 
 def numbered(pattern, first, count):
-    """One array, filled again for each frame as a driver would. It starts with the number."""
+    """Yield `count` frames that are `pattern` with the frame's number as the first value.
+
+    It is one array, filled again for each frame as a driver would.
+    """
     frame = pattern.copy()
     for number in range(first, first + count):
         frame[0] = number
@@ -18,7 +21,7 @@ def numbered(pattern, first, count):
 
 
 def check(values, pattern, first):
-    """These are whole frames, from number `first` on. Returns how many."""
+    """Assert that `values` are whole frames from number `first` on, and return how many."""
     rows = values.reshape(-1, len(pattern))
     assert np.array_equal(rows[:, 0], np.arange(first, first + len(rows)))
     assert (rows[:, 1:] == pattern[1:]).all()
@@ -30,7 +33,7 @@ def check_one(values, number):
 
 
 def check_payloads(payloads, pattern, first):
-    """Small ones are joined and large ones viewed, whichever is quicker."""
+    """Check frames that came as bytes. For speed, small ones are joined and large ones viewed."""
     seen = first
     for payload in payloads if pattern is SIGNAL else [b"".join(payloads)]:
         seen += check(np.frombuffer(payload, pattern.dtype), pattern, seen)
@@ -38,7 +41,7 @@ def check_payloads(payloads, pattern, first):
 
 
 def ticks(count, rate):
-    """The numbers up to `count`, each at its time."""
+    """Yield the numbers up to `count`, at `rate` a second."""
     start = time.monotonic()
     for number in range(count):
         if (early := start + number / rate - time.monotonic()) > 0:
@@ -47,7 +50,7 @@ def ticks(count, rate):
 
 
 def stamped(count, rate):
-    """Small frames at a rate, each with its number and the time at which it is handed over."""
+    """Yield small frames at a rate, each with its number and the time at which it is yielded."""
     frame = SMALL.copy()
     for number in ticks(count, rate):
         frame[:2] = number, time.monotonic()
@@ -55,7 +58,7 @@ def stamped(count, rate):
 
 
 def age(frame, number):
-    """Of a stamped frame, in milliseconds."""
+    """Check a frame from `stamped`, and return its age in milliseconds."""
     now = time.monotonic()
     assert frame[0] == number and frame[2:].tolist() == SMALL[2:].tolist()
     return 1000 * (now - frame[1])
@@ -65,7 +68,7 @@ MESSAGE = bytes(range(64))
 
 
 def round_trip(call):
-    """In milliseconds."""
+    """Return the milliseconds that `call` takes to echo a message."""
     began = time.perf_counter()
     assert call(MESSAGE) == MESSAGE
     return 1000 * (time.perf_counter() - began)

@@ -1,4 +1,4 @@
-"""Runs that alternate, and the table that they make."""
+"""Runs the contenders of a benchmark in turns, and formats the results as a Markdown table."""
 
 import operator
 import statistics
@@ -9,18 +9,22 @@ _TESTS = {"at least": operator.ge, "at most": operator.le}
 
 @dataclass
 class Row:
-    """`runs` has each contender's figures. The first contender is the one that is judged."""
+    """One row of the table.
+
+    `runs` has each contender's figures. The first contender is rbnb, and the others are its rivals.
+    """
 
     workload: str
     unit: str
     runs: dict[str, list[float]]
-    # As in ("at least", 4). It bounds the ratio to the best rival or, with none, the figure.
+    # Such as ("at least", 4). It bounds the ratio to the best rival or, with no rival, the figure.
     target: tuple[str, float] | None = None
     durability: dict[str, str] = field(default_factory=dict)
     against: str = ""  # the rival that counts, if that is not simply the best one
 
     @property
     def result(self):
+        """The ratio of rbnb's median to its rival's or, with no rival, the median itself."""
         ours, *rivals = map(statistics.median, self.runs.values())
         if self.against:
             return ours / statistics.median(self.runs[self.against])
@@ -47,7 +51,10 @@ class Row:
 
 
 def alternate(benchmark, contenders, rounds, warmups=1):
-    """What each contender returns in each round. Who goes first changes from round to round."""
+    """Call each contender once in each round, and return the lists of their results by name.
+
+    Who goes first changes from round to round. The results of the warm-up rounds are left out.
+    """
     runs, order = {name: [] for name in contenders}, list(contenders)
 
     def one_round():
@@ -69,7 +76,7 @@ def markdown(rows):
 
 
 def figure(value):
-    """To three digits."""
+    """Format a number with three significant digits."""
     return f"{float(f'{value:.3g}'):,g}" if value < 1e6 else f"{float(f'{value:.3g}'):,.0f}"
 
 

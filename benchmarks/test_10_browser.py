@@ -22,7 +22,7 @@ COUNT_REDRAWS = """() => {
         return 0;
     });
 }"""
-# Since the navigation began: when a frame had been painted with the band in it.
+# Resolves to the milliseconds from the start of the navigation until a band has been painted.
 NOTE_OPENING = """window.opened = new Promise((done) => {
     setTimeout(() => done(null), 30_000);
     const look = () => {
@@ -48,7 +48,7 @@ def tab(stack):
 
 
 def sound(seconds):
-    """Tones in noise, so that no band has a smooth edge, which would be quicker to draw."""
+    """Return tones in noise, so that no band has a smooth edge, which is quicker to draw."""
     moments = np.arange(seconds * RATE)[:, np.newaxis] / RATE
     tones = np.sin(2 * np.pi * 110 * moments * np.arange(1, CHANNELS + 1)) * np.sin(np.pi * moments)
     return (tones + np.random.default_rng(0).normal(0, 0.2, tones.shape)).astype(np.float32)
@@ -64,7 +64,7 @@ def play(address, stopped):
 
 
 def browser_megabytes(tab):
-    """Its JavaScript heap after a collection, and the private memory of all its processes."""
+    """Return the JavaScript heap after a collection, and all of Chromium's private memory."""
     session = tab.context.new_cdp_session(tab.page)
     session.send("HeapProfiler.collectGarbage")
     heap = session.send("Runtime.getHeapUsage")

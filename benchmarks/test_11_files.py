@@ -1,4 +1,4 @@
-"""Large files in and out, with the commands as a user runs them."""
+"""The speed and memory of importing and exporting large files, with the real commands."""
 
 import re
 import subprocess
@@ -24,7 +24,10 @@ MEMORY = ("at most", 500)
 
 
 def timed(command, server):
-    """Its seconds, and its peak of resident megabytes. `getrusage` would count the parent's."""
+    """Run a command, and return its seconds and its peak of resident megabytes.
+
+    The peak comes from /proc, because `getrusage` would count the parent's memory.
+    """
     began, peak = time.perf_counter(), 0.0
     with subprocess.Popen(
         command, env=environment(server.address), stdout=subprocess.DEVNULL
@@ -39,7 +42,7 @@ def timed(command, server):
 
 
 def write_table(path, dated):
-    """A gigabyte of eight readings a row. Returns the number of rows, and the last one's values."""
+    """Write 1 GB of CSV with eight values a row. Return the count of rows, and the last row."""
     random, count = np.random.default_rng(0), 0
     with path.open("wb") as file:
         file.write(b"time,a,b,c,d,e,f,g,h\n")
@@ -106,7 +109,7 @@ def length_in_npz(path):
     ids=["wav", "npz", "parquet", "csv"],
 )
 def test_export(benchmark, report, stack, folder, suffix, blocks, count_in):
-    """Eight channels of noise, as many blocks of them as make a file of 5 GB."""
+    """Export eight channels of noise. `blocks` is chosen to make a file of 5 GB."""
     path, random = folder() / f"out.{suffix}", np.random.default_rng(0)
     server = stack.enter_context(ServerProcess(folder()))
     with rbnb.Source("rig", server.address, archive="all") as source:

@@ -98,13 +98,13 @@ def test_echo(benchmark, serve, spawn, bus, report):
 
 
 def test_four_workers(benchmark, spawn, bus, report):
-    def crew(size):
+    def with_workers(size):
         address = bus().address
         for _ in range(size):
             spawn(Service, address, "wait")
         return partial(spawn(Caller, address).call, "waits", 100 * size)
 
-    runs = alternate(benchmark, {"rbnb": crew(4), "one worker": crew(1)}, 5)
+    runs = alternate(benchmark, {"rbnb": with_workers(4), "one worker": with_workers(1)}, 5)
     report("Four workers that wait 20 ms in each call", "calls/s", runs, ("at least", 3.5))
 
 

@@ -1,4 +1,4 @@
-"""Origin, mirror and destination are three processes, on one disk."""
+"""The speed and lag of mirrors. Origin, mirror and destination are three processes on one disk."""
 
 import itertools
 import subprocess
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from benchmarks.distance import Distance
+from benchmarks.delay_relay import DelayRelay
 from benchmarks.frames import BULK_BYTES
 from benchmarks.systems import ours
 from benchmarks.table import alternate
@@ -72,14 +72,14 @@ def test_catching_up(benchmark, serve, spawn, report, kind, count, unit, scale):
 @pytest.mark.parametrize("way", ["pushes", "pulls"])
 def test_keeping_up_over_a_long_link(benchmark, serve, spawn, report, way):
     origin, destination = ends = [serve(ours), serve(ours)]
-    relay = spawn(Distance, ends[way == "pushes"], 0.2)
+    relay = spawn(DelayRelay, ends[way == "pushes"], 0.2)
     ends[way == "pushes"] = relay.call("address")
     relay.start("serve")
     writer, reader = spawn(ours.Writer, origin), spawn(ours.Reader, destination)
     firsts = itertools.count(step=2_000_000)
 
     def flat_out():
-        """How long the destination's sink goes on after the source has ended."""
+        """Return the milliseconds by which the destination's sink ends after the source."""
         first = next(firsts)
         reader.start("small", first, 2_000_000)
         writer.call("small", first, 2_000_000)

@@ -1,4 +1,7 @@
-"""Three NATS nodes, two servers, a source and a sink: all on the same two cores and one disk."""
+"""The throughput and failover times of a cluster.
+
+Three NATS nodes, two servers, a source and a sink all share the same cores and one disk.
+"""
 
 import itertools
 import signal
@@ -100,7 +103,7 @@ def test_failover(benchmark, nats, join, report):
     source = rbnb.Source("lab", addresses)
 
     def acknowledged():
-        """Seconds for one frame."""
+        """Write one frame, and return the seconds until it is acknowledged."""
         began = time.perf_counter()
         source.flush({"x": next(numbers)})
         source.sync()
@@ -132,14 +135,14 @@ def test_failover(benchmark, nats, join, report):
         nats.wait()
         return seconds
 
-    blows = {
+    failures = {
         "its server is killed": kill_server,
         "its server is paused": pause_server,
         "its ring's leader in NATS is killed": kill_leader,
     }
     with source:
-        runs = alternate(benchmark, blows, ROUNDS, warmups=0)
+        runs = alternate(benchmark, failures, ROUNDS, warmups=0)
     with rbnb.Sink(addresses) as sink:
         assert sink.request("lab/x", last="1d")["lab/x"].values.tolist() == [*range(next(numbers))]
-    for blow, seconds in runs.items():
-        report(f"Failover: a source's wait when {blow}", "s", seconds)
+    for failure, seconds in runs.items():
+        report(f"Failover: a source's wait when {failure}", "s", seconds)

@@ -1,4 +1,7 @@
-"""Jobs, with the submitter, the server and the agent in processes of their own."""
+"""How quickly jobs start, and what a trigger costs a source.
+
+The submitter, the server and the agent are processes of their own.
+"""
 
 import itertools
 import subprocess
@@ -37,7 +40,7 @@ STARTS = 50
 
 @pytest.fixture
 def queue(stack, folder):
-    """Starts a server and an idle agent."""
+    """A function that starts a server and an idle agent, and adds `waiting` jobs that never run."""
 
     def start(waiting):
         server = stack.enter_context(ServerProcess(folder()))
@@ -58,7 +61,7 @@ def queue(stack, folder):
 
 
 def start_delays(jobs):
-    """From before `add` until the job's own program has read the clock."""
+    """Return, for each job, the milliseconds from `add` until its program read the clock."""
     delays = []
     for _ in range(STARTS):
         began = time.time_ns()
@@ -68,9 +71,9 @@ def start_delays(jobs):
 
 
 def test_start(benchmark, queue, report):
-    crowded, empty = queue(WAITING), queue(0)
+    full_queue, empty = queue(WAITING), queue(0)
     contenders = {
-        "rbnb": lambda: start_delays(crowded),
+        "rbnb": lambda: start_delays(full_queue),
         "an empty queue": lambda: start_delays(empty),
     }
     runs = alternate(benchmark, contenders, 7)
@@ -88,8 +91,8 @@ def test_turnover(benchmark, queue, report):
         assert jobs.wait(last).state == "completed"
         return 200 / (time.perf_counter() - began)
 
-    crowded, empty = queue(WAITING), queue(0)
-    contenders = {"rbnb": lambda: speed(crowded), "an empty queue": lambda: speed(empty)}
+    full_queue, empty = queue(WAITING), queue(0)
+    contenders = {"rbnb": lambda: speed(full_queue), "an empty queue": lambda: speed(empty)}
     runs = alternate(benchmark, contenders, 5)
     report("Jobs one after another, with 10,000 waiting", "jobs/s", runs, ("at least", 0.9))
 

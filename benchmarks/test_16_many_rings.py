@@ -62,7 +62,7 @@ def test_many_rings(benchmark, stack, folder, report):
 
 @pytest.mark.timeout(1200)
 def test_wide_sources(benchmark, stack, folder, report):
-    """Each gets 30 frames, one to a commit, and then has all its channels read."""
+    """Each source gets 30 frames, one to a commit, and then has all its channels read."""
     server = stack.enter_context(ServerProcess(folder(), "--memory", str(BUDGET)))
     sink = stack.enter_context(rbnb.Sink(server))
     frame = dict.fromkeys((f"channel {number}" for number in range(WIDE_CHANNELS)), 1.0)

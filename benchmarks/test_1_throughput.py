@@ -1,4 +1,7 @@
-"""A run lasts from the first frame until all are acknowledged, and the sink has checked them."""
+"""Throughput from a source to a sink, compared with Redis and NATS.
+
+A run lasts from the first frame until all are acknowledged, and the sink has checked them.
+"""
 
 import itertools
 import os
@@ -6,7 +9,7 @@ import time
 
 import pytest
 
-from benchmarks.forms import FORMS
+from benchmarks.flush_forms import FORMS
 from benchmarks.frames import BULK_BYTES, SIGNAL
 from benchmarks.systems import bare_grpc, jetstream, ours, redis_streams
 from benchmarks.table import alternate
@@ -20,7 +23,7 @@ SMALL = {ours: 300_000, redis_streams: 60_000, jetstream: 100_000}
 
 @pytest.fixture
 def pipeline(serve, spawn):
-    """Makes a contender, which gives its frames a second times `scale`."""
+    """A function that makes a contender, which returns its frames a second times `scale`."""
 
     def start(system, write, read, count, scale=1):
         address = serve(system)
@@ -62,7 +65,7 @@ def test_small_frames_one_by_one(benchmark, pipeline, report):
 
 @pytest.mark.parametrize("name", FORMS)
 def test_forms_of_flush(benchmark, serve, spawn, report, name):
-    """With no sink."""
+    """Measure the source alone, with no sink."""
     count, addresses = 72_000, {each: serve(each) for each in SYSTEMS}
 
     def contender(system):

@@ -1,4 +1,4 @@
-"""Small frames that travel alone: their time until they are arrays in the sink, and their cost."""
+"""The latency and CPU cost of small frames that travel alone, until they are arrays in the sink."""
 
 import numpy as np
 import psutil

@@ -1,4 +1,4 @@
-"""A window of 10,000 samples, from archives that were written one sample a frame."""
+"""The time to request 10,000 samples, from archives that were written one sample a frame."""
 
 import itertools
 import statistics
@@ -6,7 +6,7 @@ import statistics
 import psutil
 import pytest
 
-from benchmarks.archives import START, forget, write_samples
+from benchmarks.archives import START, drop_from_cache, write_samples
 from benchmarks.systems import ours, redis_streams
 from benchmarks.table import alternate
 from tests.processes import ServerProcess
@@ -17,7 +17,10 @@ ROUNDS = 11
 
 @pytest.fixture
 def archive(stack, folder):
-    """Makes a contender. It gives the time from the disk, and then from the kernel's cache."""
+    """A function that writes an archive, and makes a contender for it.
+
+    The contender returns the time of a window from the disk, and then from the kernel's cache.
+    """
 
     def start(count, **how):
         data = folder()
@@ -25,15 +28,15 @@ def archive(stack, folder):
         write_samples(server, "other", WINDOW * 3)
         write_samples(server, "bench", count, **how)
         server.stop()
-        firsts = _places(count)
+        firsts = _window_starts(count)
 
         def run():
-            forget(data)
+            drop_from_cache(data)
             server.start()
             reader, first = ours.Reader(server.address, "request"), next(firsts)
             for _ in range(20):  # the connection and the code are warm
                 reader.window(START, 0, WINDOW, "other/c0")
-            forget(data)  # what the kernel has read ahead
+            drop_from_cache(data)  # what the kernel has read ahead
             disk = psutil.Process(server.process.pid).io_counters
             before = disk().read_bytes
             cold, *warm = (reader.window(START, first, WINDOW) for _ in range(10))
@@ -46,14 +49,14 @@ def archive(stack, folder):
     return start
 
 
-def _places(count):
-    """All over the archive, short of its newest frames, which a server keeps in memory."""
+def _window_starts(count):
+    """Yield starts all over the archive, but not in its newest frames, which are in memory."""
     return (step * 7_919_333 % (count - 2 * WINDOW) for step in itertools.count(1))
 
 
 @pytest.mark.timeout(1800)
 def test_windows(benchmark, archive, serve, spawn, report):
-    port, firsts = serve(redis_streams), _places(10**6)
+    port, firsts = serve(redis_streams), _window_starts(10**6)
     spawn(redis_streams.Writer, port).call("samples", START, 10**6)
     redis = redis_streams.Reader(port)
     redis.window(START, 0, WINDOW)

@@ -1,4 +1,4 @@
-"""An overview of 2,000 points of sound, in a window whose edges lie within blocks."""
+"""The time for an overview of 2,000 points of sound, in a window whose edges lie within blocks."""
 
 import time
 

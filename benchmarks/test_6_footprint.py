@@ -69,7 +69,7 @@ class Scalars:
     ids=["bulk", "samples"],
 )
 def test_disk(benchmark, stack, folder, spawn, report, title, kind, method, held, each):
-    """The whole data folder, against the samples and their times. A run stores no times."""
+    """Compare the data folder with the size of the samples and of any explicit times."""
     data = folder()
     server = stack.enter_context(ServerProcess(data))
     writer = spawn(kind, server.address, {"archive": held})

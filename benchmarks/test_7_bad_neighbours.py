@@ -20,11 +20,11 @@ from tests.processes import ServerProcess, own_megabytes
 SECONDS = 10
 
 
-class Misfit:
+class BadClient:
     def __init__(self, address):
         self._address, self._sink = address, rbnb.Sink(address)
 
-    def dawdle(self):
+    def read_slowly(self):
         for number, frame in enumerate(self._sink.subscribe("bench/x", start="oldest")):
             frames.check(frame["bench/x"].values, SIGNAL, number)
             time.sleep(0.05)
@@ -38,7 +38,7 @@ class Misfit:
             (stub.Subscribe(iter([everything])), stub.Request(window)) for _ in range(200)
         ]
 
-    def gorge(self):
+    def request_for_ever(self):
         while True:
             for _ in self._sink.request_chunks("bench/**", last=math.inf):
                 pass
@@ -61,8 +61,8 @@ def test_a_source_beside_a_slow_subscriber(benchmark, serve, spawn, report):
 
         return run
 
-    slow = spawn(Misfit, address := serve(ours))
-    slow.start("dawdle")
+    slow = spawn(BadClient, address := serve(ours))
+    slow.start("read_slowly")
     runs = alternate(benchmark, {ours.NAME: source(address), "alone": source(serve(ours))}, 5)
     assert not slow.done, slow.result()
     report(
@@ -77,7 +77,7 @@ def test_a_slow_monitor(benchmark, serve, spawn, report):
     address, ages, rare = serve(ours), [], []
 
     def follow():
-        spawn(Misfit, address).start("tick", 2400)
+        spawn(BadClient, address).start("tick", 2400)
         for frame in stream:
             if "bench/rare" in frame:
                 rare.append(frame.frames[0])
@@ -96,7 +96,7 @@ def test_a_slow_monitor(benchmark, serve, spawn, report):
 
 @pytest.mark.parametrize(
     ("method", "title"),
-    [("stall", "Beside 400 stalled calls"), ("gorge", "Beside requests for 1 GiB")],
+    [("stall", "Beside 400 stalled calls"), ("request_for_ever", "Beside requests for 1 GiB")],
     ids=["stalled", "greedy"],
 )
 def test_beside_a_greedy_client(benchmark, stack, folder, spawn, report, method, title):
@@ -115,7 +115,7 @@ def test_beside_a_greedy_client(benchmark, stack, folder, spawn, report, method,
                 delays.append(1000 * (time.perf_counter() - began))
                 memory.append(own_megabytes(server))
 
-    spawn(Misfit, server.address).start(method)
+    spawn(BadClient, server.address).start(method)
     benchmark.pedantic(probe, rounds=1)
     report(f"{title}: a write and its request", "ms", delays)
     report(f"{title}: more memory", "MB", [max(memory) - before], ("at most", 600))

@@ -1,4 +1,4 @@
-"""From starting `rbnb serve` on an archive of 2 GiB to its first answer with data."""
+"""The time from starting `rbnb serve` on an archive of 2 GiB to its first answer with data."""
 
 import time
 
@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 import rbnb
-from benchmarks.archives import forget
+from benchmarks.archives import drop_from_cache
 from tests.processes import ServerProcess, until
 
 SIZE = 2 << 30
 
 
 def fill(server, rings, channels):
-    """Frames of 64 KiB, and then some single samples, so that every ring has a tail."""
+    """Write frames of 64 KiB, and then some single samples, so that every ring has a tail."""
     wide = np.zeros((8192 // channels, channels))
     names = [f"c{number}" for number in range(channels)]
     for ring in range(rings):
@@ -38,7 +38,7 @@ def test_startup(benchmark, report, stack, tmp_path, rings, channels):
             for _ in range(200):  # so that it ends in the midst of writing
                 busy.flush({"x": np.zeros(8192)})
             getattr(server, how)()
-            forget(tmp_path)
+            drop_from_cache(tmp_path)
             began = time.perf_counter()
             server.start()
             with rbnb.Sink(server) as sink:

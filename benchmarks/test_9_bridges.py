@@ -1,4 +1,4 @@
-"""From a source module through a filter module to a sink, all in C, under `rbnb run`."""
+"""The throughput of a `rbnb run` pipeline: a source, a filter and a sink module, all in C."""
 
 import subprocess
 from pathlib import Path

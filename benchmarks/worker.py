@@ -1,4 +1,4 @@
-"""An object in a process of its own."""
+"""Runs an object in a process of its own, so that a benchmark's clients do not share a GIL."""
 
 import inspect
 import multiprocessing
@@ -10,17 +10,23 @@ import rbnb.wire.zero_copy  # noqa: F401 (it spares the process page faults, so 
 
 
 class Worker:
-    """Holds `kind(*arguments)`. Methods may be coroutines, and an `open` method is called first."""
+    """Creates `kind(*arguments)` in a new process, and calls its methods there.
+
+    Methods may be coroutines. If the object has a method `open`, that is called first.
+    """
 
     def __init__(self, kind, *arguments):
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_obey, args=(theirs, kind, arguments), daemon=True)
+        self.process = context.Process(
+            target=_serve_calls, args=(theirs, kind, arguments), daemon=True
+        )
         self.process.start()
         theirs.close()
         self.result()
 
     def start(self, method, *arguments):
+        """Begin a call without waiting. `result` then waits for what it returns."""
         self._pipe.send((method, arguments))
 
     @property
@@ -44,7 +50,7 @@ class Worker:
         self.process.join()
 
 
-def _obey(pipe, kind, arguments):
+def _serve_calls(pipe, kind, arguments):
     loop = uvloop.new_event_loop()
 
     def finished(result):

@@ -1,8 +1,8 @@
 """Install rbnb as a user would, with no extras and away from the checkout, and try it out.
 
-First a wheel of the working tree, which must serve, push, record, tail, export and bridge without
-the libraries for files, and name their extra where it needs them. Then the last commit, from a git
-URL, with that extra.
+First it installs a wheel of the working tree. That must serve, push, record, tail, export and
+bridge without the libraries for files, and name their extra where it needs them. Then it installs
+the last commit from a git URL, with that extra.
 """
 
 import os
@@ -22,7 +22,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 PIP = ("-m", "pip", "--quiet", "--disable-pip-version-check")
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 INSTALL_SECONDS = 600
 
 TABLE = [
@@ -67,14 +67,14 @@ class Installation:
         return self._run(program, arguments, check=True, **options).stdout
 
     def error_of(self, *arguments: str) -> str:
-        """What `rbnb` says as it fails, or nothing if it succeeds."""
+        """Run `rbnb`, and return its stderr if it fails, or "" if it succeeds."""
         result = self._run("rbnb", arguments, stderr=subprocess.PIPE)
         return result.stderr if result.returncode else ""
 
     def _run(
         self, program: str, arguments: Sequence[str | Path], **options: Any
     ) -> subprocess.CompletedProcess[str]:
-        options.setdefault("timeout", PATIENCE_SECONDS)
+        options.setdefault("timeout", TIMEOUT_SECONDS)
         return subprocess.run(
             [self._programs / program, *arguments],
             cwd=self.folder,
@@ -89,7 +89,7 @@ class Installation:
 
     @contextmanager
     def serving(self) -> Iterator[None]:
-        """While this lasts, the programs that `run` starts find the server by $RBNB_SERVER."""
+        """Run a server during this context. Programs from `run` find it by $RBNB_SERVER."""
         with subprocess.Popen(
             [self._programs / "rbnb", "serve", "--data", "data", "--listen", "127.0.0.1:0"],
             cwd=self.folder,
@@ -97,7 +97,7 @@ class Installation:
             stdout=subprocess.PIPE,
             encoding="utf-8",
         ) as server:
-            watchdog = threading.Timer(PATIENCE_SECONDS, server.kill)
+            watchdog = threading.Timer(TIMEOUT_SECONDS, server.kill)
             watchdog.start()
             try:
                 assert server.stdout is not None
@@ -168,7 +168,7 @@ def check_missing_extras(installed: Installation) -> None:
 
 
 def check_recording(installed: Installation) -> None:
-    """From ALSA's null device, which a file in the home folder makes the default input."""
+    """Record from ALSA's null device, which a file in the home folder makes the default input."""
     (installed.folder / ".asoundrc").write_text("pcm.!default { type null }")
     command = "record", "--to", "room/mic", "--device", "default", "--rate", "8000"
     installed.run("rbnb", *command, "--duration", "0.5", variables={"HOME": str(installed.folder)})

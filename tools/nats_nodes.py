@@ -1,4 +1,4 @@
-"""A cluster of `nats-server` processes with JetStream, on free loopback ports."""
+"""Starts a cluster of `nats-server` processes with JetStream, on free loopback ports."""
 
 import json
 import os
@@ -18,6 +18,8 @@ PROGRAM = shutil.which("nats-server", path=f"{os.environ['PATH']}{os.pathsep}/us
 
 
 class Node:
+    """One `nats-server` process, which can be killed and started again on the same ports."""
+
     def __init__(
         self, folder: Path, ports: list[int], routes: list[int], options: Sequence[str]
     ) -> None:
@@ -52,7 +54,7 @@ class Node:
         self.process.wait()
 
     def report(self, page: str) -> dict[str, Any]:
-        """A page of its monitoring, which is empty unless all is well."""
+        """Return a page of the node's HTTP monitoring, or {} if it does not answer with success."""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
             with opener.open(f"http://127.0.0.1:{self._monitor}/{page}", timeout=5) as answer:
@@ -61,7 +63,7 @@ class Node:
             return {}
 
     def streams(self) -> dict[str, Any]:
-        """What it says of each stream that it holds, by name."""
+        """Return the node's report on each stream that it holds, by name."""
         return {
             stream["name"]: stream
             for account in self.report("jsz?streams=true").get("account_details", ())
@@ -70,7 +72,7 @@ class Node:
 
 
 class Nodes:
-    """They are started at once, and `wait` until they have chosen a leader."""
+    """A NATS cluster. Its nodes start at once, and `wait` blocks until they are ready."""
 
     def __init__(
         self, folder: Path, count: int = 3, options: Sequence[str] = ("--jetstream",)
@@ -88,7 +90,7 @@ class Nodes:
         until(lambda: all(node.report("healthz") for node in self.nodes), "NATS to be ready")
 
     def leaders(self) -> dict[str, Node]:
-        """For each stream that has one."""
+        """Return the node that leads each stream, for the streams that have a leader."""
         return {
             name: node
             for node in self.nodes

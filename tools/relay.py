@@ -1,4 +1,4 @@
-"""A loopback TCP relay in front of a server under test, to cut and stall the link."""
+"""A loopback TCP relay in front of a server under test, to cut and stall its connections."""
 
 import socket
 import threading
@@ -9,10 +9,12 @@ from typing import Protocol, Self
 class Target(Protocol):
     @property
     def address(self) -> str:
-        """Read for each new connection. While it is empty, connections are refused."""
+        """Where to connect, read anew for each client. While it is empty, clients are refused."""
 
 
 class Relay:
+    """Listens at `address`, and passes each connection on to the target until told to fail."""
+
     def __init__(self, server: Target) -> None:
         self._server = server
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -29,6 +31,7 @@ class Relay:
         threading.Thread(target=self._accept, daemon=True).start()
 
     def stall(self) -> None:
+        """Hold all bytes in both directions, until `resume`."""
         self.requests.clear()
         self.replies.clear()
 
@@ -37,7 +40,7 @@ class Relay:
         self.replies.set()
 
     def cut(self, *, refuse: bool = False) -> None:
-        """End every connection, losing what was held."""
+        """End every connection, losing what was held. `refuse` bars new ones until the next cut."""
         with self._lock:
             self._refusing = refuse
             for connection in self._sockets:
@@ -45,7 +48,7 @@ class Relay:
         self.resume()
 
     def go_silent(self) -> None:
-        """The connections so far lose all that is sent, as when a router forgets them."""
+        """Make the present connections lose all that is sent, as when a router forgets them."""
         with self._lock:
             self._silent.update(self._sockets)
 
@@ -64,7 +67,10 @@ class Relay:
                 threading.Thread(target=self._carry, args=(client,), daemon=True).start()
 
     def _carry(self, client: socket.socket) -> None:
-        """Only this closes sockets, so no pump writes to a descriptor that was given out again."""
+        """Relay one connection to its end.
+
+        Only this method closes its sockets, so no pump writes to a descriptor that was reused.
+        """
         host, _, port = self._server.address.partition(":")
         with client, socket.socket() as server:
             with self._lock:
@@ -89,7 +95,7 @@ class Relay:
                 self.carried += len(data)
                 if source not in self._silent:
                     target.sendall(data)
-        # Also the source: its sender may be blocked, now that no one reads from it.
+        # Shut the source too: its sender may be blocked, now that no one reads from it.
         _shut(target)
         _shut(source)
 

@@ -74,6 +74,7 @@ def _timings(number: int) -> Iterator[_Put]:
 
 
 def _send(source: rbnb.Source, number: int, puts: Iterator[_Put]) -> Iterator[dict[str, Any]]:
+    """Flush one frame, and yield the entry in contents.json for each of its channels."""
     frame = rbnb.ChannelMap()
     for name, values, timing in puts:
         rate = None
@@ -105,6 +106,7 @@ def sample_bytes(value: Any) -> bytes:
 
 
 def _fill(server: rbnb.Server) -> dict[str, Any]:
+    """Write the rings, and return their part of contents.json."""
     rings: dict[str, dict[str, Any]] = {
         "types": {"frames": [0, 5], "limits": {"cache": 2, "max_bytes": 10**6}},
         "timings": {"frames": [10, 20], "limits": {"archive": 10, "max_age": 86_400}},
@@ -129,6 +131,7 @@ def _fill(server: rbnb.Server) -> dict[str, Any]:
 
 
 def _run_jobs(server: rbnb.Server, folder: Path) -> dict[str, Any]:
+    """Run, cancel and remove some jobs, and return their part of contents.json."""
     (file := folder / "agent.toml").write_text('name = "one"\n[tasks.say]\ncommand = ["echo", "é"]')
     with rbnb.Jobs(server) as jobs:
         with closing(Agent(file, resolve(server), {}, lambda text: None)):
@@ -140,6 +143,7 @@ def _run_jobs(server: rbnb.Server, folder: Path) -> dict[str, Any]:
 
 
 def write_specimen(target: Path) -> None:
+    """Create the folder `target`, with a compressed archive and its contents.json."""
     with tempfile.TemporaryDirectory() as folder:
         with rbnb.Server(folder, config=CONFIG) as server:
             contents = _fill(server) | _run_jobs(server, Path(folder))

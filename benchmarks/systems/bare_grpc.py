@@ -98,7 +98,7 @@ class Reader:
 
 
 class Caller:
-    """The server itself answers, so this is one round trip where a call on a bus has two."""
+    """Makes echo calls. The server answers itself: one round trip, where the bus takes two."""
 
     def __init__(self, port):
         self._channel = _connect(port)
@@ -109,7 +109,7 @@ class Caller:
 
 
 class StreamCaller(Caller):
-    """With no call to set up for each message."""
+    """Makes echo calls on one open stream, so no gRPC call is set up for each message."""
 
     def __init__(self, port):
         self._channel, self._outbox = _connect(port), queue.SimpleQueue()

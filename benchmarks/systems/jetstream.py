@@ -12,9 +12,9 @@ import numpy as np
 from nats.js.api import AckPolicy, StorageType
 
 from benchmarks import frames
-from benchmarks.forms import FORMS
+from benchmarks.flush_forms import FORMS
 from benchmarks.frames import SIGNAL, SMALL
-from benchmarks.systems.programs import running
+from benchmarks.systems.peer_server import running
 
 NAME = "NATS"
 DURABILITY = "file storage, synced every two minutes"
@@ -34,7 +34,7 @@ class _Client:
         self._url = f"nats://127.0.0.1:{port}"
 
     async def open(self):
-        # Its loop stands still between runs, and must not take that for a dead link.
+        # The event loop does not run between measurements, so pings would time out.
         self._nats = await nats.connect(self._url, ping_interval=3600)
         self._stream = self._nats.jetstream(timeout=60)
         await self._stream.add_stream(name="bench", subjects=["b"], storage=StorageType.FILE)

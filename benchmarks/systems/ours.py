@@ -8,7 +8,7 @@ import numpy as np
 
 import rbnb
 from benchmarks import frames
-from benchmarks.forms import FORMS
+from benchmarks.flush_forms import FORMS
 from benchmarks.frames import SIGNAL, SMALL
 from tests.processes import ServerProcess
 
@@ -26,7 +26,7 @@ def serve(folder):
 
 
 class Writer:
-    """Each method returns once its frames are acknowledged."""
+    """Writes the ring "bench". Each method returns once its frames are acknowledged."""
 
     def __init__(self, address, limits=None):
         self._source = rbnb.Source("bench", address, **limits or {"archive": "all"})
@@ -37,7 +37,7 @@ class Writer:
         self._source.sync()
 
     def scalars(self, first, count):
-        """The same numbers as eight channels."""
+        """Write the same numbers as `small` does, but as eight channels."""
         frame = dict(zip(_NAMES, SMALL.tolist(), strict=True))
         for number in range(first, first + count):
             frame["c0"] = float(number)
@@ -86,7 +86,7 @@ class Reader:
             frames.check_one(frame["bench/x"].values[0], number)
 
     def wake(self, total):
-        """After a stall: each frame is either read or counted as lost."""
+        """Read on after a stall, and check that each frame is either read or counted as lost."""
         seen, batches = 0, self._stream.batches()
         while seen < total:
             try:
@@ -99,7 +99,7 @@ class Reader:
         return [frames.age(next(self._stream)["bench/x"].values[0], each) for each in range(count)]
 
     def held(self):
-        """The ring's frames, and the numbers in them."""
+        """Return how many frames the ring holds, and how many numbers are in them."""
         channels = self._sink.channels("bench")
         numbers = sum(info.samples * math.prod(info.shape) for info in channels)
         return len(self._sink.sources("bench")[0].frames), numbers
@@ -112,7 +112,7 @@ class Reader:
         _check(self._sink.request_chunks("bench/x", last=math.inf), SIGNAL, 0, count)
 
     def window(self, start, first, count, name="bench/c0"):
-        """Milliseconds to have the samples from number `first` as arrays."""
+        """Read `count` samples from number `first` as arrays, and return the milliseconds."""
         low = np.datetime64(start * 1000 + first, "ms")
         began = time.perf_counter()
         series = self._sink.request(name, start=low, duration=count / 1000)[name]

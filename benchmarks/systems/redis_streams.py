@@ -8,9 +8,9 @@ import numpy as np
 import redis
 
 from benchmarks import frames
-from benchmarks.forms import FORMS
+from benchmarks.flush_forms import FORMS
 from benchmarks.frames import SIGNAL, SMALL
-from benchmarks.systems.programs import running
+from benchmarks.systems.peer_server import running
 
 NAME = "Redis"
 DURABILITY = "append-only file, synced once a second"
@@ -20,7 +20,7 @@ _SAMPLE = np.dtype([("time", "M8[ns]"), ("value", "f8")])
 
 @contextmanager
 def serve(folder):
-    """With no snapshots and no rewriting of the file, which would only slow it."""
+    """Run Redis with no snapshots and no rewriting of its file, which would only slow it."""
     options = ["--appendonly", "yes", "--appendfsync", "everysec", "--save", ""]
     options += ["--auto-aof-rewrite-percentage", 0, "--dir", folder, "--bind", "127.0.0.1"]
     with running("redis-server", lambda port: ["--port", port, *options]) as port:
@@ -50,7 +50,7 @@ class Writer:
             self._redis.execute_command("XADD", "bench", "*", "d", frame.tobytes())
 
     def samples(self, start, count):
-        """One a millisecond, with its number as its value."""
+        """Write one sample for each millisecond, with its number as its value."""
         samples = np.empty(count, _SAMPLE)
         samples["value"] = np.arange(count)
         samples["time"] = np.datetime64(start, "s") + np.arange(count).astype("m8[ms]")
@@ -69,7 +69,7 @@ class Writer:
 class Reader:
     def __init__(self, port):
         self._redis = _connect(port)
-        # As hiredis gives them: redis-py would make a dict of each entry.
+        # Take replies as hiredis gives them, since redis-py would make a dict of each entry.
         for command in ("XREAD", "XRANGE"):
             self._redis.set_response_callback(command, lambda reply, **options: reply)
         self._last = b"0"
@@ -95,7 +95,7 @@ class Reader:
         return ages
 
     def window(self, start, first, count):
-        """Milliseconds to have the samples from number `first` as arrays."""
+        """Read `count` samples from number `first` as arrays, and return the milliseconds."""
         began, low = time.perf_counter(), start * 1000 + first
         entries = self._redis.execute_command("XRANGE", "bench", low, low + count - 1)
         samples = np.frombuffer(b"".join([fields[1] for _, fields in entries]), _SAMPLE)

@@ -1,4 +1,4 @@
-// The link to a server, for the writer and the reader alike.
+// The gRPC connection to a server, which the writer and the reader both use.
 
 import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
@@ -12,18 +12,18 @@ const PROTO = new URL("../../proto/rbnb/v1/rbnb.proto", import.meta.url);
 const definition = loadSync(fileURLToPath(PROTO), { longs: String, defaults: true });
 const { Rings } = grpc.loadPackageDefinition(definition).rbnb.v1;
 
-const PASSING = ["UNAVAILABLE", "CANCELLED", "INTERNAL", "UNKNOWN", "RESOURCE_EXHAUSTED"];
+const RETRYABLE = ["UNAVAILABLE", "CANCELLED", "INTERNAL", "UNKNOWN", "RESOURCE_EXHAUSTED"];
 
 export const RETRY_MS = 250;
 
-/** Whether a call that failed so is worth making again. */
-export const mayPass = (error) => PASSING.includes(grpc.status[error.code]);
+/** Whether a call that failed with this error is worth making again. */
+export const isRetryable = (error) => RETRYABLE.includes(grpc.status[error.code]);
 
-/** A connection, which any number of calls can share. Close it when they have ended. */
+/** Returns a connection, which any number of calls can share. Close it when they have ended. */
 export function connect(address = process.env.RBNB_SERVER || "127.0.0.1:3333") {
   const client = new Rings(address, credentials(), {
     "grpc.max_receive_message_length": 80 * 2 ** 20,
-    // Without pings, a link that has gone silent looks like one with nothing to say.
+    // Without pings, a dead connection looks like one with nothing to say.
     "grpc.keepalive_time_ms": 10_000,
     "grpc.keepalive_timeout_ms": 15_000,
     "grpc.initial_reconnect_backoff_ms": RETRY_MS,
@@ -33,7 +33,8 @@ export function connect(address = process.env.RBNB_SERVER || "127.0.0.1:3333") {
   const metadata = new grpc.Metadata();
   if (process.env.RBNB_TOKEN) metadata.set("authorization", `Bearer ${process.env.RBNB_TOKEN}`);
   return {
-    // Callers meet errors as they iterate. One that follows their `cancel` must not be thrown.
+    // Callers get errors as they iterate. This handler keeps the error that follows their `cancel`
+    // from being thrown.
     call: (method, ...request) => client[method](...request, metadata).on("error", () => {}),
     close: () => client.close(),
   };

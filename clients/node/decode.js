@@ -1,4 +1,4 @@
-// From blocks and pieces to single samples. They are made one by one, as a block can be large.
+// Decodes blocks and pieces into single samples. They are yielded lazily, as a block can be large.
 
 import { SECOND } from "./times.js";
 
@@ -20,7 +20,7 @@ const NUMBERS = {
   complex128: [16, (data, at) => [data.readDoubleLE(at), data.readDoubleLE(at + 8)]],
 };
 
-/** The samples of a block, frame by frame. `frame` counts from the block's first. */
+/** Yields the samples of a block, frame by frame. `frame` counts from the block's first. */
 export function* decodeBlock({ frameCount, tracks }) {
   const frames = Array.from({ length: frameCount }, () => []);
   for (const track of tracks) {
@@ -66,7 +66,7 @@ function decodeTimes(segments) {
   return all;
 }
 
-/** For each channel of a column with `count` samples each: its name, and its value by index. */
+/** Returns, for each channel of a column, its `name` and `valueAt(index)` for `count` samples. */
 function decodeColumn({ channels, dtype, shape, data, lengths }, count) {
   if (dtype === "text" || dtype === "blob") {
     const edges = [0];

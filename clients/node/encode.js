@@ -1,4 +1,4 @@
-// From a frame's samples to the tracks of a block.
+// Encodes a frame's samples as the tracks of a block.
 
 import { int64 } from "./times.js";
 
@@ -49,5 +49,5 @@ function encodeValues(name, values) {
   throw new TypeError(`the values of '${name}' must be all numbers or all strings`);
 }
 
-// A copy, since the caller may fill its array again before a resend. The host is little-endian.
+// Copy the bytes, since the caller may refill its array before a resend. The host is little-endian.
 const bytesOf = (array) => Buffer.copyBytesFrom(array);

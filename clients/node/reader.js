@@ -2,17 +2,21 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { RETRY_MS, mayPass } from "./connection.js";
+import { RETRY_MS, isRetryable } from "./connection.js";
 import { decodeBlock, decodePiece } from "./decode.js";
 
-/** Every sample once, for ever. `start` is one of the starts of a SubscribeRequest, or empty. */
+/**
+ * Yields every sample once, for ever, and reconnects by itself. `start` is one of the starts of a
+ * SubscribeRequest, or empty.
+ */
 export async function* subscribe(connection, patterns, start = {}, warn = console.error) {
   const units = new Map();
   let cursors; // by source, once the server has said where the stream starts
   let waiting = false;
   for (;;) {
     const call = connection.call("Subscribe");
-    // `after` even with no cursors, or a ring that appeared meanwhile would lose its first frames.
+    // Resume with `after` even with no cursors, or a ring that appeared meanwhile would lose its
+    // first frames.
     call.end({ patterns, ...(cursors ? { after: { cursors: [...cursors.values()] } } : start) });
     try {
       for await (const { started, truncated, deliveries } of call) {
@@ -29,7 +33,7 @@ export async function* subscribe(connection, patterns, start = {}, warn = consol
         }
       }
     } catch (error) {
-      if (!mayPass(error)) throw error;
+      if (!isRetryable(error)) throw error;
       if (!waiting) warn(`waiting for the server: ${error.details}`);
       waiting = true;
     } finally {
@@ -39,7 +43,7 @@ export async function* subscribe(connection, patterns, start = {}, warn = consol
   }
 }
 
-/** The samples of a window, each channel's in order. `window` has a WindowRequest's fields. */
+/** Yields the samples of a window, each channel's in order. `window` is as in WindowRequest. */
 export async function* request(connection, patterns, window = {}, warn = console.error) {
   const units = new Map();
   const call = connection.call("Request", { patterns, ...window });

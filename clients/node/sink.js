@@ -34,15 +34,15 @@ function windowOf(options) {
   return { reference: "REFERENCE_ABSOLUTE", start: time, ...extent };
 }
 
-/** What JSON has no number for, or what its readers would round, becomes a string. */
-function plain(_, value) {
+/** Turns numbers that JSON cannot hold, or that its readers would round, into strings. */
+function jsonSafe(_, value) {
   if (typeof value === "bigint") return String(value);
   return typeof value === "number" && !Number.isFinite(value) ? String(value) : value;
 }
 
 function lineOf(sample) {
   const value = Buffer.isBuffer(sample.value) ? sample.value.toString("base64") : sample.value;
-  const json = JSON.stringify({ ...sample, time: formatTime(sample.time), value }, plain);
+  const json = JSON.stringify({ ...sample, time: formatTime(sample.time), value }, jsonSafe);
   // JSON allows these control characters as they are, and a terminal would obey them.
   return `${json.replace(/[\x7f-\x9f]/g, (each) => `\\u00${each.charCodeAt().toString(16)}`)}\n`;
 }

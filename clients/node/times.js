@@ -4,10 +4,10 @@ export const SECOND = 1_000_000_000n;
 
 const origin = BigInt(Date.now()) * 1_000_000n - process.hrtime.bigint();
 
-/** The clock as it was at the start, plus the time since. So it never steps back. */
+/** Returns the clock's time at the start plus the time since, so it never steps back. */
 export const now = () => origin + process.hrtime.bigint();
 
-/** As in 2025-03-01T12:00:00.000000000Z. */
+/** Formats a time as in 2025-03-01T12:00:00.000000000Z. */
 export function formatTime(time) {
   const fraction = ((time % SECOND) + SECOND) % SECOND; // `%` is negative before 1970
   const whole = new Date(Number((time - fraction) / 1_000_000n)).toISOString().slice(0, 19);
@@ -30,7 +30,7 @@ export function parseSeconds(text) {
   return int64(BigInt(whole + fraction.padEnd(9, "0")));
 }
 
-/** The same value, checked: protobuf and typed arrays would wrap one that is too large. */
+/** Returns the value if it fits in 64 bits. Protobuf and typed arrays would silently wrap it. */
 export function int64(value) {
   if (typeof value !== "bigint" || BigInt.asIntN(64, value) !== value) {
     throw new RangeError(`${value} is not a BigInt of nanoseconds that fits in 64 bits`);

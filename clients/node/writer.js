@@ -6,7 +6,7 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { RETRY_MS, mayPass } from "./connection.js";
+import { RETRY_MS, isRetryable } from "./connection.js";
 import { encodeTrack } from "./encode.js";
 
 const FRAME_BYTES = 64 * 2 ** 20;
@@ -27,7 +27,7 @@ export class Writer {
   #described = false; // whether #call has had the channels' metadata
   #waiting = false;
   #closing = false;
-  #patience;
+  #closeTimer;
   #failure;
   #waiters = [];
   #finished;
@@ -38,7 +38,7 @@ export class Writer {
     this.#open = { source, session: randomUUID(), limits };
     this.#channels = channels;
     this.#warn = warn;
-    this.#finished = this.#keepCalling();
+    this.#finished = this.#runCalls();
   }
 
   /** Queue a frame, { name: samples } as for `encodeTrack`. This waits while the queue is full. */
@@ -48,7 +48,8 @@ export class Writer {
     const tracks = Object.entries(frame).map(([name, samples]) => encodeTrack(name, samples));
     if (tracks.length === 0) throw new Error("a frame needs a channel");
     const size = tracks.reduce((sum, track) => sum + sizeOf(track), 0);
-    // Sent, it could be refused with the status of a full disk, and so be resent for ever.
+    // Refuse it here: the server's refusal has the same status as a full disk, so it would be
+    // resent for ever.
     if (size > FRAME_BYTES) throw new Error(`a frame of ${size} bytes is over the 64 MiB limit`);
 
     const append = { sequence: this.#sequence++, block: { frameCount: 1, tracks } };
@@ -68,20 +69,20 @@ export class Writer {
   async close(seconds = 30) {
     if (!this.#closing) {
       this.#closing = true;
-      this.#patience = setTimeout(() => this.#giveUp(seconds), seconds * 1000);
+      this.#closeTimer = setTimeout(() => this.#giveUp(seconds), seconds * 1000);
       if (this.#opened) this.#call.end({ close: {} });
     }
     await this.#finished;
-    clearTimeout(this.#patience);
+    clearTimeout(this.#closeTimer);
     if (this.#failure) throw this.#failure;
   }
 
-  async #keepCalling() {
+  async #runCalls() {
     while (!this.#failure) {
       try {
-        await this.#converse();
+        await this.#runCall();
       } catch (error) {
-        if (!mayPass(error)) return this.#fail(error.details ?? error.message);
+        if (!isRetryable(error)) return this.#fail(error.details ?? error.message);
         if (!this.#waiting && !this.#failure) this.#warn(`waiting to store: ${error.details}`);
         this.#waiting = true;
       }
@@ -91,18 +92,18 @@ export class Writer {
     }
   }
 
-  async #converse() {
+  async #runCall() {
     const call = (this.#call = this.#connection.call("Write"));
     call.write({ open: this.#open });
     const beat = () => this.#opened && !this.#closing && call.write({});
-    const heart = setInterval(beat, HEARTBEAT_MS);
+    const heartbeat = setInterval(beat, HEARTBEAT_MS);
     try {
       for await (const { opened, ack } of call) {
         if (opened) this.#onOpened(opened);
         if (ack) this.#onAck();
       }
     } finally {
-      clearInterval(heart);
+      clearInterval(heartbeat);
       this.#opened = this.#described = false;
       call.cancel();
     }
@@ -120,7 +121,7 @@ export class Writer {
   }
 
   #send(append) {
-    // Once in each call, because the ring may be a new one.
+    // Send the channels' metadata once in each call, because the ring may be a new one.
     this.#call.write({ append: { ...append, channels: this.#described ? [] : this.#channels } });
     this.#described = true;
   }
@@ -129,7 +130,7 @@ export class Writer {
     this.#queueBytes -= this.#queue.shift().size;
     if (this.#waiting) this.#warn("storing again");
     this.#waiting = false;
-    this.#patience?.refresh();
+    this.#closeTimer?.refresh();
     this.#wake();
   }
 

@@ -1,4 +1,4 @@
-"""Windows to open the page at, and what it has drawn there."""
+"""Helpers that make addresses to open the page at, and inspect what it has drawn there."""
 
 import io
 

@@ -1,4 +1,4 @@
-"""A peer's server, on a free loopback port."""
+"""Starts the server of another system, such as Redis, on a free loopback port."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ from tests.processes import until
 
 @contextmanager
 def running(program, arguments):
-    """`arguments` makes the command line's from the port."""
+    """Run `program`, and yield its port. `arguments` makes the command line from the port."""
     path = shutil.which(program, path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
     if path is None:
         pytest.fail(

@@ -38,7 +38,7 @@ class Subscribers:
         self._streams = [self._sink.subscribe("s*/x") for _ in range(count)]
 
     def run(self, sources, rate):
-        """The ages of the last tenth of the frames, in milliseconds."""
+        """Read all frames, and return the ages of the last tenth on arrival, in milliseconds."""
         ages, total = [], SECONDS * rate
 
         def follow(stream):

@@ -1,10 +1,10 @@
-"""A loopback relay that holds all bytes for a while, both ways, as a long link would."""
+"""A loopback relay that delays all bytes, both ways, to simulate a distant server."""
 
 import asyncio
 from contextlib import suppress
 
 
-class Distance:
+class DelayRelay:
     def __init__(self, address, seconds):
         self._host, _, self._port = address.partition(":")
         self._seconds = seconds

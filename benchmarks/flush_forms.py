@@ -1,8 +1,4 @@
-"""The ways in which programs call `flush`, and the same frames as bytes for the peers.
-
-A form gives the data and the options of each frame from number `first` on. Every frame has
-`samples` numbers in all, on average, by which the ring is checked afterwards.
-"""
+"""The ways in which programs call `flush`, and the same frames as bytes for Redis and NATS."""
 
 import random
 import struct
@@ -16,20 +12,21 @@ NAMES = [f"ai{number:02}" for number in range(32)]
 _T0 = 1_700_000_000
 _RATE = 48_000
 
-_dice = random.Random(0)
+_rng = random.Random(0)
 _SUBSETS = [
-    {name: _dice.random() for name in _dice.sample(NAMES, _dice.randint(1, 32))}
-    for _ in range(4000)
+    {name: _rng.random() for name in _rng.sample(NAMES, _rng.randint(1, 32))} for _ in range(4000)
 ]
 _TABLE = np.random.default_rng(0).standard_normal((32, 8))
 _TRACE = _TABLE[:, 0].copy()
 
 
 class Form(NamedTuple):
+    """One way to call `flush`."""
+
     title: str
-    frames: Callable
-    to_bytes: Callable  # of a frame's data and options
-    numbers: float
+    frames: Callable  # given `first` and `count`, yields each frame's data and options
+    to_bytes: Callable  # turns a frame's data and options into a message for the other systems
+    numbers: float  # in an average frame; the ring is checked against this afterwards
 
 
 def _subsets(first, count):
@@ -52,7 +49,7 @@ def _run(first, count):
 
 
 def _runs_with_time(first, count):
-    """Each flush begins a run, a little off from where the last one ended."""
+    """Yield frames that each begin a new run, a little off from where the last one ended."""
     for number in range(first, first + count):
         yield {"x": _TRACE}, {"rate": 1000, "time": _T0 + number * 0.0321}
 
@@ -63,7 +60,7 @@ def _lists(first, count):
 
 
 def _mixture(first, count):
-    """A DAQ's block, a slow reading and now and then a text, as one program would flush them."""
+    """Yield a DAQ's array, a slow reading and now and then a text, as one program would."""
     table = {"channels": NAMES[:8], "rate": _RATE}
     turns = [(_TABLE, table), ({"temp": 21.5, "valve": True}, {})] * 4 + [({"note": "ok"}, {})]
     return islice(cycle(turns), count)
