@@ -5,7 +5,10 @@ finer distinctions for internal use, and users catch them by their base classes.
 """
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    import rbnb
 
 
 class Error(Exception):
@@ -20,7 +23,7 @@ class Error(Exception):
     """
 
     unacknowledged: int = 0
-    frames: Sequence[Any] = ()  # the model cannot import the client's `ChannelMap`
+    frames: Sequence["rbnb.ChannelMap"] = ()
     _hint = ""  # the end of the message that is advice: see `with_hint`
 
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import grpc
 from google.protobuf.message import Message
 
-from rbnb.model.errors import Busy, Denied, Unavailable, Unreachable, cause_of, hint_of
+from rbnb.model.errors import Busy, Denied, Unavailable, Unreachable
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import Endpoint
 from rbnb.wire.failover import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Failover
@@ -124,9 +124,12 @@ class Remote:
         except grpc.aio.AioRpcError as failure:
             every, tls = self.endpoint.address, bool(self.endpoint.credentials)
             error = to_error(failure, every, tls=tls, advice=self._advice)
-            if isinstance(error, Denied):  # its only hint is how a client gives a token
-                hint = f": give one with {self._advice.token}" if hint_of(error) else ""
-                error = Denied(f"{address} refuses the link: {cause_of(error)}{hint}")
+            if isinstance(error, Denied):
+                cause = str(error)
+                if failure.code() == grpc.StatusCode.UNAUTHENTICATED and not self.endpoint.token:
+                    # The peer's own advice is for a client, which has other options than a link.
+                    cause = f"this server needs a token: give one with {self._advice.token}"
+                error = Denied(f"{address} refuses the link: {cause}")
             if isinstance(error, Unavailable) and not isinstance(error, Busy | Unreachable):
                 self._failover.note(address, healthy=False)
                 self._drop(address)

@@ -15,7 +15,7 @@ _REPEAT_SECONDS = 60
 _MAX_REMEMBERED = 1000
 
 
-class LogEntry(NamedTuple):
+class BufferedRecord(NamedTuple):
     time: int
     level: str
     message: str
@@ -31,7 +31,7 @@ class LogBuffer(logging.Handler):
         super().__init__()
         self.log = logging.Logger(_STANDARD.name, logging.INFO)
         self.log.addHandler(self)
-        self._waiting: deque[LogEntry] = deque()
+        self._waiting: deque[BufferedRecord] = deque()
         self._dropped = 0
         self._recent: dict[str, float] = {}
 
@@ -40,13 +40,13 @@ class LogBuffer(logging.Handler):
         if self._is_repeat(message):
             return
         if len(self._waiting) < MAX_WAITING:
-            self._waiting.append(LogEntry(time.time_ns(), record.levelname.lower(), message))
+            self._waiting.append(BufferedRecord(time.time_ns(), record.levelname.lower(), message))
         else:
             self._dropped += 1
         if _STANDARD.isEnabledFor(record.levelno):
             _STANDARD.handle(record)
 
-    def waiting(self) -> list[LogEntry]:
+    def waiting(self) -> list[BufferedRecord]:
         with self.lock:  # type: ignore[union-attr]
             return list(self._waiting)
 
@@ -57,7 +57,7 @@ class LogBuffer(logging.Handler):
                 self._waiting.popleft()
             if self._dropped:
                 text = f"{self._dropped:,} lines found no room in this log"
-                self._waiting.append(LogEntry(time.time_ns(), "warning", text))
+                self._waiting.append(BufferedRecord(time.time_ns(), "warning", text))
                 self._dropped = 0
 
     def _is_repeat(self, message: str) -> bool:
