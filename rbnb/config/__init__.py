@@ -1,6 +1,6 @@
 """Settings files: the server's config, and the parsing that all of rbnb's TOML files share.
 
-- `toml` reads a file, and `sections` checks it against classes that declare its tables.
+- `toml` reads a file, and `schema` checks it against classes that declare its tables.
 - `server` declares the server's config, with the tables from `links` and `jobs`.
 - `mirror_spec` and `cron` parse values that are also used outside that file.
 

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 from msgspec import field
 
 from rbnb.config.cron import Cron
-from rbnb.config.sections import (
+from rbnb.config.schema import (
     BadSetting,
     Parsed,
-    Section,
+    TomlTable,
     in_range,
     to_texts,
 )
@@ -109,7 +109,7 @@ def _cron(line: str, zone: tzinfo) -> Cron:
     return Cron.parse(line, zone, seconds=True)
 
 
-class JobsConfig(Section):
+class JobsConfig(TomlTable):
     """The table [jobs]. Durations are in nanoseconds."""
 
     keep: Annotated[int, in_range(1, 100_000)] = 10_000
@@ -117,7 +117,7 @@ class JobsConfig(Section):
     agent_timeout: Annotated[int, _duration(SECOND // 2, DAY)] = 15 * SECOND
 
 
-class TriggerConfig(Section, kw_only=True):
+class TriggerConfig(TomlTable, kw_only=True):
     """A table [triggers.NAME]. Once loaded, it also has a `name`. Durations are in nanoseconds."""
 
     tasks: Annotated[tuple[str, ...], Parsed(Any, _tasks)] = field(name="task")

@@ -9,11 +9,11 @@ from msgspec import field
 from msgspec.structs import replace
 
 from rbnb.config.mirror_spec import MirrorSpec, to_bandwidth, to_prefix, to_selection, to_start
-from rbnb.config.sections import (
+from rbnb.config.schema import (
     BadSetting,
     FilePath,
     Parsed,
-    Section,
+    TomlTable,
 )
 from rbnb.config.toml import plain_name, read_text, to_path
 from rbnb.model.address import split_address, to_addresses
@@ -86,7 +86,7 @@ def _tls(value: object, folder: Path, certificate: Path | None, key: Path | None
 _Addresses: TypeAlias = Annotated[Sequence[str], Parsed(str, to_addresses)]
 
 
-class _TLSKeys(Section, kw_only=True):
+class _TLSKeys(TomlTable, kw_only=True):
     """The keys that encrypt a connection to another machine. A certificate implies `tls`."""
 
     certificate: FilePath = None

@@ -11,11 +11,11 @@ from msgspec.structs import asdict
 
 from rbnb.config.jobs import JobsConfig, TriggerConfig
 from rbnb.config.links import ClusterConfig, MirrorConfig, RouteConfig
-from rbnb.config.sections import (
+from rbnb.config.schema import (
     BadSetting,
     FilePath,
     Parsed,
-    Section,
+    TomlTable,
     about,
     load,
     misplaced_key_hint,
@@ -81,7 +81,7 @@ def _listen_address(text: str) -> str:
 _Patterns: TypeAlias = Annotated[Sequence[str], Parsed(Any, _patterns)]
 
 
-class TokenConfig(Section):
+class TokenConfig(TomlTable):
     """A table [tokens.NAME]: the token's hash, and the patterns on which it has each right."""
 
     name_in_errors = "a token's name"
@@ -108,7 +108,7 @@ def _grants(tokens: Mapping[str, TokenConfig]) -> tuple[Grant, ...]:
     return tuple(grants.values())
 
 
-class TLSConfig(Section):
+class TLSConfig(TomlTable):
     """The table [tls]. With `client_ca`, clients need a certificate from that authority."""
 
     certificate: FilePath
@@ -119,14 +119,14 @@ class TLSConfig(Section):
         return TLS(self.client_ca, self.certificate, self.key)
 
 
-class StreamLimits(Section):
+class StreamLimits(TomlTable):
     """The table [limits]."""
 
     streams: Annotated[int, Parsed(int, _positive)] = 4_000
     streams_per_client: Annotated[int, Parsed(int, _positive)] = 1_000
 
 
-class Config(Section):
+class Config(TomlTable):
     """All settings of a server. docs/operations/server.md says what each one means."""
 
     data: FilePath = None

@@ -4,7 +4,7 @@ import pytest
 
 import rbnb
 from tests.clocks import DAY, HOUR, YEAR, S
-from tests.jobs.test_triggers import push
+from tests.jobs.triggers.test_events import push
 from tests.processes import until
 
 

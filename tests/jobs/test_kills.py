@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import rbnb
+from tests.jobs.agent.test_attempts import running
 from tests.jobs.conftest import agent_file, reaches, sh, states
-from tests.jobs.test_running import running
 from tests.processes import RBNB, ServerProcess, environment, until
 
 # Each start and each end is a line in `runs`. An attempt ends once its own file is there.

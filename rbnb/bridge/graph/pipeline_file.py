@@ -23,10 +23,10 @@ from rbnb.bridge.graph.spec import (
     producer_of,
 )
 from rbnb.bridge.graph.taskbus_module import build_taskbus_module
-from rbnb.config.sections import (
+from rbnb.config.schema import (
     FilePath,
     Parsed,
-    Section,
+    TomlTable,
     about,
     about_key,
     load,
@@ -80,7 +80,7 @@ _Texts: TypeAlias = Annotated[tuple[str, ...], Parsed(Any, to_texts)]
 _Type: TypeAlias = Annotated[PayloadType, Parsed(str, parse_type)]
 
 
-class _ModuleTable(Section, kw_only=True):
+class _ModuleTable(TomlTable, kw_only=True):
     """The keys of every [modules.NAME].
 
     A key that is None is not set, so the command line's value or `Module`'s default applies.
@@ -208,7 +208,7 @@ class _TaskbusTable(_ModuleTable, kw_only=True):
         )
 
 
-class _PipelineFile(Section):
+class _PipelineFile(TomlTable):
     modules: dict[str, Any] = field(default_factory=dict)
 
 

@@ -14,10 +14,10 @@ from typing import Annotated, Any, TypeAlias
 from msgspec import field
 
 from rbnb.config.cron import Cron
-from rbnb.config.sections import (
+from rbnb.config.schema import (
     BadSetting,
     Parsed,
-    Section,
+    TomlTable,
     about,
     in_range,
     load,
@@ -87,7 +87,7 @@ _Resources: TypeAlias = Annotated[int, in_range(0, _MAX_RESOURCES)]
 _Schedule: TypeAlias = Annotated[Cron | None, Parsed(str, Cron.parse, "timezone")]
 
 
-class Task(Section):
+class Task(TomlTable):
     """A table [tasks.NAME]. It has one of `command`, `function` and, for an export, `output`."""
 
     command: Annotated[tuple[str, ...], Parsed(Any, _words)] = ()
@@ -120,7 +120,7 @@ class Task(Section):
             self.max_instances = MAX_ATTEMPTS_HELD
 
 
-class AgentConfig(Section):
+class AgentConfig(TomlTable):
     """An agent's whole file. Its programs run in `folder`, which holds the file."""
 
     name: Annotated[str, Parsed(str, _name)] = field(default_factory=_host_name)

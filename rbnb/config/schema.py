@@ -1,9 +1,9 @@
 """Declares the tables of a TOML file as classes, and loads them with errors in plain words.
 
-A table is a subclass of `Section`, which is a msgspec struct. Each field is one key, with its type
+A table is a subclass of `TomlTable`, a msgspec struct. Each field is one key, with its type
 and its default. A field with no default is required:
 
-    class Limits(Section):
+    class Limits(TomlTable):
         strict: bool = False
         memory: Annotated[int, Parsed(str, parse_size)] = 1 << 20
         peers: dict[str, Peer] = {}  # the tables [peers.NAME]
@@ -36,7 +36,7 @@ _TYPE_NAMES = {
 }
 
 
-class Section(msgspec.Struct, dict=True):
+class TomlTable(msgspec.Struct, dict=True):
     """The base class of a TOML table. Attributes that `finish` adds are not keys."""
 
     name_in_errors: ClassVar[str] = ""  # for a bad NAME in [tables.NAME]
@@ -88,21 +88,21 @@ def about_key(key: str) -> Iterator[None]:
         raise BadSetting(f".{key}: {error}") from None
 
 
-S = TypeVar("S", bound=Section)
+S = TypeVar("S", bound=TomlTable)
 
 
 def load(
-    section: type[S], values: Mapping[str, Any], folder: Path, hint: KeyHint, place: str = ""
+    table_class: type[S], values: Mapping[str, Any], folder: Path, hint: KeyHint, place: str = ""
 ) -> S:
     """Check and convert the values of the table whose dotted name is `place`.
 
     A dict from Python may stand for a file. In it, None means unset, and a path counts as text.
     """
-    prefix, keys = f"{place}." * bool(place), section.keys()
+    prefix, keys = f"{place}." * bool(place), table_class.keys()
     for key in values:
         if key not in keys:
             raise InvalidArgument(f"unknown key {prefix + key!r}; {hint(key, keys)}")
-    declared = msgspec.structs.fields(section)
+    declared = msgspec.structs.fields(table_class)
     fields = {each.name: each.default for each in declared if each.default is not msgspec.NODEFAULT}
 
     def convert(value: Any, kind: Any, place: str) -> Any:
@@ -111,11 +111,11 @@ def load(
             value = convert(value, parsed.toml_type, place)
             with about(place):
                 return parsed.parse(value, *map({**fields, "folder": folder}.get, parsed.needs))
-        if _is_section(kind):
+        if _is_table(kind):
             return load(kind, convert(value, dict, place), folder, hint, place)
         if get_origin(kind) is dict:
             entries, kind = convert(value, dict, place), get_args(kind)[1]
-            for name in entries if _is_section(kind) else ():
+            for name in entries if _is_table(kind) else ():
                 if not isinstance(entries[name], dict):
                     raise InvalidArgument(f"{place}.{name} must be a table, under [{place}.NAME]")
                 plain_name(name, kind.name_in_errors or f"the name of a table in {place}")
@@ -134,13 +134,13 @@ def load(
         elif field.required:
             raise InvalidArgument(f"{prefix}{field.encode_name} is missing")
     with about(place):
-        table = section(**fields)
+        table = table_class(**fields)
         table.finish(place.rpartition(".")[2], {key for key in values if values[key] is not None})
     return table
 
 
-def _is_section(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, Section)
+def _is_table(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, TomlTable)
 
 
 def misplaced_key_hint(tables: Mapping[str, Collection[str]]) -> KeyHint:

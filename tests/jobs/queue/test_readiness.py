@@ -6,7 +6,7 @@ import pytest
 
 import rbnb
 from rbnb.jobs.queue import queue, readiness
-from tests.jobs.test_triggers import made, push
+from tests.jobs.triggers.test_events import made, push
 from tests.processes import until
 
 
