@@ -1,0 +1,96 @@
+"""Changes are data: one class serves a single server and a cluster, and logs keep their format."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+
+import pytest
+
+import rbnb
+from rbnb import server_lifecycle
+from rbnb.cluster.entries import LogEntry
+from rbnb.model.channel import Channel
+from rbnb.model.limits import Limits, LimitsRequest
+from rbnb.store import Append, Change, Claim, Clear, Open, Resize
+from rbnb.store.changes import Expire
+from rbnb.system.clocks import ClockReading
+
+NOW = ClockReading(7_000, 5, "boot", True)
+CLOCK = {"now": 7_000, "clock": [5, "boot", True]}
+CLAIM = {"session": "b", "after": "a", "closed": False, "takeover": False, "remembers": 8}
+
+
+@dataclass(frozen=True)
+class SetUnit(Change):
+    """An operation that rbnb does not have, and of which the cluster has never heard."""
+
+    kind = "set-unit-for-a-test"
+
+    channel: str
+    unit: str
+
+    def apply(self, ring, context):
+        if self.channel not in ring.catalog.channels:
+            raise rbnb.NotFound(self.channel)
+        return ring._replace(
+            catalog=ring.catalog.described([(self.channel, Channel(unit=self.unit))])
+        )
+
+
+def submit(server, change):
+    async def on_its_loop():
+        return await asyncio.wrap_future(server._server._hub.store.submit(change))
+
+    return server_lifecycle._run(on_its_loop())
+
+
+@pytest.mark.parametrize("server", ["alone", "cluster"], indirect=True)
+def test_a_new_operation_is_one_class(server, sink):
+    with rbnb.Source("lab", server) as source:
+        source.flush({"temp": 290.0})
+    with pytest.raises(rbnb.NotFound, match="other"):
+        submit(server, SetUnit("lab", "other", "m"))
+    assert submit(server, SetUnit("lab", "temp", "K")).catalog.channels["temp"].unit == "K"
+    assert sink.request("lab/temp")["lab/temp"].unit == "K"  # in a cluster, at the other server
+    server.restart()
+    assert [(each.name, each.unit) for each in sink.channels("lab/*")] == [("lab/temp", "K")]
+
+
+@pytest.mark.parametrize(
+    ("change", "head"),
+    [
+        (
+            Open("lab", LimitsRequest(cache=3), Claim(**CLAIM), Limits.unsized(99), now=NOW),
+            {"kind": "open", "wish": {"cache": 3}, "claim": CLAIM, "default_bytes": 99},
+        ),
+        (
+            Append("lab", b"old", b"new", channels=[("x", Channel(unit="V"))], now=NOW),
+            {"kind": "append", "after": "old", "writer": "new"},
+        ),
+        (
+            Resize("lab", LimitsRequest(archive=5), now=NOW),
+            {"kind": "resize", "wish": {"archive": 5}},
+        ),
+        (Clear("lab", now=NOW), {"kind": "clear"}),
+        (Expire("lab", now=NOW), {"kind": "age"}),
+    ],
+    ids=["open", "append", "resize", "clear", "age"],
+)
+def test_a_change_is_logged_in_version_1_and_read_back(change, head):
+    data = LogEntry.of(change).encode()
+    assert json.loads(data.partition(b"\n")[0]) == head | CLOCK
+    read = LogEntry.decode(data).to_change("lab")
+    assert type(read) is type(change)
+    assert vars(read) == vars(change) | {"channels": list(change.channels)}
+
+
+def test_an_opening_of_the_first_release_gives_the_limits_that_it_gave():
+    line = b'{"kind": "open", "wish": {}, "claim": {"session": "a", "after": "", "closed": false}}'
+    change = LogEntry.decode(line + b"\n").to_change("lab")
+    assert (change.unsized.archive, change.unsized.max_bytes) == (1_000_000, 4 << 30)
+    assert change.claim == Claim("a", "", closed=False, takeover=False, remembers=0)
+
+
+def test_an_entry_of_a_later_release_is_not_passed_over():
+    with pytest.raises(rbnb.Damaged, match="'lab' has an entry 'teleport' of a later release"):
+        LogEntry.decode(b'{"kind": "teleport"}\n').to_change("lab")
