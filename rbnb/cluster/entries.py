@@ -14,7 +14,7 @@ from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, Error, InvalidArgument, NotFound, SourceBusy, Unreachable
 from rbnb.model.times import SECOND
 from rbnb.server.leases import busy
-from rbnb.store import Append, Change, Open, Restore, Ring, WriterState, taken_over
+from rbnb.store import Append, Change, Open, Ring, WriterState, taken_over
 from rbnb.system.clocks import ClockReading
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block, encode_block
@@ -80,9 +80,9 @@ def tag_of(ring: Ring) -> int:
     return int(ring.annotations.get("tag", 0))
 
 
-def at_position(ring: Ring, ring_id: str, position: int, tag: int) -> Ring:
-    """Return the ring as the replica of a log. Its position is thus committed with its frames."""
-    return ring._replace(id=ring_id, annotations={"place": position, "tag": tag})
+def annotations_at(position: int, tag: int) -> dict[str, int]:
+    """Return a replica's annotations, by which its position is committed with its frames."""
+    return {"place": position, "tag": tag}
 
 
 def fence(change: Change, ring: Ring | None) -> Error | None:
@@ -98,7 +98,7 @@ def fence(change: Change, ring: Ring | None) -> Error | None:
         assert change.claim
         is_current = WriterState.decode(state).session in (change.claim.after, change.claim.session)
         return None if is_current else busy(name, "another server")
-    if ring is None or isinstance(change, Restore):
+    if ring is None:
         return None
     newest, asked = ring.clock.last, change.now
     delay = newest.steady - asked.steady if newest.boot == asked.boot else newest.wall - asked.wall

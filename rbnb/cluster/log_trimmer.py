@@ -14,7 +14,7 @@ from rbnb.cluster.entries import LogEntry, position_of
 from rbnb.cluster.jetstream import Spawn
 from rbnb.cluster.log import Purged, StreamLog, new_tag
 from rbnb.model.errors import Damaged, Error, NotFound
-from rbnb.store import Change, Clear, LocalStore, Resize, Ring, checkpoint_of
+from rbnb.store import Append, Change, Expire, LocalStore, Open, Ring, checkpoint_of
 from rbnb.system.thread_pool import ThreadPool
 
 CHECKPOINT = "base"  # the `kind` of such an entry
@@ -84,7 +84,7 @@ class LogTrimmer:
     def note(self, change: Change, nbytes: int) -> None:
         """Count a change that this server has logged, and trim the log soon."""
         self._grown += nbytes + _MESSAGE_OVERHEAD
-        if isinstance(change, Clear | Resize):
+        if not isinstance(change, Append | Open | Expire):  # a clear, say, may free much of the log
             self._due_at = 0
         self._is_stale = True
         if self._task is None or self._task.done():

@@ -15,7 +15,7 @@ from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
-from rbnb.cluster.entries import VOIDING, LogEntry, at_position, fence, position_of, tag_of
+from rbnb.cluster.entries import VOIDING, LogEntry, annotations_at, fence, position_of, tag_of
 from rbnb.cluster.jetstream import FAILOVER_SECONDS, Spawn
 from rbnb.cluster.log import ELECTION_SECONDS, EntryPart, Purged, StreamLog, joined, new_tag
 from rbnb.cluster.log_trimmer import CHECKPOINT, LogTrimmer, first_checkpoint
@@ -62,7 +62,8 @@ class _Reached(NamedTuple):
 class _LogBatch(Change):
     """Consecutive entries as one change, so that the local store applies all of them or none.
 
-    Only the last can be other than an append.
+    Only the last can be other than an append. It has no `block` of its own, so a full store does
+    not expire frames for it: only the log may change a replica.
     """
 
     ring_id: str
@@ -73,7 +74,10 @@ class _LogBatch(Change):
 
     @property
     def purpose(self) -> Purpose:
-        return Purpose.FRAMES if isinstance(self.entries[0].change, Append) else Purpose.DELETING
+        """An entry with no frames may use the whole reserve, or it could hold up a later clear."""
+        first = self.entries[0].change
+        has_frames = isinstance(first, Append) or first.purpose is Purpose.FRAMES
+        return Purpose.FRAMES if has_frames else Purpose.DELETING
 
     @property
     def blocks(self) -> Iterable[Block]:
@@ -93,7 +97,8 @@ class _LogBatch(Change):
                 self.outcomes[logged.tag] = error.with_traceback(None)
                 continue
             assert changed, "only the directory deletes a ring"
-            ring = at_position(changed, self.ring_id, logged.position, logged.tag)
+            annotations = annotations_at(logged.position, logged.tag)
+            ring = changed._replace(id=self.ring_id, annotations=annotations)
             if logged.tag in self.awaited or logged is self.entries[-1]:
                 self.outcomes[logged.tag] = ring
         return ring
@@ -274,20 +279,23 @@ class Replica:
     async def _restart(self) -> None:
         """Start again from the log's first checkpoint, since the next entry has been purged."""
         head, _, channels = await first_checkpoint(self._log, self.position)
-        await self._apply(
-            [_Logged(0, head["place"], Restore(self.name, head, channels=channels), 0)]
-        )
+        # It is not in a batch, where a refusal would only make it void.
+        annotations = annotations_at(head["place"], 0)
+        await self._submit(Restore(self.name, self.id, head, annotations, channels=channels))
         self.position, self._tag, self._parts = head["place"], 0, ()
         # It has skipped entries, and any of them may have opened the ring.
         self._on_opened(WriterState.decode(head["writer"]).session, False)
 
     async def _apply(self, entries: list[_Logged]) -> None:
-        if self._dropped:
-            raise RingDeleted(f"ring {self.name!r} was deleted")
         batch = _LogBatch(self.name, self.id, entries, self._outcomes.keys())
-        await asyncio.wrap_future(self._local.submit(batch))
+        await self._submit(batch)
         tag, _, last, _ = entries[-1]
         took_effect = isinstance(batch.outcomes[tag], Ring)
         if isinstance(last, Open) and last.claim and took_effect and tag not in self._outcomes:
             self._on_opened(last.claim.session, last.claim.takeover)
         self._outcomes.update(item for item in batch.outcomes.items() if item[0] in self._outcomes)
+
+    async def _submit(self, change: Change) -> None:
+        if self._dropped:
+            raise RingDeleted(f"ring {self.name!r} was deleted")
+        await asyncio.wrap_future(self._local.submit(change))

@@ -26,6 +26,7 @@ from rbnb.store.changes import (
     ChangeContext,
     Clear,
     Delete,
+    Expire,
     MoveTimesBack,
     Open,
     Resize,

@@ -5,9 +5,16 @@ its servers then applies it with this same code. To add an operation, add a subc
 
 - Give it a `kind`, and its arguments as fields. If those are not JSON values, also override
   `to_record` and `from_record`. Kinds and records are stored in logs, so they can never change.
+  A log entry has the keys `kind`, `now` and `clock` already.
 - `apply` must depend only on the change and the ring, so that all servers get the same result.
   It reads no clock, since it has `now`.
-- `apply` must raise any refusal before it first writes to the archive.
+- `apply` must raise any refusal before it first writes to the archive. In a cluster, an
+  `InvalidArgument`, a `NotFound` or a `SourceBusy` makes the entry void. Any other refusal stalls
+  the replica until the change succeeds.
+- If it adds data, `apply` must first pass its `demand` to `context.reserve`. Frames and metadata
+  that are given as `block` and `channels` are counted. For other data, override `demand` and
+  `purpose`.
+- If it gives `Ring` a new field, store that in `archive.ring_records` and in `ring.checkpoint`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -282,7 +289,9 @@ class Delete(Change):
 class Restore(Change):
     """Replace a ring with an empty one that has `channels`, and goes on from a checkpoint."""
 
+    ring_id: str
     checkpoint: dict[str, Any]  # as `checkpoint_of` gives it
+    annotations: Mapping[str, Any]
 
     @property
     def purpose(self) -> Purpose:
@@ -292,8 +301,9 @@ class Restore(Change):
         if ring and ring.archived:
             context.commit.erase(ring)
         number = ring.number if ring else context.free_number()
-        restored = ring_from_checkpoint(self.name, number, self.checkpoint, self.channels)
-        return restored._replace(received_bytes=ring.received_bytes) if ring else restored
+        new = ring_from_checkpoint(self.name, number, self.ring_id, self.checkpoint, self.channels)
+        received_bytes = ring.received_bytes if ring else 0
+        return new._replace(received_bytes=received_bytes, annotations=self.annotations)
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ import pytest
 import rbnb
 from rbnb import server_lifecycle
 from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
-from rbnb.cluster import log_trimmer
+from rbnb.cluster import log_trimmer, replica
 from rbnb.cluster.jetstream import JetStream
 from rbnb.cluster.log import EntryPart, StreamLog, joined
 from rbnb.model.info import fields_of
 from rbnb.model.limits import LimitsRequest
-from rbnb.store import budget
+from rbnb.store import Change, Purpose, budget
 from rbnb.store.checking import check_archive
 from tests.conftest import Restartable
 from tests.mirror.mirrors import held, write
@@ -106,6 +106,27 @@ def test_a_purged_log_gives_the_same_ring_to_an_old_copy_and_an_empty_folder(
     assert everything(server.other) == expected
     server.stop()
     assert not check_archive(server.other.data).problems
+
+
+def test_a_checkpoint_that_a_server_refuses_is_not_passed_over(server, eager_purges, monkeypatch):
+    write(server, range(2), archive=3)
+    assert held(server.other) == [0, 1]
+    write(server, range(2, 5))
+    clear_ring(server, "lab")
+    until(lambda: log_state(server)["messages"] <= 2)
+    write(server, [5])
+    with monkeypatch.context() as patch:
+        patch.setattr("rbnb.model.channel.MAX_CHANNELS", 0)
+        with pytest.raises(rbnb.InvalidArgument, match="can have 0 channels"):
+            held(server.other)
+    assert held(server.other) == [5]
+
+
+@pytest.mark.parametrize("purpose", [Purpose.FRAMES, Purpose.BOOKKEEPING, Purpose.DELETING])
+def test_frames_of_any_logged_change_leave_the_reserve_alone(purpose):
+    change = type("NewOperation", (Change,), {"purpose": purpose})("lab")
+    batch = replica._LogBatch("lab", "id", [replica._Logged(1, 1, change, 0)], ())
+    assert batch.purpose is (Purpose.FRAMES if purpose is Purpose.FRAMES else Purpose.DELETING)
 
 
 def test_a_subscriber_learns_what_a_purge_has_cost_it(server, sink, eager_purges):
@@ -250,15 +271,15 @@ def test_a_log_that_someone_else_has_cut_is_not_served_as_whole(server, sink):
     assert held(server) == [0, 1, 2]
 
 
-@pytest.mark.parametrize("replica", ["behind", "frozen"])
-def test_a_copy_is_whole_though_a_replica_does_not_serve_it(server, monkeypatch, replica):
+@pytest.mark.parametrize("node", ["behind", "frozen"])
+def test_a_copy_is_whole_though_a_replica_does_not_serve_it(server, monkeypatch, node):
     send, failed = JetStream.send, []
 
     async def fail_from_the_ninth(self, subject, data):
         if ".DIRECT." not in subject or json.loads(data)["seq"] < 9:
             return await send(self, subject, data)
         failed.append(data)
-        return asyncio.Future() if replica == "frozen" else await send(self, subject, b'{"seq":99}')
+        return asyncio.Future() if node == "frozen" else await send(self, subject, b'{"seq":99}')
 
     monkeypatch.setattr(JetStream, "send", fail_from_the_ninth)
     with rbnb.Source("lab", server) as source:

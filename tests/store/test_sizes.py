@@ -74,6 +74,17 @@ def test_an_empty_sample_counts_as_a_byte(server, sink, small_blocks, archive, e
     assert (info.frames, info.bytes) == (range(78, 100), 30)
 
 
+def test_a_later_releases_field_is_dropped_from_a_head_and_not_left_stale(server):
+    write(server, range(2))
+    server.stop()
+    head = doubled.json_of(key := keys.head(LAB), records(server)[key])
+    overwrite(server, key, doubled.doubled_json(key, head | {"later_total": 2}))
+    server.start()
+    write(server, [2])
+    server.stop()
+    assert doubled.json_of(key, records(server)[key]).keys() == head.keys()
+
+
 def test_a_ring_of_the_first_release_keeps_its_limits(server, sink):
     with rbnb.Source("lab", server, archive="all") as source:
         for number in range(20):

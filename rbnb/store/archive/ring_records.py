@@ -25,12 +25,9 @@ from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.stored_block import counted_bytes, track_extents
 
 _PLAIN_FIELDS = ("name", "id", "floor", "first", "end", "sample_bytes", "expired_bytes")
-# Any other field of a head is an annotation.
-_HEAD_FIELDS = {
-    *_PLAIN_FIELDS,
-    *("limits", "counts_times", "arrival", "clock", "wrapped", "time_bytes"),
-    *("channels", "tail", "latest", "writer"),
-}
+# The annotations that the format has. A field of a later release is not kept: it would go stale,
+# whereas that release can tell that it is missing.
+_ANNOTATIONS = ("place", "tag")
 _LIMITS = ("cache", "archive", "max_bytes", "max_age", "defaults")
 
 
@@ -110,7 +107,7 @@ def read_saved_ring(transaction: lmdb.Transaction, number: int) -> SavedRing:
             {name: DroppedSamples(*span) for name, span in saved["dropped"].items()},
         ),
         cache=Cache(head["end"]),
-        annotations={name: value for name, value in head.items() if name not in _HEAD_FIELDS},
+        annotations={name: head[name] for name in _ANNOTATIONS if name in head},
         **{name: head[name] for name in _PLAIN_FIELDS},
     )
     return SavedRing(ring, head["tail"], saved["end"], head["latest"], "time_bytes" in head)

@@ -16,7 +16,7 @@ from rbnb.model.times import MIN_TIME
 from rbnb.store.ring.arrival_clock import ArrivalClock
 from rbnb.store.ring.cache import Cache
 from rbnb.store.ring.catalog import Catalog, ChannelExtent, DroppedSamples
-from rbnb.store.ring.ring import Ring, new_ring_id
+from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.view import RingView
 
 
@@ -41,7 +41,11 @@ def checkpoint_of(view: RingView) -> dict[str, Any]:
 
 
 def ring_from_checkpoint(
-    name: str, number: int, checkpoint: dict[str, Any], channels: Iterable[tuple[str, Channel]]
+    name: str,
+    number: int,
+    ring_id: str,
+    checkpoint: dict[str, Any],
+    channels: Iterable[tuple[str, Channel]],
 ) -> Ring:
     end = checkpoint["end"]
     extents = {each: ChannelExtent(0, *last) for each, last in checkpoint["lasts"].items()}
@@ -50,7 +54,7 @@ def ring_from_checkpoint(
         name,
         number,
         Limits.from_record(checkpoint["limits"]),
-        new_ring_id(),
+        ring_id,
         floor=end,
         first=end,
         end=end,

@@ -75,7 +75,8 @@ class Ring(NamedTuple):
     catalog: Catalog = Catalog()
     cache: Cache = Cache(0)
     summaries: MemoryKeyValues = MemoryKeyValues()  # used only if it has no archive
-    # Further JSON fields for its head in the archive. The store keeps them, and never reads them.
+    # Further JSON fields for its head in the archive, which the store does not interpret. Those
+    # that `ring_records` lists are loaded again.
     annotations: Mapping[str, Any] = MappingProxyType({})
     # The header of its oldest block, if that was read from disk. Each append needs it again.
     oldest: BlockHeader | None = None
