@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import islice
 
-from rbnb.model.errors import InvalidArgument, NotFound
+from rbnb.model.errors import InvalidArgument, NotFound, with_hint
 
 MAX_NAME_BYTES = 255
 MAX_PATTERN_BYTES = 2 * MAX_NAME_BYTES + 1
@@ -126,4 +126,4 @@ def not_found(what: str, name: str, known: Iterable[str]) -> NotFound:
         alike = (each for each in known if len(known) <= _MAX_COMPARED or each[:4] == name[:4])
         near = difflib.get_close_matches(name, list(islice(alike, _MAX_COMPARED)), cutoff=0.75)
     hint = f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
-    return NotFound(f"no {what} {name!r}{hint}")
+    return with_hint(NotFound(f"no {what} {name!r}"), hint)

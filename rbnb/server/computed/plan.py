@@ -9,7 +9,7 @@ import re
 import time
 from typing import NamedTuple
 
-from rbnb.model.errors import InvalidArgument, NoPlugin, NotFound
+from rbnb.model.errors import InvalidArgument, NoPlugin, NotFound, hint_of, with_hint
 from rbnb.model.names import source_of
 from rbnb.model.patterns import Pattern, Selection
 from rbnb.model.times import MAX_TIME, MIN_TIME
@@ -158,13 +158,10 @@ class RequestPlan:
             first, name = pattern.source, pattern.text
             if first is None or first in snapshot.rings:
                 continue
-            if first in self._former or (
-                pattern.exact and _ends_in_channel(snapshot, stored, name)
-            ):
-                _, _, hint = str(no_channel(snapshot, stored, name)).partition(repr(name))
-                raise NoPlugin(
-                    f"no channel {name!r}: {first!r} is no source, and no worker computes it{hint}"
-                )
+            looks_computed = pattern.exact and _ends_in_channel(snapshot, stored, name)
+            if looks_computed or first in self._former:
+                cause = f"no channel {name!r}: {first!r} is no source, and no worker computes it"
+                raise with_hint(NoPlugin(cause), hint_of(no_channel(snapshot, stored, name)))
 
 
 def _ends_in_channel(snapshot: Snapshot, selection: Selection, name: str) -> bool:

@@ -9,7 +9,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from itertools import chain
 
-from rbnb.model.errors import InvalidArgument, SourceBusy
+from rbnb.model.errors import InvalidArgument, SourceBusy, with_hint
 from rbnb.model.limits import FORMER_DEFAULTS, UNLIMITED, LimitsRequest
 from rbnb.store import Ring, WriterState
 from rbnb.wire import rbnb_pb2 as pb
@@ -49,9 +49,9 @@ def check_opening(request: pb.Open, source: str, ring: Ring | None, server_id: s
     if not request.HasField("mirror"):
         returning = ring and WriterState.decode(ring.writer).session == request.session
         if mark and not (request.takeover or returning):
-            raise SourceBusy(
-                f"source {source!r} is a mirror's copy of {mark.source!r}:"
-                " close that mirror for good and pass takeover=True, or use another name"
+            raise with_hint(
+                SourceBusy(f"source {source!r} is a mirror's copy of {mark.source!r}"),
+                ": close that mirror for good and pass takeover=True, or use another name",
             )
         return
     origin = checked_mark(request.mirror)

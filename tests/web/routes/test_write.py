@@ -10,6 +10,7 @@ import pytest
 
 import rbnb
 from rbnb.web.routes import write
+from tests.mirror import mirrors
 from tests.processes import until
 
 T0 = "2025-03-01T12:00:00.000000001Z"
@@ -142,6 +143,19 @@ def test_a_connected_source_is_not_displaced_and_follows_a_post_at_once(web, ser
         source.flush({"x": 3})
     web.post("/api/data/lab", {"x": 4})
     assert everything(sink, "lab/x").values.tolist() == [1, 3, 4]
+
+
+def test_a_post_to_a_mirrors_copy_gets_no_advice_for_python(web, server):
+    with rbnb.Server() as origin:
+        mirrors.write(origin, [1])
+        mirror = mirrors.Mirrors(origin, server)
+        try:
+            mirror()
+            mirrors.arrives(server, [1])
+            refusal = web.post("/api/data/lab", {"x": 2}).refusal(409)
+        finally:
+            mirror.stop()
+    assert refusal == "source 'lab' is a mirror's copy of 'lab'"
 
 
 def test_a_refused_post_neither_grows_the_ring_nor_displaces_an_absent_writer(
