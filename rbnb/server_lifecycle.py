@@ -159,11 +159,12 @@ class Server:
         from rbnb.web.http_server import HttpServer
 
         listener = undo.enter_context(listen_on(host, port))
-        site = HttpServer(self._service, config, host, listener, grpc_port)
+        site = HttpServer(self._service, config, host, grpc_port)
         undo.callback(site.close)
-        _run(site.start())
+        _run(site.start(listener))
         undo.callback(lambda: _run(site.stop()))
-        return f"http{'s' * bool(config.tls)}://{_EVERYWHERE.get(host, host)}:{site.port}/"
+        scheme = "https" if config.tls else "http"
+        return f"{scheme}://{_EVERYWHERE.get(host, host)}:{listener.getsockname()[1]}/"
 
     async def _start(
         self,
@@ -202,9 +203,7 @@ class Server:
         self._jobs = JobsService(self._service, config.jobs, config.triggers.values())
         await self._jobs.start()
         await self._grpc.start()
-        self._mirrors = [
-            EmbeddedMirror(mirror, self._service) for mirror in config.mirrors.values()
-        ]
+        self._mirrors = [EmbeddedMirror(each, self._service) for each in config.mirrors.values()]
         return port
 
     async def _stop(self) -> None:

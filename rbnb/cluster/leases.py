@@ -40,7 +40,7 @@ class ClusterLeases(Leases):
             sinks,
             lease.session,
             lease.peer or "",
-            monotonic() - lease.heard,
+            monotonic() - lease.heartbeat.heard,
         )
 
     async def connected(self, sources: Collection[str]) -> set[str]:

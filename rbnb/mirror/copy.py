@@ -116,9 +116,8 @@ class CopyWriter:
 
     def _compare_limits(self, origin: pb.SourceInfo, name: str, opened: pb.Opened) -> None:
         """Warn where the copy's limits differ from the origin's, which it was meant to inherit."""
-        here, there = (
-            {size: getattr(each.limits, size) for size in SIZES} for each in (opened, origin)
-        )
+        here = {size: getattr(opened.limits, size) for size in SIZES}
+        there = {size: getattr(origin.limits, size) for size in SIZES}
         if below := {size: here[size] for size in SIZES if here[size] < there[size]}:
             self.open_warnings.append(
                 f"ring {name!r} keeps its own {' and '.join(below)}, below its origin's, so it may"
@@ -180,11 +179,9 @@ class CopyWriter:
         self._send(frame, pb.Append())
 
     def take(self, delivery: pb.Delivery, bulk: SampleBytes) -> None:
-        """Append a delivery's frames. If it has none, store the mark if that has news."""
+        """Append a delivery's frames. With none, still store new channels, a loss or a new lag."""
         mark, before = self.mark, self.mark.next_frame
-        has_update = bool(
-            delivery.channels or delivery.lost or delivery.ring_changed or mark.lag_frames
-        )
+        has_update = any((delivery.channels, delivery.lost, delivery.ring_changed, mark.lag_frames))
         # The ring has kept its id, so the origin's data folder was put back to an older state.
         if delivery.ring_changed and self.resumes:
             self._note_replaced()

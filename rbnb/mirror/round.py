@@ -60,12 +60,7 @@ class Round:
     """One Subscribe call at the origin, with the Write calls that it feeds."""
 
     def __init__(
-        self,
-        spec: MirrorSpec,
-        origin: Link,
-        destination: Link,
-        state: MirrorState,
-        log: MirrorLog,
+        self, spec: MirrorSpec, origin: Link, destination: Link, state: MirrorState, log: MirrorLog
     ) -> None:
         self._spec = spec
         self._origin = Origin(origin, spec.selection, log)
@@ -95,10 +90,8 @@ class Round:
 
         `on_running` is called when the origin has accepted the subscription.
         """
-        self._tasks = [
-            asyncio.create_task(each) for each in (self._follow(on_running), self._keep_alive())
-        ]
-        for task in self._tasks:
+        for work in (self._follow(on_running), self._keep_alive()):
+            self._tasks.append(task := asyncio.create_task(work))
             task.add_done_callback(self._on_failure)
         try:
             if failure := await asyncio.shield(self._ended):
@@ -127,13 +120,11 @@ class Round:
 
     async def _follow(self, on_running: Callable[[], object]) -> None:
         """Subscribe from where the copies stand, and pass on each delivery."""
-        spec = self._spec
-        request = pb.SubscribeRequest(
-            patterns=spec.selection.texts, after=await self._open_copies()
-        )
+        spec, position = self._spec, await self._open_copies()
+        request = pb.SubscribeRequest(patterns=spec.selection.texts, after=position)
         request.mirror.except_sources.extend(self._held)
         request.mirror.compress = spec.compress
-        request.mirror.bandwidth = spec.bandwidth % UNLIMITED
+        request.mirror.bandwidth = spec.bandwidth % UNLIMITED  # on the wire, 0 means no limit
         request.mirror.as_of.update({name: copy.mark.as_of for name, copy in self._copies.items()})
         self._following = True
         async with self._origin.link.call("Subscribe", request) as subscription:
@@ -166,8 +157,7 @@ class Round:
         await self._begin(rings, state.starts)
         position = pb.Position()
         for info in rings:
-            # A source with no copy has had no selected channel so far, so it is followed from its
-            # end.
+            # A source with no copy has had no selected channel, so it is followed from its end.
             frame, copy = info.next_frame, self._copies.get(info.name)
             if copy and (frame := copy.mark.next_frame) < info.next_frame:
                 self._behind.append((copy, frame))
@@ -190,9 +180,8 @@ class Round:
         for info in late:
             self._copies[info.name].begin(starts[info.ring_id], time)
             if (left_out := starts[info.ring_id] - info.first_frame) > 0:
-                self._log.warning(
-                    "its start leaves out %s frames of %r", f"{left_out:,}", info.name
-                )
+                count = f"{left_out:,}"
+                self._log.warning("its start leaves out %s frames of %r", count, info.name)
 
     def _forget_all_but(self, sources: set[str]) -> None:
         """Forget the sources that are gone at the origin, with a warning for each copy."""
@@ -323,9 +312,8 @@ class Round:
             if (now := [(copy.stored_until, copy.mark.next_frame) for copy in copies]) != reported:
                 reported, request = now, pb.SubscribeRequest(backlog=pb.Position())
                 for copy in filter(lambda copy: copy.is_waiting, copies):
-                    source, ring_id = copy.mark.source, copy.mark.ring_id
-                    request.backlog.cursors.add(
-                        source=source, ring_id=ring_id, next_frame=copy.stored_until
-                    )
+                    mark, frame = copy.mark, copy.stored_until
+                    cursor = pb.Cursor(source=mark.source, ring_id=mark.ring_id, next_frame=frame)
+                    request.backlog.cursors.append(cursor)
                 subscription.send(request)
             await asyncio.sleep(_REPORT_SECONDS)

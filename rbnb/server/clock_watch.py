@@ -15,7 +15,7 @@ from rbnb.store import MAX_UNCONFIRMED, Store
 from rbnb.system.clocks import ClockReading, read_clocks
 
 TRUSTED_AFTER = 7 * DAY
-RECORD_KEY = b"K"  # under which the archive keeps the evidence
+RECORD_KEY = b"K"  # under which the archive keeps the clock's history
 
 
 class _ClockHistory(NamedTuple):

@@ -20,7 +20,7 @@ from rbnb.wire.batching import StreamBatching
 
 T = TypeVar("T")
 
-# Reads of more channels than this have a thread of their own.
+# Reads of more channels than this share another thread, so that they hold up no narrow one.
 _NARROW = 100
 # Matching patterns in this many steps takes about a millisecond.
 _LIGHT_STEPS = 250_000
@@ -44,10 +44,7 @@ class RingWatcher:
         del self._reaches[source]
 
     def notice(self, source: str, ring: Ring | None) -> None:
-        """Called after each commit that changes a matching ring.
-
-        `ring` is None if it was deleted.
-        """
+        """Note a commit that has changed a matching ring. `ring` is None if it was deleted."""
         self.revisit(source)
 
     def revisit(self, source: str) -> None:
@@ -76,6 +73,7 @@ class Hub:
         self.rings = store.rings
         self.clock = ClockWatch(store, log)
         self.shared = EncodingCache()
+        # These say how long the streams of each side should pause when the server is busy.
         self.sources = StreamBatching(self._work)
         self.sinks = StreamBatching(self._work)
         self.watchers: set[RingWatcher] = set()

@@ -39,21 +39,17 @@ class Lease:
         self.heartbeat = Heartbeat(time.monotonic())
         self.displaced: asyncio.Future[Error] = asyncio.get_running_loop().create_future()
 
-    @property
-    def heard(self) -> float:
-        return self.heartbeat.heard
-
     def claim(self, state: WriterState, *, is_local: bool, is_mirror: bool) -> Claim:
         """Return the claim with which this session opens a ring whose writer state is `state`."""
         remembers = 0 if is_mirror else _MAX_DISPLACED  # nobody else may go on in a mirror's copy
         return Claim(self.session, state.session, is_local, self.takeover, remembers)
 
     def disconnect(self) -> None:
-        self.peer, self.heartbeat = None, Heartbeat(self.heard)
+        self.peer, self.heartbeat = None, Heartbeat(self.heartbeat.heard)
 
     @property
     def expires(self) -> float:
-        return self.heard + transport.LEASE_SECONDS
+        return self.heartbeat.heard + transport.LEASE_SECONDS
 
 
 class Leases:

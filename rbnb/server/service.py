@@ -15,7 +15,6 @@ import grpc
 from rbnb.config.server import Config
 from rbnb.model.errors import Busy, Damaged, Denied, Error, InvalidArgument, StorageFull
 from rbnb.model.patterns import Selection
-from rbnb.model.rights import Caller
 from rbnb.server.auth.authorization import RULES
 from rbnb.server.auth.interceptor import TokenInterceptor
 from rbnb.server.bus.registry import Registry
@@ -43,8 +42,8 @@ Handler: TypeAlias = Callable[[ServerCall, Any, Any], Awaitable[None]]
 
 # The handlers for calls that other servers help to answer. Their third argument is the subcalls.
 _RELAYS: dict[str, Handler] = {
-    "Subscribe": streams.subscribe,
-    "Monitor": streams.monitor,
+    "Subscribe": streams.follow,
+    "Monitor": streams.follow,
     "Request": requests.request,
     "Overview": requests.overview,
     "ListSources": listings.sources,
@@ -70,15 +69,12 @@ class RingsService:
         self._first_messages = FirstMessageLocks()
         # Streams and other calls are counted apart, so that `rbnb status` still works when a client
         # has taken all the streams.
-        self._streams = CallSlots(
-            "streams", config.limits.streams, config.limits.streams_per_client
-        )
+        limits = config.limits
+        self._streams = CallSlots("streams", limits.streams, limits.streams_per_client)
+        self.other_calls = CallSlots("other calls", limits.streams, limits.streams_per_client)
         # A mirror has a Write call for each ring, so these have a limit of their own. It is doubled
         # because a lost connection leaves its calls behind until new ones displace them.
         self._copies = CallSlots("copies", 2 * MAX_SOURCES, 2 * MAX_SOURCES)
-        self.other_calls = CallSlots(
-            "other calls", config.limits.streams, config.limits.streams_per_client
-        )
         self.calls: dict[asyncio.Task[Any], ServerCall] = {}
         self.reporter = StatusReporter(hub, self.calls.values(), self.reply_totals)
         peers = [Peer(name, route.endpoint, hub.log) for name, route in config.routes.items()]
@@ -111,8 +107,8 @@ class RingsService:
 
     async def close(self) -> None:
         """Cancel the calls that are under way, and close the routes. No new call may arrive."""
-        for call in self.calls:
-            call.cancel()
+        for task in self.calls:
+            task.cancel()
         await asyncio.gather(*self.calls, return_exceptions=True)
         for peer in self.router.peers.values():
             await peer.close()
@@ -135,23 +131,11 @@ class RingsService:
             methods[METHODS[name].containing_service.full_name][name] = self._method(name)
         return [grpc.method_handlers_generic_handler(*each) for each in methods.items()]
 
-    def new_call(
-        self,
-        name: str,
-        context: Any,
-        caller: Caller,
-        scale: float = 1,
-        local_type: type[ServerCall] | None = None,
-    ) -> ServerCall:
-        """Create a call from gRPC or, if `local_type` gives its class, from inside the process."""
-        request_type = getattr(pb, METHODS[name].input_type.name)
-        kind, local = local_type or ServerCall, bool(local_type)
-        return kind(context, request_type, caller, self.hub, self.reply_totals, scale, local)
-
     def _method(self, name: str) -> Any:
         async def handle(_: Any, context: Any) -> None:
             metadata = context.invocation_metadata()
-            call = self.new_call(name, context, self.interceptor.identify(metadata))
+            caller = self.interceptor.identify(metadata)
+            call = ServerCall(name, context, caller, self.hub, self.reply_totals)
             ticket = dict(metadata or ()).get(JOB) if name == "Request" else None
             if failure := await self.attempt(name, call, ticket):
                 code, text, trailers = to_status(failure)

@@ -56,26 +56,24 @@ class ConnectionPool:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
             if self._make_room():
-                self._open.add(TrackedConnection(self, settings, sock, address[:2]))
+                self._open.add(TrackedConnection(self, settings, sock, address[0]))
             else:
                 sock.close()
             await asyncio.sleep(0)  # a connection that was cut frees its descriptor only now
 
-    def cut(self, client: tuple[str, int] | None = None) -> None:
-        """Reset the connection of one client, or all."""
-        for connection in [each for each in self._open if client in (None, each.address)]:
+    def cut_all(self) -> None:
+        for connection in [*self._open]:
             connection.cut()
 
     def mark(self, connection: "TrackedConnection", *, idle: bool) -> None:
         """Record that a connection has become idle or busy."""
-        host = connection.address[0]
-        waiting = self._idle.setdefault(host, {})
+        waiting = self._idle.setdefault(connection.host, {})
         self._idle_count += idle - (connection in waiting)
         waiting.pop(connection, None)
         if idle:
             waiting[connection] = None
         elif not waiting:
-            del self._idle[host]
+            del self._idle[connection.host]
 
     def remove(self, connection: "TrackedConnection") -> None:
         self.mark(connection, idle=False)
@@ -106,14 +104,10 @@ class TrackedConnection(H11Protocol):
     """
 
     def __init__(
-        self,
-        pool: ConnectionPool,
-        settings: uvicorn.Config,
-        sock: socket.socket,
-        address: tuple[str, int],
+        self, pool: ConnectionPool, settings: uvicorn.Config, sock: socket.socket, host: str
     ) -> None:
         super().__init__(settings, pool.state, {"connection": self})
-        self.address = address
+        self.host = host  # the client's
         self.access_log = False  # that logger belongs to the program that embeds the server
         self.ws_protocol_class = partial(_WebSocket, self._end)  # type: ignore[assignment]
         self._pool = pool

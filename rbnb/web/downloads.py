@@ -46,9 +46,8 @@ def download(client: WebClient, request: pb.WindowRequest, given: ReadArguments)
 
 async def texts_of(client: WebClient, texts: Iterator[str], chunk: Chunk) -> AsyncGenerator[str]:
     """Yield `texts`, which are made from `chunk`. Unless that is small, a thread makes them."""
-    light = sum(each.values.size for each in chunk.values()) <= _LIGHT_CELLS and all(
-        each.values.dtype.kind != "O" for each in chunk.values()
-    )
+    has_objects = any(each.values.dtype.kind == "O" for each in chunk.values())
+    light = not has_objects and sum(each.values.size for each in chunk.values()) <= _LIGHT_CELLS
     while text := await client.work(partial(next, texts, ""), light=light):
         yield text
 

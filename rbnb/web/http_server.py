@@ -27,20 +27,11 @@ class _UvicornConfig(uvicorn.Config):
 
 
 class HttpServer:
-    """Serves the HTTP API and the page on a socket that is already bound."""
+    """Serves the HTTP API and the page. `host` is the name or address that it listens on."""
 
-    def __init__(
-        self,
-        service: RingsService,
-        config: Config,
-        host: str,
-        listener: socket.socket,
-        grpc_port: int,
-    ) -> None:
-        self.port: int = listener.getsockname()[1]
-        self._listener = listener
+    def __init__(self, service: RingsService, config: Config, host: str, grpc_port: int) -> None:
         self._connections = ConnectionPool(http_connection_limit(), service.hub.log)
-        self._app_state = AppState(service, config.grants, grpc_port, self._connections.cut)
+        self._app_state = AppState(service, grpc_port)
         self._settings = _UvicornConfig(
             CrossSiteGuard(make_app(self._app_state), hosts_of(host, config)),
             lifespan="off",
@@ -54,19 +45,19 @@ class HttpServer:
         )
         self._settings.load()
 
-    async def start(self) -> None:
-        accept = self._connections.accept(self._listener, self._settings)
-        self._accepting = asyncio.create_task(accept)
+    async def start(self, listener: socket.socket) -> None:
+        """Begin to accept connections on a socket that is already bound."""
+        self._accepting = asyncio.create_task(self._connections.accept(listener, self._settings))
 
     async def stop(self) -> None:
         """Cut all connections at once, since downloads and streams may never end by themselves."""
         self._accepting.cancel()
-        self._connections.cut()
+        self._connections.cut_all()
         await asyncio.wait([self._accepting, *self._connections.state.tasks])
 
     def close(self) -> None:
         """Stop the worker thread. Call this after `stop`."""
-        self._app_state.close()
+        self._app_state.worker.close()
 
 
 def _tls(config: Config) -> dict[str, Any]:
@@ -74,10 +65,9 @@ def _tls(config: Config) -> dict[str, Any]:
         return {}
     files = config.tls.certificate, config.tls.key, config.tls.ca
     certificate, key, ca = (each and str(Path(each).expanduser()) for each in files)
-    required = ssl.CERT_REQUIRED if ca else ssl.CERT_NONE
     return {
         "ssl_certfile": certificate,
         "ssl_keyfile": key,
         "ssl_ca_certs": ca,
-        "ssl_cert_reqs": required,
+        "ssl_cert_reqs": ssl.CERT_REQUIRED if ca else ssl.CERT_NONE,
     }

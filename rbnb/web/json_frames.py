@@ -64,12 +64,10 @@ def to_append(
         except InvalidArgument as error:
             place = f"item {number} of the list: " if len(objects) > 1 else ""
             raise InvalidFrame(f"{place}{error}") from None
-    append = [pb.Append(allow_future=allow_future).SerializeToString()]
+    head = pb.Append(allow_future=allow_future).SerializeToString()
     block = encode_block(to_block(frames, None, builder.channels.encoders)) if frames else []
-    parts = field(
-        pb.WriteRequest.APPEND_FIELD_NUMBER, *append, *field(pb.Append.BLOCK_FIELD_NUMBER, *block)
-    )
-    return b"".join(parts), len(frames), warnings
+    append = [head, *field(pb.Append.BLOCK_FIELD_NUMBER, *block)]
+    return b"".join(field(pb.WriteRequest.APPEND_FIELD_NUMBER, *append)), len(frames), warnings
 
 
 def _objects(body: bytes) -> list[dict[str, Any]]:

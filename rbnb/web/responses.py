@@ -12,7 +12,6 @@ from starlette.types import Receive, Scope, Send
 
 from rbnb.model.errors import Error, Timeout
 from rbnb.system.coroutines import until_either
-from rbnb.web.web_client import AppState
 
 # Yields the headers first, and then the body in parts. An error before the headers still gets its
 # own HTTP status.
@@ -24,12 +23,9 @@ _LISTED_AT_ONCE = 100
 class StreamedResponse(Response):
     """Sends `ResponseParts` as they come. `timeout` limits the wait for the headers."""
 
-    def __init__(
-        self, parts: ResponseParts, app_state: AppState, timeout: float = math.inf
-    ) -> None:
+    def __init__(self, parts: ResponseParts, timeout: float = math.inf) -> None:
         super().__init__()
         self._parts = parts
-        self._app_state = app_state
         self._timeout = None if timeout > 1e9 else timeout
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -57,16 +53,19 @@ class StreamedResponse(Response):
             except Error as error:
                 # The status has been sent, so the only way to show that the answer is incomplete is
                 # to cut the connection.
-                self._app_state.log.warning("cut off the download of %r: %s", scope["path"], error)
-                self._app_state.cut(scope["client"])
+                log = scope["app"].state.app_state.log
+                log.warning("cut off the download of %r: %s", scope["path"], error)
+                scope["state"]["connection"].cut()
                 await asyncio.Future()  # cancelled once `hung_up` sees the disconnection
         await send({"type": "http.response.body"})
 
 
-async def json_list(
-    replies: AsyncGenerator[Any], items: Callable[[Any], Iterable[Any]]
-) -> ResponseParts:
+def json_list(replies: AsyncGenerator[Any], items: Callable[[Any], Iterable[Any]]) -> Response:
     """Stream the items of all replies as one JSON list."""
+    return StreamedResponse(_listed(replies, items))
+
+
+async def _listed(replies: AsyncGenerator[Any], items: Callable[[Any], Any]) -> ResponseParts:
     async with aclosing(replies):
         reply = await anext(replies, None)
         yield {"Content-Type": "application/json"}

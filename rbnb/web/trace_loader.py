@@ -177,9 +177,8 @@ async def _events(client: WebClient, given: TraceWindow, buckets: Trace) -> list
         start = max(start, int(buckets.first[is_shown][-1 - enough]))
     ahead_too = shown < given.end and int(counts[~is_shown].sum()) <= traces.MAX_EVENTS
     events = deque[tuple[str, str]](maxlen=traces.MAX_EVENTS * (1 + ahead_too))
-    async with aclosing(
-        client.chunks(given.request(start, given.end if ahead_too else shown))
-    ) as chunks:
+    request = given.request(start, given.end if ahead_too else shown)
+    async with aclosing(client.chunks(request)) as chunks:
         async for chunk in chunks:
             events += traces.events_of(chunk[buckets.name])
     return list(events)

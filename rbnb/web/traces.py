@@ -106,9 +106,8 @@ def events_of(series: Series) -> list[tuple[str, str]]:
     """Return the newest times and texts of a text channel, with long texts shortened."""
     if series.dtype != "text":
         return []
-    newest = zip(
-        series.times[-MAX_EVENTS:].view(np.int64), series.values[-MAX_EVENTS:], strict=True
-    )
+    times, texts = series.times[-MAX_EVENTS:].view(np.int64), series.values[-MAX_EVENTS:]
+    newest = zip(times, texts, strict=True)
     return [(str(at), text[:_MAX_TEXT] + "…" * (len(text) > _MAX_TEXT)) for at, text in newest]
 
 

@@ -42,8 +42,8 @@ class TwoPassReader:
 
         `check` is called with every chunk. It must refuse channels whose times differ.
         """
-        room, gatherer, first = KEPT_BYTES, AnswerDecoder(), MAX_TIME
-        async with aclosing(self._client.chunks(self._request, gatherer)) as chunks:
+        room, decoder, first = KEPT_BYTES, AnswerDecoder(), MAX_TIME
+        async with aclosing(self._client.chunks(self._request, decoder)) as chunks:
             async for chunk in chunks:
                 check(chunk)
                 if not (count := _count(chunk)):
@@ -61,7 +61,7 @@ class TwoPassReader:
                     self._unkept += count
         self._rest.start = self._seam
         self._rest.patterns.extend(chunk)
-        if self._unkept and (windows := set(gatherer.computed.values())):
+        if self._unkept and (windows := set(decoder.computed.values())):
             if len(windows) > 1:
                 raise InvalidArgument(
                     "these computed channels differ in their windows: give a start"

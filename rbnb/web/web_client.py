@@ -7,7 +7,7 @@ import asyncio
 import secrets
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable
 from functools import partial
 from typing import Annotated, Any, TypeVar
 from weakref import WeakValueDictionary
@@ -18,11 +18,10 @@ from starlette.requests import HTTPConnection
 from rbnb.client.channel_map import ChannelMap
 from rbnb.client.request_answer import AnswerDecoder
 from rbnb.client.source.timing.clock import SourceClock
-from rbnb.model.errors import Denied, InvalidArgument
+from rbnb.model.errors import Denied, InvalidArgument, cause_of, hint_of
 from rbnb.model.names import source_of
 from rbnb.model.overview import Overview
-from rbnb.model.rights import Caller, Grant
-from rbnb.server.auth.tokens import Authenticator
+from rbnb.model.rights import Caller
 from rbnb.server.rpc.in_process import LocalCall, LocalClient
 from rbnb.server.service import RingsService
 from rbnb.system.clocks import steady_ns
@@ -45,13 +44,7 @@ CHUNK_SCALE = 1 / 16
 class AppState:
     """What all HTTP requests share: the service, the tickets, a thread and a clock."""
 
-    def __init__(
-        self,
-        service: RingsService,
-        grants: Sequence[Grant],
-        grpc_port: int,
-        cut: Callable[[tuple[str, int]], None],
-    ) -> None:
+    def __init__(self, service: RingsService, grpc_port: int) -> None:
         self.grpc_port = grpc_port
         self.service = service
         self.log = service.hub.log
@@ -59,14 +52,9 @@ class AppState:
         self.write_locks = WeakValueDictionary[str, asyncio.Lock]()
         # One thread is enough: the work holds the GIL, so more would only slow the event loop.
         self.worker = ThreadPool("rbnb-web", 1)
-        self.cut = cut  # resets the connection of a client
         # Gives a time to posted frames that have none.
         self.clock = SourceClock("local", partial(self.log.warning, "HTTP: %s"))
-        self._authenticator = Authenticator(grants)
         self._tickets: dict[str, tuple[float, Caller]] = {}
-
-    def close(self) -> None:
-        self.worker.close()
 
     def now(self) -> int:
         """Return the time for a posted frame, from the server's clock."""
@@ -92,11 +80,10 @@ class AppState:
                 raise Unauthenticated(f"a ticket is good once, and for {TICKET_SECONDS} s")
             return caller
         try:
-            return self._authenticator.identify(authorization)
-        except Denied as refusal:
-            hint = "this server needs a token: send the header 'Authorization: Bearer TOKEN'"
-            given = (authorization or "").lower().startswith("bearer ")
-            raise Unauthenticated(str(refusal) if given else hint) from None
+            return self.service.interceptor.authenticator.identify(authorization)
+        except Denied as refusal:  # its hint, on how to give a token, is for rbnb's own clients
+            hint = ": send the header 'Authorization: Bearer TOKEN'" if hint_of(refusal) else ""
+            raise Unauthenticated(cause_of(refusal) + hint) from None
 
 
 class WebClient(LocalClient):
@@ -107,10 +94,7 @@ class WebClient(LocalClient):
         self.app_state = app_state
 
     async def work(self, work: Callable[[], T], *, light: bool = False) -> T:
-        """Run `work` in the web thread.
-
-        Light work runs at once, so as not to wait behind others.
-        """
+        """Run `work` in the web thread. Light work runs at once, and so waits behind no other."""
         return work() if light else await asyncio.wrap_future(self.app_state.worker.submit(work))
 
     async def replies(self, method: str, request: Any) -> AsyncGenerator[Any]:
@@ -124,14 +108,14 @@ class WebClient(LocalClient):
         return self.app_state.service.registry.computes(source_of(name))
 
     async def chunks(
-        self, request: pb.WindowRequest, gatherer: AnswerDecoder | None = None
+        self, request: pb.WindowRequest, decoder: AnswerDecoder | None = None
     ) -> AsyncGenerator[ChannelMap]:
         """Make a Request, and yield its chunks as `Sink.request_chunks` does."""
-        gatherer = gatherer or AnswerDecoder()
+        decoder = decoder or AnswerDecoder()
         async with LocalCall(self, "Request", request, CHUNK_SCALE) as call:
             async for data in call:
-                if (pieces := gatherer.add(*parse(pb.WindowReply, data))) is not None:
-                    yield gatherer.joined(pieces)
+                if (pieces := decoder.add(*parse(pb.WindowReply, data))) is not None:
+                    yield decoder.joined(pieces)
 
     async def overviews(self, request: pb.OverviewRequest) -> list[Overview]:
         """Make an Overview call and return all of it, unless it is too large to hold."""

@@ -24,12 +24,12 @@ class TokenInterceptor(grpc.aio.ServerInterceptor):  # type: ignore[misc]
     """
 
     def __init__(self, authenticator: Authenticator, log: logging.Logger) -> None:
-        self._authenticator = authenticator
+        self.authenticator = authenticator
         self._log = log
         self.is_healthy: Callable[[], bool] = lambda: True
 
     def identify(self, metadata: Iterable[tuple[str, Any]] | None) -> Caller:
-        return self._authenticator.identify(dict(metadata or ()).get("authorization"))
+        return self.authenticator.identify(dict(metadata or ()).get("authorization"))
 
     async def intercept_service(
         self, continuation: Callable[[Any], Awaitable[Any]], details: Any

@@ -27,9 +27,8 @@ class Authenticator:
 
     def __init__(self, grants: Sequence[Grant]) -> None:
         self._grants = grants
-        self._anyone = Caller(
-            "", {"admin": ["*", "_*"], **{right: ["*"] for right in NOT_ON_SOURCES}}
-        )
+        rights = {right: ["*"] for right in NOT_ON_SOURCES}
+        self._anyone = Caller("", {"admin": ["*", "_*"], **rights})
 
     def identify(self, authorization: str | None) -> Caller:
         """Return the caller for an `authorization` header of gRPC or HTTP, or raise `Denied`."""

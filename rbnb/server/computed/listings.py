@@ -40,8 +40,7 @@ async def computed_channels(
         except PluginError:
             pass  # the plugin may need more than one sample, so list the channel with no type
         except Error as error:
-            declined = isinstance(error, NoResponse) and error.reason == "declined"
-            if declined if reader.spec.optional else _is_missing(error):
+            if _is_left_out(reader.spec, error):
                 return
             raise
         stored = info.HasField("channel")
@@ -57,12 +56,12 @@ async def computed_channels(
     listed: list[pb.ChannelInfo] = []
     found = await call.hub.read(survey, call.hub.width(plan.inputs))
     readers = create_readers(registry, call, [spec for spec, _ in found])
-    await until_all(
-        *(probe(reader, info) for reader, (_, info) in zip(readers, found, strict=True))
-    )
+    await until_all(*map(probe, readers, [info for _, info in found]))
     return sorted(listed, key=lambda info: info.channel.name)
 
 
-def _is_missing(error: Error) -> bool:
-    """Whether the channel does not exist. A request raises then, but a listing leaves it out."""
-    return isinstance(error, NotFound) and not isinstance(error, NoResponse)
+def _is_left_out(spec: ComputedChannel, error: Error) -> bool:
+    """Whether a wildcard's channel was declined, or a named one does not exist."""
+    if isinstance(error, NoResponse):
+        return spec.optional and error.reason == "declined"
+    return not spec.optional and isinstance(error, NotFound)

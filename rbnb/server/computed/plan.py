@@ -45,7 +45,7 @@ class ComputedChannel(NamedTuple):
     read: pb.Read
     span: Span  # the part of the plugin's answer that is kept
     to_now: bool  # the window ends at the present, which moves on while the plugin works
-    reach: Coverage | None  # what the window covers of its stored input
+    coverage: Coverage | None  # what the window covers of its stored input
     optional: bool  # found by a wildcard, so it is left out if the plugin declines it
 
     @property
@@ -125,10 +125,7 @@ class RequestPlan:
         return spans, computed
 
     def newest(self, snapshot: Snapshot) -> list[tuple[ComputedChannel, ChannelView | None]]:
-        """Plan a read of each computed channel's newest sample.
-
-        Each comes with its input's view.
-        """
+        """Return a read of each computed channel's newest sample, with its input's view."""
         window = Window("newest")
         return [
             (_computed(name, chain, window, view, None), view)
@@ -200,7 +197,7 @@ def _computed(
     """Build one computed channel's read from the window, and the view and span of its input."""
     history: ChannelHistory = view or _Present(time.time_ns())
     span = span or window.span(history)
-    reach = coverage_of(view, span) if view else None
+    coverage = coverage_of(view, span) if view else None
     to_newest = window.reference in _TO_THE_NEWEST and span.high == history.newest
     # The input's last sample lasts for one period, in which a faster output has more samples.
     reaches_end = not span.single and (to_newest or span.high >= _OPEN_END)
@@ -219,7 +216,7 @@ def _computed(
         single=single,
     )
     context, optional = source_of(name), not chain.pattern.exact
-    return ComputedChannel(context, read, span, to_newest and not view, reach, optional)
+    return ComputedChannel(context, read, span, to_newest and not view, coverage, optional)
 
 
 def _bounds(history: ChannelHistory, span: Span, until: int | None) -> tuple[int, int, bool]:

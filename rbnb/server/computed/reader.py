@@ -7,7 +7,7 @@ skipped. If the new worker's samples differ from those, the read fails.
 import math
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, closing
+from contextlib import ExitStack, asynccontextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -54,15 +54,13 @@ class _Progress(NamedTuple):
             with np.errstate(all="ignore"):
                 sizes = np.abs(piece.column.array)
                 checksum = float(sizes.sum(dtype=np.float64, where=np.isfinite(sizes)))
-        return _Progress(
-            self.samples + piece.timing.count, piece.timing.last, self.checksum + checksum
-        )
+        timing = piece.timing
+        return _Progress(self.samples + timing.count, timing.last, self.checksum + checksum)
 
     def differs(self, other: "_Progress") -> bool:
         """Compare two answers, allowing for rounding, which depends on their pieces' sizes."""
-        return self.time != other.time or not math.isclose(
-            self.checksum, other.checksum, rel_tol=1e-6
-        )
+        is_close = math.isclose(self.checksum, other.checksum, rel_tol=1e-6)
+        return self.time != other.time or not is_close
 
 
 class ComputedReader:
@@ -99,12 +97,9 @@ class ComputedReader:
         return piece
 
     async def pieces(self) -> tuple[list[Piece], bool]:
-        """Return the next piece in a list, and whether the read is over.
-
-        This suits `MergeInput`.
-        """
+        """Return the next piece in a list, and whether the read is over, as `MergeInput` needs."""
         piece = await self.next()
-        return [piece] if piece else [], self._ended and self._ahead is None
+        return [piece] if piece else [], self._ended
 
     def close(self) -> None:
         if self._item:
@@ -153,10 +148,7 @@ class ComputedReader:
         )
 
     def _checked(self, part: ResultPart) -> Piece | None:
-        """Check that a part has the channel's type and does not go back in time.
-
-        Return its piece.
-        """
+        """Return a part's piece, which must have the channel's type and not go back in time."""
         name, piece = self.spec.name, part.piece
         if not self._described and (piece or not part.continues):
             if part.channel is None:
@@ -176,9 +168,8 @@ class ComputedReader:
         count = piece.timing.count
         if repeated := min(self._seen.samples - self._attempted.samples, count):
             self._attempted = self._attempted.after(piece.slice(0, repeated))
-            if self._attempted.samples == self._seen.samples and self._attempted.differs(
-                self._seen
-            ):
+            has_caught_up = self._attempted.samples == self._seen.samples
+            if has_caught_up and self._attempted.differs(self._seen):
                 raise self._diverged()
         if repeated == count:
             return None
@@ -241,9 +232,9 @@ async def started_readers(
             declined[reader] = refusal
 
     with ExitStack() as stack:
-        readers = [
-            stack.enter_context(closing(each)) for each in create_readers(registry, call, channels)
-        ]
+        readers = create_readers(registry, call, channels)
+        for reader in readers:
+            stack.callback(reader.close)
         if call.work_item and readers:
             stack.enter_context(call.work_item.lending())
         await until_all(*map(begin, readers))

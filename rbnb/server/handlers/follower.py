@@ -20,7 +20,6 @@ from rbnb.model.times import SECOND
 from rbnb.server.deliveries import EncodedFrames, ReplyBuilder
 from rbnb.server.hub import Hub, RingWatcher
 from rbnb.server.rpc.call import ServerCall
-from rbnb.server.rpc.quotas import ReplyQuota
 from rbnb.store import DamagedFrames, Ring, RingView
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.batching import LARGE_BYTES, MAX_PAUSE_SECONDS, RING_PARTS
@@ -77,12 +76,12 @@ class RingFollower(RingWatcher):
     gather_seconds = 0.0  # the shortest pause after a small reply
     remembers_deleted = 16  # how many deleted rings keep their cursors
 
-    def __init__(self, hub: Hub, selection: Selection, quota: ReplyQuota) -> None:
+    def __init__(self, call: ServerCall, selection: Selection) -> None:
         super().__init__(selection)
-        self.hub = hub
+        self.hub = call.hub
+        self.quota = call.quota
         self.cursors: dict[str, Cursor] = {}
         self._deleted: dict[str, None] = {}  # the names of those rings, oldest first
-        self.quota = quota
         # Cleared during a pause, and set again when enough frames have gathered to end it early.
         self._pause_over = asyncio.Event()
         self._pause_over.set()
@@ -291,9 +290,8 @@ class RingFollower(RingWatcher):
 
 def followers_of(hub: Hub, source: str) -> list[RingFollower]:
     """Return the Subscribe and Monitor calls that follow this source."""
-    return [
-        each for each in hub.watchers if isinstance(each, RingFollower) and each.reaches(source)
-    ]
+    followers = (each for each in hub.watchers if isinstance(each, RingFollower))
+    return [each for each in followers if each.reaches(source)]
 
 
 def is_large_backlog(frames: int, ring: Ring) -> bool:

@@ -48,9 +48,8 @@ class Listings:
         """Describe these sources, leaving out any that has been deleted meanwhile."""
 
         def work(snapshot: Snapshot) -> list[pb.SourceInfo]:
-            return [
-                _describe_source(snapshot.view(each)) for each in names if each in snapshot.rings
-            ]
+            views = (snapshot.view(name) for name in names if name in snapshot.rings)
+            return [*map(_describe_source, views)]
 
         hub = self._hub
         infos = await hub.read(work, sum(map(self._width, names)))

@@ -15,9 +15,7 @@ from rbnb.model.patterns import Selection
 from rbnb.model.times import SECOND
 from rbnb.server.deliveries import EncodedFrames, ReplyBuilder
 from rbnb.server.handlers.follower import Cursor, RingFollower
-from rbnb.server.hub import Hub
 from rbnb.server.rpc.call import ServerCall
-from rbnb.server.rpc.quotas import ReplyQuota
 from rbnb.store import DamagedFrames, Ring, RingView
 from rbnb.wire import rbnb_pb2 as pb
 
@@ -29,7 +27,7 @@ _ONE_AGE = SECOND // 20
 
 async def monitor(call: ServerCall, request: pb.MonitorRequest, selection: Selection) -> None:
     """Send the first reply at once, and the later ones as credits come in."""
-    call.subject = follower = _Monitor(call.hub, selection, call.quota, request.start.max_lag)
+    call.subject = follower = _Monitor(call, selection, request.start.max_lag)
     with call.hub.watching(follower):
         reply = follower.start(request.start)
         await follower.fill(reply)
@@ -72,16 +70,13 @@ class _Monitor(RingFollower):
 
     role = "monitor"
 
-    def __init__(self, hub: Hub, selection: Selection, quota: ReplyQuota, max_lag: int) -> None:
-        super().__init__(hub, selection, quota)
+    def __init__(self, call: ServerCall, selection: Selection, max_lag: int) -> None:
+        super().__init__(call, selection)
         self._max_lag = max_lag
         self._backlogs: dict[str, _Backlog] = {}
 
     def start(self, request: pb.MonitorStart) -> ReplyBuilder:
-        """Set the cursors and return the first reply.
-
-        All frames that exist by now count as stale.
-        """
+        """Set the cursors and return the first reply. All frames so far count as stale."""
         resuming = request.HasField("after")
         self.resume(request.after.cursors)
         for ring in self.reached_rings():

@@ -31,9 +31,10 @@ async def call_each(
     """
 
     async def answer(request: pb.CallRequest, target: str) -> pb.CallReply:
-        if subcall := await router.callee(call, target):
-            return await _forward_call(subcall, request, target)
-        return await _call_one(registry, call, request, target)
+        if not (subcall := await router.callee(call, target)):
+            return await _call_one(registry, call, request, target)
+        async with subcall.link.call("Call", _own(subcall, request, target)) as exchange:
+            return _renamed(subcall, await next_reply(exchange))
 
     await call.send(await answer(request, target))
     while later := await call.read(lambda later, _: later):
@@ -95,9 +96,8 @@ async def _ask(
         return _failed(NoResponse(f"{worker} takes no calls", "no worker"))
     deadline = monotonic() + (request.timeout / SECOND or math.inf)
     await call.quota.room()
-    with closing(
-        WorkItem(scheduler, request.payload, call.requester, deadline, worker=worker)
-    ) as item:
+    item = WorkItem(scheduler, request.payload, call.requester, deadline, worker=worker)
+    with closing(item):
         try:
             payload = await item.step()
             assert isinstance(payload, pb.Payload)
@@ -127,11 +127,6 @@ def _describe(scheduler: Scheduler) -> pb.ServiceInfo:
             leaving=worker.leaving,
         )
     return info
-
-
-async def _forward_call(subcall: Subcall, request: pb.CallRequest, target: str) -> pb.CallReply:
-    async with subcall.link.call("Call", _own(subcall, request, target)) as exchange:
-        return _renamed(subcall, await next_reply(exchange))
 
 
 async def _forward_call_all(

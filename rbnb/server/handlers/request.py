@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
@@ -30,7 +30,6 @@ from rbnb.store import OverviewQuery, Piece, RequestQuery, Snapshot, is_filled
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import decode_window, encode_channel
 from rbnb.wire.overviews import encode_overviews
-from rbnb.wire.zero_copy import Parts
 
 T = TypeVar("T")
 
@@ -46,9 +45,11 @@ async def request(
 
     def begin(snapshot: Snapshot, scale: float) -> tuple[RequestQuery, list[bytes]]:
         query = RequestQuery(plan.fix(snapshot, window)[0], scale)
-        return query, _with_next_chunk(
-            header_replies(_stored_channels(query)), query, snapshot, scale
-        )
+        headers = header_replies(_stored_channels(query))
+        return query, with_chunk(headers, query.next_chunk(snapshot, scale))
+
+    def more(snapshot: Snapshot, scale: float) -> list[bytes]:
+        return with_chunk([[]], query.next_chunk(snapshot, scale))
 
     query, replies = await _step(call, begin, width)
     while True:
@@ -57,7 +58,6 @@ async def request(
                 await call.send(replies.pop(0))
         if query.finished:
             return
-        more = partial(_with_next_chunk, [[]], query)
         replies = await _step(call, more, len(query.channels))
 
 
@@ -73,7 +73,7 @@ async def overview(
         snapshot: Snapshot, scale: float
     ) -> tuple[OverviewQuery, list[Overview], list[ComputedChannel]]:
         spans, computed = plan.fix(snapshot, window)
-        query = OverviewQuery(spans, points, [each.reach for each in computed])
+        query = OverviewQuery(spans, points, [each.coverage for each in computed])
         return query, query.next_overviews(snapshot, scale), computed
 
     async def send(done: list[Overview]) -> None:
@@ -83,8 +83,8 @@ async def overview(
 
     async def send_computed(before: float) -> None:
         while readers and plan.rank(readers[0].spec.name) < before:
-            reach = readers[0].spec.reach
-            grid = query.grids[reach.ends] if reach else None
+            coverage = readers[0].spec.coverage
+            grid = query.grids[coverage.ends] if coverage else None
             await send([await overview_of(hub, readers.pop(0), points, grid)])
 
     query, done, computed = await _step(call, begin, width)
@@ -123,9 +123,9 @@ async def _request_computed(
 async def _awaited_window(call: ServerCall, message: pb.WindowRequest, plan: RequestPlan) -> Window:
     """Decode the window. If the request asks for it, wait a while for the window to fill."""
     hub, window = call.hub, decode_window(message)
-    if message.wait > 0 and call.work_item:
-        raise InvalidArgument("a request for a job cannot wait, since it might outlast that")
     if message.wait > 0:
+        if call.work_item:
+            raise InvalidArgument("a request for a job cannot wait, since it might outlast that")
         with suppress(TimeoutError):
             await asyncio.wait_for(_until_filled(hub, plan.inputs, window), message.wait / SECOND)
     return window
@@ -146,18 +146,18 @@ async def _step(call: ServerCall, work: Callable[[Snapshot, float], T], width: i
 
 
 async def _until_filled(hub: Hub, selection: Selection, window: Window) -> None:
-    watcher = RingWatcher(selection)
+    watcher, check = RingWatcher(selection), partial(is_filled, selection=selection, window=window)
     with hub.watching(watcher):
-        while not await hub.read(
-            lambda snapshot: is_filled(snapshot, selection, window), hub.width(selection)
-        ):
+        while not await hub.read(check, hub.width(selection)):
             await watcher.changed.wait()
             watcher.changed.clear()
 
 
-def _stored_channels(query: RequestQuery) -> Iterator[pb.WindowChannel]:
-    for name, channel, truncated in query.channels:
-        yield pb.WindowChannel(channel=encode_channel(name, channel), truncated=truncated)
+def _stored_channels(query: RequestQuery) -> list[pb.WindowChannel]:
+    return [
+        pb.WindowChannel(channel=encode_channel(name, channel), truncated=truncated)
+        for name, channel, truncated in query.channels
+    ]
 
 
 def _computed_channel(reader: ComputedReader) -> pb.WindowChannel:
@@ -166,9 +166,3 @@ def _computed_channel(reader: ComputedReader) -> pb.WindowChannel:
     return pb.WindowChannel(
         channel=channel, truncated=reader.truncated, start=read.start, end=read.end
     )
-
-
-def _with_next_chunk(
-    replies: list[Parts], query: RequestQuery, snapshot: Snapshot, scale: float
-) -> list[bytes]:
-    return with_chunk(replies, query.next_chunk(snapshot, scale))

@@ -11,7 +11,7 @@ from rbnb.server.handlers.listings import Listings
 from rbnb.server.hub import Hub
 from rbnb.server.leases import Leases
 from rbnb.server.rpc.call import ServerCall
-from rbnb.store import Clear, Delete, Resize, Ring, Snapshot
+from rbnb.store import Change, Clear, Delete, Resize, Ring, Snapshot
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import decode_limits_request
 
@@ -26,9 +26,8 @@ class RingAdmin:
 
     async def resize(self, call: ServerCall, request: pb.ResizeRingRequest, name: str) -> None:
         limits, before = decode_limits_request(request.limits), self._existing(call, name)
-        await asyncio.wrap_future(self._hub.store.submit(Resize(name, limits)))
         text = ", ".join(f"{limit} {value}" for limit, value in limits.given().items())
-        self._log_change(call, before, f"resized to {text}")
+        await self._apply(call, before, Resize(name, limits), f"resized to {text}")
         await self._send_info(call, name)
 
     async def preview_resize(
@@ -39,9 +38,7 @@ class RingAdmin:
         await call.send(await self._hub.read(work, width))
 
     async def clear(self, call: ServerCall, request: pb.ClearRingRequest, name: str) -> None:
-        before = self._existing(call, name)
-        await asyncio.wrap_future(self._hub.store.submit(Clear(name)))
-        self._log_change(call, before, "cleared")
+        await self._apply(call, self._existing(call, name), Clear(name), "cleared")
         await self._send_info(call, name)
 
     async def delete(self, call: ServerCall, request: pb.DeleteRingRequest, name: str) -> None:
@@ -49,8 +46,7 @@ class RingAdmin:
         if peer := self._leases.peer(name):
             raise still_written(name, peer)
         self._leases.release(name)
-        await asyncio.wrap_future(self._hub.store.submit(Delete(name)))
-        self._log_change(call, before, "deleted")
+        await self._apply(call, before, Delete(name), "deleted")
         await call.send(pb.DeleteRingReply())
 
     def _existing(self, call: ServerCall, name: str) -> Ring:
@@ -59,7 +55,9 @@ class RingAdmin:
             raise not_found("source", name, filter(call.caller.may_read, self._hub.rings))
         return self._hub.rings[name]
 
-    def _log_change(self, call: ServerCall, before: Ring, action: str) -> None:
+    async def _apply(self, call: ServerCall, before: Ring, change: Change, action: str) -> None:
+        """Make a change to the ring `before`, and log it with the number of frames it dropped."""
+        await asyncio.wrap_future(self._hub.store.submit(change))
         after = self._hub.rings.get(before.name)
         dropped = (after.first if after else before.end) - before.first
         self._hub.log.info(

@@ -94,9 +94,8 @@ class _ServeCall:
 
     def _take(self, result: pb.Result, part: ResultPart | Error | None) -> None:
         item = self._worker.held.get(result.job)
-        if item not in self._worker.running:
+        if item is None or item not in self._worker.running:
             raise InvalidArgument(f"a result for job {result.job} was not asked for")
-        assert item is not None
         item.answer(self._outcome(item, result, part), continues=result.part.continues)
 
     def _outcome(

@@ -25,7 +25,7 @@ async def subscribe(call: ServerCall, request: pb.SubscribeRequest, selection: S
     if request.HasField("mirror"):
         subscriber: _Subscriber = _MirrorSubscriber(call, selection, request.mirror)
     else:
-        subscriber = _Subscriber(call.hub, selection, call.quota)
+        subscriber = _Subscriber(call, selection)
     call.subject = subscriber
     with call.hub.watching(subscriber):
         await call.send((await subscriber.start(request)).encode())
@@ -81,18 +81,14 @@ class _Subscriber(RingFollower):
                     truncated += found[1]
         else:
             for ring in self.reached_rings():
-                self.cursors[ring.name] = Cursor(
-                    ring.id, ring.first if request.oldest else ring.end
-                )
+                frame = ring.first if request.oldest else ring.end
+                self.cursors[ring.name] = Cursor(ring.id, frame)
         reply = self.started()
         reply.head.truncated.extend(truncated[:10])
         return reply
 
     async def _check_cursors(self) -> None:
-        """Correct the cursors of a saved position before they are used.
-
-        Only a mirror needs this.
-        """
+        """Correct the cursors of a saved position before they are used. Only a mirror has to."""
 
     async def next_reply(self) -> ReplyBuilder:
         reply, size = ReplyBuilder(), 0
@@ -106,7 +102,7 @@ class _Subscriber(RingFollower):
         return 0 if found is None else await self._deliver_next(*found, reply)
 
     async def _deliver_next(self, ring: Ring, cursor: Cursor, reply: ReplyBuilder) -> int:
-        source = ring.name
+        """Deliver one step of the ring's frames from the cursor on, and return its size."""
         names, known = cursor.matching, cursor.known
 
         def read(view: RingView) -> EncodedFrames | DamagedFrames | None:
@@ -124,9 +120,9 @@ class _Subscriber(RingFollower):
             return self.read(view, first, ring.end, names)
 
         block = await self.hub.read_ring(ring, cursor.frame, read)
-        size = 0 if block is None else self.deliver_read(source, block, reply)[1]
+        size = 0 if block is None else self.deliver_read(ring.name, block, reply)[1]
         if cursor.frame < ring.end:
-            self.revisit(source)
+            self.revisit(ring.name)
         return size
 
 
@@ -143,7 +139,7 @@ class _MirrorSubscriber(_Subscriber):
     remembers_deleted = MAX_SOURCES
 
     def __init__(self, call: ServerCall, selection: Selection, options: pb.Mirroring) -> None:
-        super().__init__(call.hub, selection, call.quota)
+        super().__init__(call, selection)
         self._excepted = frozenset(options.except_sources)
         self._as_of = dict(options.as_of)
         self._limits: dict[str, Limits] = {}  # by source, as last sent to the mirror
@@ -185,8 +181,7 @@ class _MirrorSubscriber(_Subscriber):
         if cursor.unsent or sent_limits not in (None, ring.limits):
             self.describe(cursor, self.deliver(source, EncodedFrames.nothing(cursor.frame), reply))
         if sent_limits != ring.limits and len(reply.deliveries) > before:
-            # The limits go with the first delivery: the copy must grow before it takes those
-            # frames.
+            # The limits go with the first delivery: the copy must grow before it takes its frames.
             reply.deliveries[before][0].limits.CopyFrom(encode_limits(ring.limits))
             self._limits[source] = ring.limits
         if reply.deliveries and (last := reply.deliveries[-1][0]).source == source:

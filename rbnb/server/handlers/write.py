@@ -53,8 +53,8 @@ async def write(
     # A local session lasts for one HTTP request, and logging each would drown the log.
     log = call.hub.log.debug if call.local else call.hub.log.info
     ring, is_mirror = call.hub.rings.get(source), request.open.HasField("mirror")
-    resuming = ring is not None and ring.id == request.open.ring_id
-    if is_mirror or not resuming:
+    returning = _is_returning(request.open, ring)
+    if not returning:
         check_opening(request.open, source, ring, call.hub.store.id)
     limits = requested_limits(request.open, ring)
     lease = await _claim(leases, source, ring, request.open, call.peer)
@@ -66,12 +66,12 @@ async def write(
         try:
             # Checked while holding the lease, which stops a plugin from taking the name afterwards.
             registry.check_source(source)
-            if is_mirror or not resuming:  # the ring may have changed during the wait
+            if not returning:  # the ring may have changed during the wait
                 check_opening(request.open, source, call.hub.rings.get(source), call.hub.store.id)
             await session.open(limits, is_mirror and is_known_mirror(request.open, call.hub.rings))
         except BaseException as error:
             # In these cases the session will not come back, so it need not keep its lease.
-            if is_mirror or not resuming or isinstance(error, SourceBusy):
+            if not returning or isinstance(error, SourceBusy):
                 leases.release(source, lease)
             raise
         call.subject = source
@@ -91,6 +91,11 @@ async def write(
             log("source %r at %s left without closing", source, call.peer)
 
 
+def _is_returning(request: pb.Open, ring: Ring | None) -> bool:
+    """Whether a source's session comes back to its ring. A mirror always opens afresh."""
+    return ring is not None and ring.id == request.ring_id and not request.HasField("mirror")
+
+
 async def _claim(
     leases: Leases, source: str, ring: Ring | None, request: pb.Open, peer: str
 ) -> Lease:
@@ -100,7 +105,7 @@ async def _claim(
         raise InvalidArgument(f"a session id has from 1 to {_MAX_SESSION_BYTES} bytes")
     wait = request.wait / SECOND if request.HasField("wait") else transport.LEASE_SECONDS
     wait = min(wait, transport.LEASE_SECONDS)
-    if ring is not None and ring.id == request.ring_id and not request.HasField("mirror"):
+    if ring and _is_returning(request, ring):
         leases.check_return(ring, session)
     elif may_take_over(request, ring):
         return leases.take(source, session, peer, takeover=True)
@@ -137,9 +142,8 @@ class _WriteSession:
         """Open the ring, creating it if need be, and tell the client where its session stands."""
         before = self._hub.rings.get(self._source)
         state, lease = WriterState.decode(before.writer if before else b""), self._lease
-        returns = before and before.id == self._opening.ring_id and not self._is_mirror
-        if returns and not state.may_return(lease.session):  # taken over during the wait
-            raise taken_over(self._source)
+        if _is_returning(self._opening, before) and not state.may_return(lease.session):
+            raise taken_over(self._source)  # during the wait for the lease
         claim = lease.claim(state, is_local=self._call.local, is_mirror=self._is_mirror)
         ring = await asyncio.wrap_future(self._hub.store.submit(Open(self._source, limits, claim)))
         assert ring is not None
@@ -230,7 +234,9 @@ class _WriteSession:
         # Frames from anyone but a mirror end the ring's life as a copy.
         mirror = encode_mark(mark) if mark else None if block else self._state.mirror
         self._state = self._state.appended(sequence, self._ring_id, mirror)
-        self._stored_state = writer = self._encoded(self._state)
+        # A local session cannot outlive the server, so it is stored as closed.
+        stored = self._state._replace(closed=True) if self._call.local else self._state
+        self._stored_state = writer = stored.encode()
         if not channels and block and store.append_now(self._source, block, expected, writer):
             return PendingAck(None, sequence, 0, defer_ack)
         done = store.submit(Append(self._source, expected, writer, block=block, channels=channels))
@@ -248,25 +254,21 @@ class _WriteSession:
 
     def _note_clocks(self, found: ClockDisagreement | None) -> None:
         """Log what the source reports about its clock, and keep it for the status."""
+        log = self._hub.log
         if found:
-            self._hub.log.warning("%s", found.describe(self._source))
+            log.warning("%s", found.describe(self._source))
         elif self._call.clocks:
-            self._hub.log.info(
-                "the clock of source %r agrees with the server's again", self._source
-            )
+            log.info("the clock of source %r agrees with the server's again", self._source)
         self._call.clocks = found
 
     def _note_loss(self, before: pb.Mark, mark: pb.Mark) -> None:
         """Log new losses in a mirror's mark. A mirror inside this server logs them itself."""
         if not self._call.local and (mark.lost, mark.breaks) > (before.lost, before.breaks):
-            self._hub.log.warning(
-                "the mirror's copy %r lacks %s so far",
-                self._source,
-                " and ".join(
-                    [f"{mark.lost:,} frames"] * bool(mark.lost)
-                    + ["the last frames of a replaced ring"] * bool(mark.breaks)
-                ),
-            )
+            losses = [f"{mark.lost:,} frames"] if mark.lost else []
+            if mark.breaks:
+                losses.append("the last frames of a replaced ring")
+            text = " and ".join(losses)
+            self._hub.log.warning("the mirror's copy %r lacks %s so far", self._source, text)
 
     async def _send_acks(self) -> bool:
         """Send acks until the call ends. If the client closed the session, store that too."""
@@ -279,10 +281,6 @@ class _WriteSession:
             with suppress(StorageFull):  # at worst, the next writer waits out the lease
                 await asyncio.wrap_future(done)
         return outcome
-
-    def _encoded(self, state: WriterState) -> bytes:
-        """Encode a state. A local session cannot outlive the server, so it is stored as closed."""
-        return (state._replace(closed=True) if self._call.local else state).encode()
 
     def _decode(
         self, request: pb.WriteRequest, bulk: SampleBytes

@@ -37,9 +37,8 @@ class BandwidthLimiter:
         if self._rate:
             size = len(message)
             if self._compressed:  # gRPC does not report the compressed size, so estimate it
-                size = min(
-                    size, await self._hub.run_in_thread(lambda: len(zlib_ng.compress(message)))
-                )
+                compressed = await self._hub.run_in_thread(lambda: zlib_ng.compress(message))
+                size = min(size, len(compressed))
             since = max(self._spent_until, monotonic() - _STEP_SECONDS)
             self._spent_until = since + (size + _MESSAGE_BYTES) / self._rate
 

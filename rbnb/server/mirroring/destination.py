@@ -30,8 +30,9 @@ def checked_mark(mark: pb.Mark) -> pb.Mark:
 def mark_of(ring: Ring | None) -> pb.Mark | None:
     """Return the mirror's mark of a ring, or None if the ring is not a copy."""
     # A quick test before decoding, since a mirror may ask this of every ring.
-    may_have_one = ring and b'"mirror"' in ring.writer
-    return decode_mark(WriterState.decode(ring.writer)) if ring and may_have_one else None
+    if ring and b'"mirror"' in ring.writer:
+        return decode_mark(WriterState.decode(ring.writer))
+    return None
 
 
 def decode_mark(state: WriterState) -> pb.Mark | None:
@@ -62,16 +63,12 @@ def check_opening(request: pb.Open, source: str, ring: Ring | None, server_id: s
         )
     if ring is None or ring.first == ring.end or request.append:
         return
+    hint = ": choose a prefix, or let the mirror append to it"
     if mark is None or (mark.source, mark.lineage[-1]) != (origin.source, origin.lineage[-1]):
-        raise InvalidArgument(
-            f"ring {source!r} already holds other data at the destination:"
-            " choose a prefix, or let the mirror append to it"
-        )
+        raise InvalidArgument(f"ring {source!r} already holds other data at the destination{hint}")
     if mark.channels != origin.channels:
-        raise InvalidArgument(
-            f"ring {source!r} is a copy of other channels of {mark.source!r}:"
-            " choose a prefix, or let the mirror append to it"
-        )
+        cause = f"ring {source!r} is a copy of other channels of {mark.source!r}"
+        raise InvalidArgument(cause + hint)
 
 
 def requested_limits(request: pb.Open, ring: Ring | None) -> LimitsRequest:

@@ -62,19 +62,13 @@ async def _gathered(
     found: list[tuple[str, Any]] = []
 
     async def ask(subcall: Subcall) -> None:
-        found.extend(
-            [
-                (subcall.prefix, each)
-                for each in await replies_of(subcall.link, method, own(subcall))
-            ]
-        )
+        replies = await replies_of(subcall.link, method, own(subcall))
+        found.extend((subcall.prefix, reply) for reply in replies)
 
     async def try_asking(subcall: Subcall) -> None:
         if not (isinstance(subcall.link, Peer) and subcall.link.outage):
             with suppress(Error, TimeoutError):
                 await asyncio.wait_for(ask(subcall), 2 * PROBE_TIMEOUT_SECONDS)
 
-    await until_all(
-        *(ask(subcall) if subcall.named else try_asking(subcall) for subcall in subcalls)
-    )
+    await until_all(*(ask(each) if each.named else try_asking(each) for each in subcalls))
     return found

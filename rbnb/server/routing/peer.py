@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 from google.protobuf.message import Message
 
@@ -29,7 +29,7 @@ class Peer:
         self.outage = ""
         self._remote = Remote(endpoint)
         self._log = log
-        self._suspect = asyncio.Event()
+        self._suspect = asyncio.Event()  # set when a call loses its link
         self._task = asyncio.create_task(self._watch())
 
     @property
@@ -47,17 +47,13 @@ class Peer:
         async with self._remote.call(method, first) as exchange:
             yield _PeerExchange(self, exchange)
 
-    @contextmanager
-    def naming_route(self) -> Iterator[None]:
-        """Add the route's name to any error. A lost link also makes the next probe come sooner."""
-        try:
-            yield
-        except Error as error:
-            if type(error) is Unavailable:  # its subclasses are errors that the peer sent
-                self._suspect.set()
-                raise Unreachable(f"route {self.name!r} is down: {error}") from None
-            error.args = (f"behind route {self.name!r}: {error}",)
-            raise
+    def named(self, error: Error) -> Error:
+        """Return the error with the route's name. A lost link also brings the next probe on."""
+        if type(error) is Unavailable:  # its subclasses are errors that the peer sent
+            self._suspect.set()
+            return Unreachable(f"route {self.name!r} is down: {error}")
+        error.args = (f"behind route {self.name!r}: {error}",)
+        return error
 
     async def _watch(self) -> None:
         while True:
@@ -79,7 +75,7 @@ class Peer:
                     await asyncio.wait_for(self._suspect.wait(), _SECONDS_WHILE_UP)
 
 
-class _PeerExchange:
+class _PeerExchange(AsyncIterator[bytes]):
     """An `Exchange` whose errors name the route."""
 
     def __init__(self, peer: Peer, exchange: Exchange) -> None:
@@ -89,12 +85,8 @@ class _PeerExchange:
     def send(self, message: Message | bytes) -> None:
         self._exchange.send(message)
 
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return self
-
     async def __anext__(self) -> bytes:
-        with self._peer.naming_route():
-            data = await anext(self._exchange, None)
-        if data is None:
-            raise StopAsyncIteration
-        return data
+        try:
+            return await anext(self._exchange)
+        except Error as error:
+            raise self._peer.named(error) from None

@@ -5,6 +5,7 @@ Each server applies the window to its own channels.
 
 import asyncio
 from contextlib import AsyncExitStack
+from operator import itemgetter
 
 from rbnb.server.routing.router import Subcall
 from rbnb.server.rpc.call import ServerCall
@@ -24,14 +25,10 @@ async def request(call: ServerCall, message: pb.WindowRequest, subcalls: list[Su
     async with AsyncExitStack() as calls:
         answers = []
         for subcall in subcalls:
-            exchange = await calls.enter_async_context(
-                subcall.link.call("Request", subcall.own(message))
-            )
-            answers.append(_SubcallAnswer(subcall, exchange))
+            opening = subcall.link.call("Request", subcall.own(message))
+            answers.append(_SubcallAnswer(subcall, await calls.enter_async_context(opening)))
         await until_all(*(answer.begin() for answer in answers))
-        ranked = sorted(
-            (each for answer in answers for each in answer.channels), key=lambda each: each[0]
-        )
+        ranked = sorted((each for answer in answers for each in answer.channels), key=itemgetter(0))
         merger = Merger([MergeInput(answer.read) for answer in answers])
         await send_merged(call, [channel for _, channel in ranked], merger)
 

@@ -72,9 +72,8 @@ class Router:
             if not (peers := self._peers_of(pattern, selection)):
                 subcalls.setdefault("", Subcall(self._here(call))).patterns[pattern.text] = rank
             for peer in peers:
-                subcall = subcalls.setdefault(
-                    peer.name, Subcall(peer, f"{peer.name}:", named=False)
-                )
+                prefix = f"{peer.name}:"
+                subcall = subcalls.setdefault(prefix, Subcall(peer, prefix, named=False))
                 subcall.patterns.setdefault(rest, rank)
                 subcall.named |= name == peer.name
         return [*subcalls.values()] if subcalls.keys() - {""} else []

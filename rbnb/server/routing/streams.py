@@ -20,14 +20,13 @@ _Start: TypeAlias = pb.SubscribeRequest | pb.MonitorStart
 _RETRY_SECONDS = 0.5
 
 
-async def subscribe(
-    call: ServerCall, request: pb.SubscribeRequest, subcalls: list[Subcall]
+async def follow(
+    call: ServerCall, request: pb.SubscribeRequest | pb.MonitorRequest, subcalls: list[Subcall]
 ) -> None:
-    await _MergedStream(call, request, subcalls).run()
-
-
-async def monitor(call: ServerCall, request: pb.MonitorRequest, subcalls: list[Subcall]) -> None:
-    await _MergedStream(call, request.start, subcalls).run()
+    """Run a substream for each subcall, and merge their replies, until the client leaves."""
+    start = request.start if isinstance(request, pb.MonitorRequest) else request
+    stream = _MergedStream(call, start, subcalls)
+    await until_either(stream.serve_client(), *(each.run() for each in stream.substreams))
 
 
 class _MergedStream:
@@ -38,20 +37,12 @@ class _MergedStream:
         self.is_split = len(subcalls) > 1
         self.wanted = asyncio.Event()  # set while the client may be sent a reply
         self._call = call
-        self._substreams = [_Substream(self, subcall, start) for subcall in subcalls]
+        self.substreams = [_Substream(self, subcall, start) for subcall in subcalls]
         self._turn = asyncio.Lock()
         self._asked = 0  # when a monitor's last credit came
 
-    async def run(self) -> None:
-        await until_either(
-            self._serve_client(), *(substream.run() for substream in self._substreams)
-        )
-
     async def send(self, reply: pb.StreamReply, since: int) -> None:
-        """Send a substream's reply once the client wants one.
-
-        `since` is when it left its server.
-        """
+        """Send a reply once the client wants one. `since` is when the reply left its server."""
         async with self._turn:
             await self.wanted.wait()
             if self.monitors:
@@ -62,10 +53,10 @@ class _MergedStream:
                     delivery.waited += max(now - since, 0)
             await self._call.send(reply)
 
-    async def _serve_client(self) -> None:
+    async def serve_client(self) -> None:
         """Send the substreams' first replies as one, and then read the client's messages."""
         head = pb.StreamReply(started=pb.Position())
-        for substream in self._substreams:
+        for substream in self.substreams:
             head.MergeFrom(await substream.first)
         await self._call.send(head)
         del head
@@ -89,12 +80,7 @@ class _Substream:
         # By source, in that server's names. It is None until the start position is known.
         self._cursors: dict[str, pb.Cursor] | None = None
         if start.HasField("after"):
-            mine = (each for each in start.after.cursors if each.source.startswith(subcall.prefix))
-            self._cursors = {}
-            for cursor in mine:
-                self._move(
-                    cursor.source.removeprefix(subcall.prefix), cursor.ring_id, cursor.next_frame
-                )
+            self._resume(start.after, subcall.prefix)
 
     async def run(self) -> None:
         while True:
@@ -133,12 +119,17 @@ class _Substream:
     async def _next(self, exchange: Exchange) -> pb.StreamReply:
         reply = pb.StreamReply.FromString(await next_reply(exchange))
         if self._cursors is None:
-            self._cursors = {}
-            for cursor in reply.started.cursors:
-                self._move(cursor.source, cursor.ring_id, cursor.next_frame)
+            self._resume(reply.started)
         for delivery in reply.deliveries:
             self._move(delivery.source, delivery.ring_id, delivery.next_frame)
         return self._renamed(reply)
+
+    def _resume(self, position: pb.Position, prefix: str = "") -> None:
+        """Start from the position's cursors whose sources have this prefix, which is removed."""
+        self._cursors = {}
+        for cursor in position.cursors:
+            if cursor.source.startswith(prefix):
+                self._move(cursor.source.removeprefix(prefix), cursor.ring_id, cursor.next_frame)
 
     def _move(self, source: str, ring_id: str, frame: int) -> None:
         """Set a source's cursor. With no ring id, the server has forgotten it, so delete it."""

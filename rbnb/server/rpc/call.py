@@ -21,6 +21,7 @@ from rbnb.store import scale_for_share
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.field_count import has_more_fields, may_have_more_fields
 from rbnb.wire.links import encoded
+from rbnb.wire.transport import METHODS
 from rbnb.wire.zero_copy import SampleBytes, parse
 
 T = TypeVar("T")
@@ -41,21 +42,14 @@ class ServerCall:
     """
 
     def __init__(
-        self,
-        context: Any,
-        request: type[Message],
-        caller: Caller,
-        hub: Hub,
-        reply_totals: ReplyTotals,
-        scale: float,
-        local: bool,
+        self, method: str, context: Any, caller: Caller, hub: Hub, reply_totals: ReplyTotals
     ) -> None:
         self.caller = caller
         self.hub = hub
         self.peer = peer_of(context)
         self.client = self.peer.rpartition(":")[0], caller.name
-        self.quota = ReplyQuota(reply_totals, self.client, scale)
-        self.local = local  # made in this process, so its client never reconnects
+        self.quota = ReplyQuota(reply_totals, self.client)
+        self.local = False  # true if made in this process, so that its client never reconnects
         self.since = time.time_ns()
         self.last_size = 0  # of the message that was read last
         # For the status: the name of the source that the call writes, or its `RingFollower`.
@@ -67,7 +61,7 @@ class ServerCall:
         self._opened = False
         self._first_reply: asyncio.Task[None] | None = None
         self._context = context
-        self._request = request
+        self._request: type[Message] = getattr(pb, METHODS[method].input_type.name)
         self._reply_totals = reply_totals
 
     def __str__(self) -> str:
@@ -117,8 +111,7 @@ class ServerCall:
     async def read(self, decode: Callable[[Any, SampleBytes], T]) -> T | None:
         """Read the next message and return what `decode` makes of it, or None after the last.
 
-        `bulk` holds the message's samples. For a message with many fields, `decode` runs in a
-        thread.
+        `decode` gets the message and its samples. It runs in a thread if there are many fields.
         """
         data = await self._context.read()
         if data is grpc.aio.EOF:

@@ -6,13 +6,14 @@ They take the same path as gRPC calls, with the same authorisation, limits, flow
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 from google.protobuf.message import Message
 
 from rbnb.model.errors import Error, Unavailable
 from rbnb.model.rights import Caller
 from rbnb.server.bus.scheduler import WorkItem
+from rbnb.server.hub import Hub
 from rbnb.server.rpc.call import ServerCall
 from rbnb.server.rpc.quotas import CallSlots, ReplyQuota, ReplyTotals
 from rbnb.wire.links import encoded
@@ -21,12 +22,9 @@ from rbnb.wire.links import encoded
 class Dispatcher(Protocol):
     """The part of `RingsService` that a local call needs."""
 
+    hub: Hub
     reply_totals: ReplyTotals
     other_calls: CallSlots
-
-    def new_call(
-        self, name: str, context: Any, caller: Caller, scale: float, local_type: type[ServerCall]
-    ) -> ServerCall: ...
 
     async def attempt(self, name: str, call: ServerCall) -> Error | None: ...
 
@@ -49,7 +47,9 @@ class LocalClient:
 
     def new_call(self, method: str, context: "LocalCall", scale: float) -> ServerCall:
         """Create the server's side of one of this client's calls."""
-        call = self.service.new_call(method, context, self.caller, scale, self.call_type)
+        totals = self.service.reply_totals
+        call = self.call_type(method, context, self.caller, self.service.hub, totals)
+        call.local, call.quota = True, ReplyQuota(totals, call.client, scale)
         if self.work_item:
             call.act_for(self.work_item)
         call.settles = self.settles
@@ -63,7 +63,7 @@ class LocalClient:
         return self.service.other_calls.taking(self._client, 1)
 
 
-class LocalCall:
+class LocalCall(AsyncIterator[bytes]):
     """One local call: an `Exchange` to its client, and a stand-in for gRPC's context to the server.
 
     A reply counts as unread until the client asks for the next. A `scale` below 1 makes the replies
@@ -84,9 +84,6 @@ class LocalCall:
 
     def send(self, message: Message | bytes) -> None:
         self._requests.put_nowait(encoded(message))
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return self
 
     async def __anext__(self) -> bytes:
         if self._holding:

@@ -5,7 +5,7 @@ over several replies. A merge is needed when a request has computed channels or 
 since each of those answers at its own speed.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.server.rpc.call import ServerCall
@@ -105,14 +105,11 @@ async def send_merged(
         replies = [[]]
 
 
-def header_replies(channels: Iterable[pb.WindowChannel]) -> list[Parts]:
-    """Encode the channels' descriptions, in as many replies as they need."""
-    replies = [pb.WindowReply()]
-    for channel in channels:
-        if len(replies[-1].channels) == _CHANNELS_PER_REPLY:
-            replies.append(pb.WindowReply())
-        replies[-1].channels.append(channel)
-    return [[reply.SerializeToString()] for reply in replies]
+def header_replies(channels: Sequence[pb.WindowChannel]) -> list[Parts]:
+    """Encode the channels' descriptions, in as many replies as they need, and at least one."""
+    starts = range(0, max(len(channels), 1), _CHANNELS_PER_REPLY)
+    groups = (channels[start : start + _CHANNELS_PER_REPLY] for start in starts)
+    return [[pb.WindowReply(channels=group).SerializeToString()] for group in groups]
 
 
 def with_chunk(replies: list[Parts], chunk: list[Piece]) -> list[bytes]:

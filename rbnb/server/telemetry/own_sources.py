@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -76,8 +76,7 @@ class OwnSourcesWriter:
             return
         tolerance = DAY if clock.is_unset else TOLERANCE
         for name in OWN_SOURCES:
-            times = store.rings[name].catalog.last_times() if name in store.rings else {}
-            if (lead := max(times.values(), default=0) - clock.time) > tolerance:
+            if (lead := self._newest_time(name) - clock.time) > tolerance:
                 await asyncio.wrap_future(store.submit(MoveTimesBack(name, clock.time, lead)))
                 self._hub.log.warning(
                     "the newest frames of %r were dated ahead of the clock, and have been moved"
@@ -93,41 +92,33 @@ class OwnSourcesWriter:
                 Strings.of(name, _TEXT, [each.encode(errors="backslashreplace") for each in values])
                 for name, values in zip(("level", "message"), texts, strict=True)
             ]
-            await self._append("_log", _LOG, times, columns, {})
+            block = await self._next_block("_log", _LOG, times, columns)
+            change = SaveRecords("_log", self._hub.clock.records(), block=block)
+            await asyncio.wrap_future(self._hub.store.submit(change))
             self._log_buffer.stored(len(entries))
 
     async def _write_metrics(self) -> None:
         metrics = self._reporter.measure()
         values = np.array([[value] for value in metrics.values()], "<f8")
         column = Numbers(tuple(metrics), SampleType("float64"), values)
-        await self._append("_metrics", _METRICS, [time.time_ns()], [column], METRIC_UNITS)
-
-    async def _append(
-        self,
-        name: str,
-        limits: LimitsRequest,
-        times: Sequence[int],
-        columns: Sequence[Column],
-        units: Mapping[str, str | None],
-    ) -> None:
-        """Append a frame for each of `times`, and create the ring if it does not exist."""
+        block = await self._next_block("_metrics", _METRICS, [time.time_ns()], [column])
         store = self._hub.store
-        if name not in store.rings:  # opening it again would undo a user's resize
-            await asyncio.wrap_future(store.submit(Open(name, limits)))
-        catalog = store.rings[name].catalog if name in store.rings else None
-        known = catalog.channels if catalog else {}
-        channels = [(each, Channel(unit=unit)) for each, unit in units.items() if each not in known]
+        known = ring.catalog.channels if (ring := store.rings.get("_metrics")) else {}
+        new = [(name, Channel(unit=METRIC_UNITS[name])) for name in metrics if name not in known]
+        await asyncio.wrap_future(store.submit(Append("_metrics", block=block, channels=new)))
+
+    async def _next_block(
+        self, name: str, limits: LimitsRequest, times: Sequence[int], columns: Sequence[Column]
+    ) -> Block:
+        """Build a block with a frame for each of `times`, and create its ring if need be."""
+        if name not in self._hub.store.rings:  # opening it again would undo a user's resize
+            await asyncio.wrap_future(self._hub.store.submit(Open(name, limits)))
         # The clock may step back, but a channel's time must not.
-        latest = (
-            max((each.last_time for each in catalog.extents.values()), default=0) if catalog else 0
-        )
         until_now = np.minimum(np.array(times, np.int64), time.time_ns())
-        timing = Timing([np.maximum.accumulate(np.maximum(until_now, latest))])
-        block = Block(
-            0, len(times), [Track(FrameLayout.even(len(times), 1), timing, tuple(columns))]
-        )
-        if name == "_log":
-            done = store.submit(SaveRecords(name, self._hub.clock.records(), block=block))
-        else:
-            done = store.submit(Append(name, block=block, channels=channels))
-        await asyncio.wrap_future(done)
+        timing = Timing([np.maximum.accumulate(np.maximum(until_now, self._newest_time(name)))])
+        track = Track(FrameLayout.even(len(times), 1), timing, tuple(columns))
+        return Block(0, len(times), [track])
+
+    def _newest_time(self, name: str) -> int:
+        ring = self._hub.store.rings.get(name)
+        return max(ring.catalog.last_times().values(), default=0) if ring else 0

@@ -101,15 +101,14 @@ class StatusReporter:
         rates = {name: now.rates_since(self._history[0], ring) for name, ring in rings.items()}
         forecasts = await self._forecasts(rates)
         stored = hub.store.status()
-        usage = stored.disk
         status = pb.Status(
             version=rbnb.__version__,
             started=time.time_ns() - (read_clocks().steady - self._started),
             **clock_fields(hub.clock.read()),
-            file_bytes=usage.file,
-            used_bytes=usage.used,
-            room_bytes=usage.room,
-            seconds_until_full=seconds_until_full(usage.room, forecasts.values()),
+            file_bytes=stored.disk.file,
+            used_bytes=stored.disk.used,
+            room_bytes=stored.disk.room,
+            seconds_until_full=seconds_until_full(stored.disk.room, forecasts.values()),
             default_max_bytes=stored.default_max_bytes,
             cache_bytes=hub.rings.cached_bytes,
             memory_bytes=stored.memory_bytes,
@@ -173,9 +172,7 @@ class StatusReporter:
     async def _describe(self, call: ServerCall, selection: Selection) -> pb.ClientStatus:
         """Describe a source's or a sink's call, naming only the sources in the selection."""
         subject = call.subject
-        client = pb.ClientStatus(
-            role="source", address=call.peer, token_name=call.caller.name, since=call.since
-        )
+        client = pb.ClientStatus(address=call.peer, token_name=call.caller.name, since=call.since)
         if isinstance(subject, RingFollower):
             rings = [ring for ring in subject.reached_rings() if selection.reaches(ring.name)]
             unread = {ring.name: subject.unread(ring) for ring in rings}
@@ -184,6 +181,7 @@ class StatusReporter:
             firsts = {name: unread[name].start for name in names[:_SOURCES_SHOWN] if unread[name]}
             client.lag = await self._hub.read(partial(_longest_wait, firsts), len(firsts))
         else:
+            client.role = "source"
             names = [subject] if subject and selection.reaches(subject) else []
         client.sources.extend(names[:_SOURCES_SHOWN])
         client.source_count = len(names)

@@ -12,6 +12,7 @@ from rbnb.web.responses import ResponseParts, StreamedResponse, json_list
 from rbnb.web.web_client import Authenticated, WebClient
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.jobs import decode_agent, decode_job, log_of
+from rbnb.wire.links import replies_of
 
 router = APIRouter(prefix="/api")
 page_router = APIRouter(prefix="/page")
@@ -27,21 +28,20 @@ _Count = Annotated[int, Query(ge=0, lt=2**32)]
 async def jobs(client: Authenticated, given: Annotated[JobListArguments, Query()]) -> Response:
     """The jobs, oldest first, as `rbnb jobs ls --json` prints them."""
     request = pb.ListJobsRequest(states=given.state, task=given.task, limit=given.limit)
-    parts = json_list(client.replies("ListJobs", request), lambda reply: map(_plain, reply.jobs))
-    return StreamedResponse(parts, client.app_state)
+    return json_list(client.replies("ListJobs", request), lambda reply: map(_plain, reply.jobs))
 
 
 @router.get("/jobs/{id}")
 async def job(client: Authenticated, id: Id, given: Plain) -> dict[str, Any]:
     """One job, as `rbnb jobs show --json` prints it."""
-    [reply] = [each async for each in client.replies("WatchJob", pb.WatchJobRequest(id=id))]
+    [reply] = await replies_of(client, "WatchJob", pb.WatchJobRequest(id=id))
     return _plain(reply.job)
 
 
 @router.get("/jobs/{id}/log", response_class=PlainTextResponse)
 async def job_log(client: Authenticated, id: Id, given: Plain) -> Response:
     """The stdout and stderr of the job's last three attempts, so far."""
-    return StreamedResponse(_log(client, id), client.app_state)
+    return StreamedResponse(_log(client, id))
 
 
 @router.post("/jobs/{id}/cancel")
@@ -60,8 +60,7 @@ async def retry_job(client: Authenticated, id: Id, given: Plain) -> dict[str, An
 async def agents(client: Authenticated, given: Plain) -> Response:
     """The agents and what they offer, as `rbnb jobs agents --json` prints them."""
     replies = client.replies("ListAgents", pb.AgentsRequest())
-    parts = json_list(replies, lambda reply: [as_json(decode_agent(reply))])
-    return StreamedResponse(parts, client.app_state)
+    return json_list(replies, lambda reply: [as_json(decode_agent(reply))])
 
 
 @page_router.get("/jobs/{id}")
@@ -77,7 +76,7 @@ async def news(client: Authenticated, id: Id, attempt: _Count = 0, number: _Coun
         return [[reply.output.attempt, reply.output.number, reply.output.text]]
 
     request = pb.WatchJobRequest(id=id, output=True, attempt=attempt, number=number)
-    return StreamedResponse(json_list(client.replies("WatchJob", request), items), client.app_state)
+    return json_list(client.replies("WatchJob", request), items)
 
 
 def _plain(message: pb.JobInfo) -> dict[str, Any]:
@@ -85,7 +84,7 @@ def _plain(message: pb.JobInfo) -> dict[str, Any]:
 
 
 async def _change(client: WebClient, method: str, job_id: int) -> dict[str, Any]:
-    [reply] = [each async for each in client.replies(method, pb.JobId(id=job_id))]
+    [reply] = await replies_of(client, method, pb.JobId(id=job_id))
     return _plain(reply)
 
 
@@ -96,8 +95,7 @@ async def _log(client: WebClient, job_id: int) -> ResponseParts:
             outputs.append(reply.output)
         text = "".join(log_of(outputs)).encode()
         outputs.clear()
-        # This is sent within the call, so that a stalled download counts against its client's
-        # limit.
+        # Sent within the call, so that a stalled download counts against its client's limit.
         yield {"Content-Type": "text/plain; charset=utf-8"}
         for first in range(0, len(text), _PART_BYTES):
             yield text[first : first + _PART_BYTES]

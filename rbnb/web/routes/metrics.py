@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -10,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from rbnb.model.times import SECOND
 from rbnb.web.web_client import Authenticated
 from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.links import replies_of
 
 router = APIRouter()
 
@@ -17,21 +19,20 @@ router = APIRouter()
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def metrics(client: Authenticated) -> Response:
     """The server's status, in the text format of Prometheus."""
-    (status,) = [each async for each in client.replies("GetStatus", pb.StatusRequest())]
-    sources = [each async for each in client.replies("ListSources", pb.ListSourcesRequest())]
+    (status,) = await replies_of(client, "GetStatus", pb.StatusRequest())
+    sources = await replies_of(client, "ListSources", pb.ListSourcesRequest())
     text = await client.work(lambda: generate_latest(_Collector(status, sources)))
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 
-class _Collector:
+class _Collector(NamedTuple):
     """Presents one status and one listing of sources as Prometheus metrics."""
 
-    def __init__(self, status: pb.Status, sources: Sequence[pb.SourceInfo]) -> None:
-        self._status = status
-        self._sources = sources
+    status: pb.Status
+    sources: Sequence[pb.SourceInfo]
 
     def collect(self) -> Iterator[Metric]:
-        status, sources = self._status, self._sources
+        status, sources = self
         lag = max((client.lag for client in status.clients), default=0)
         for name, text, value in (
             ("start_time_seconds", "When the server started.", status.started / SECOND),

@@ -5,7 +5,6 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response, WebSocket
 from pydantic import BaseModel, Field, ValidationError
 
-from rbnb.client.channel_map import ChannelMap
 from rbnb.client.opening_messages import monitoring
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import FOREVER
@@ -45,7 +44,7 @@ async def trace(client: Authenticated, given: Annotated[TraceWindow, Query()]) -
         else:
             yield traces.packed([])
 
-    return StreamedResponse(parts(), client.app_state)
+    return StreamedResponse(parts())
 
 
 @router.websocket("/live")
@@ -63,23 +62,21 @@ async def live(socket: WebSocket, client: Authenticated) -> None:
             asked = await credit()
         async with LocalStream(client, monitoring(asked.channels, _MAX_LAG), {}) as stream:
             while True:
-                await socket.send_bytes(
-                    await _live_message(client, await stream.fetch(), asked.width)
-                )
+                await socket.send_bytes(await _live_message(client, stream, asked.width))
                 asked = await credit()
 
     await socket.accept()
     await session.run(send())
 
 
-async def _live_message(client: WebClient, batches: list[ChannelMap], width: int) -> bytes:
-    """Pack a monitor's batches as traces, in cells of this width."""
+async def _live_message(client: WebClient, stream: LocalStream, width: int) -> bytes:
+    """Fetch a monitor's next batches, and pack them as traces with cells of this width."""
+    batches = await stream.fetch()
     series = [each for batch in batches for each in batch.values()]
 
     def packed() -> bytes:
         cells = [traces.of_series(each, width) for each in series]
         return traces.packed(cells, skipped=any(batch.skipped != 0 for batch in batches))
 
-    return await client.work(
-        packed, light=sum(each.values.nbytes for each in series) <= _LIGHT_BYTES
-    )
+    nbytes = sum(each.values.nbytes for each in series)
+    return await client.work(packed, light=nbytes <= _LIGHT_BYTES)

@@ -1,7 +1,6 @@
 """The routes that list sources, channels and plugins, and that download a window of data."""
 
 import re
-from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import fields
 from typing import Annotated, Any
@@ -56,21 +55,21 @@ def _listing_of(info: Any, name: str, **more: Any) -> dict[int | str, dict[str, 
 async def sources(client: Authenticated, given: Annotated[ListArguments, Query()]) -> Response:
     """The sources and their rings, as `rbnb ls --sources --json` prints them."""
     replies = client.replies("ListSources", source_listing(given.pattern))
-    return StreamedResponse(_listed(replies, decode_source_info), client.app_state)
+    return json_list(replies, lambda reply: [fields_of(decode_source_info(reply))])
 
 
 @router.get("/channels", responses=_listing_of(ChannelInfo, "Channel"))
 async def channels(client: Authenticated, given: Annotated[ListArguments, Query()]) -> Response:
     """The channels, with their types, units and extents, as `rbnb ls --json` prints them."""
     replies = client.replies("ListChannels", channel_listing(given.pattern))
-    return StreamedResponse(_listed(replies, decode_channel_info), client.app_state)
+    return json_list(replies, lambda reply: [fields_of(decode_channel_info(reply))])
 
 
 @router.get("/services", responses=_listing_of(ServiceInfo, "Service"))
 async def services(client: Authenticated, given: Annotated[ListArguments, Query()]) -> Response:
     """The plugins, with their options and their workers, as `rbnb services --json` prints them."""
     replies = client.replies("ListServices", service_listing(given.pattern))
-    return StreamedResponse(_listed(replies, decode_service_info), client.app_state)
+    return json_list(replies, lambda reply: [fields_of(decode_service_info(reply))])
 
 
 @router.get("/data", responses=_WINDOW)
@@ -80,7 +79,7 @@ async def read_several(client: Authenticated, given: Annotated[ReadArguments, Qu
     name = re.sub(r"[\W_]+", "-", request.patterns[0]).strip("-")[:60] or "rbnb"
     name += f"-and-{len(request.patterns) - 1}-more" * (len(request.patterns) > 1)
     parts = _named(download(client, request, given), f"{name}.{given.format}")
-    return StreamedResponse(parts, client.app_state, to_timeout(given.timeout))
+    return StreamedResponse(parts, to_timeout(given.timeout))
 
 
 @router.get("/data/{channel:path}", responses=_WINDOW)
@@ -92,10 +91,6 @@ async def read(
     """A window of time, or with `points` its overview. By default, the newest samples."""
     given.channel = [channel, *given.channel]
     return await read_several(client, given)
-
-
-def _listed(replies: AsyncGenerator[Any], decode: Callable[[Any], Any]) -> ResponseParts:
-    return json_list(replies, lambda reply: [fields_of(decode(reply))])
 
 
 async def _named(parts: ResponseParts, name: str) -> ResponseParts:

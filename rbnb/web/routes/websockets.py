@@ -53,11 +53,9 @@ async def _relay(socket: WebSocket, client: WebClient, stream: LocalStream, pace
     resumable = not stream.is_monitor
 
     async def send() -> None:
-        start: dict[str, object] = {
-            "rows": [],
-            "position": stream.position if resumable else None,
-        }
-        await socket.send_text(json.dumps(start | {"truncated": stream.decoder.truncated}))
+        position = stream.position if resumable else None
+        start = {"rows": [], "position": position, "truncated": stream.decoder.truncated}
+        await socket.send_text(json.dumps(start))
         batches, asked = first, False
         while True:
             for batch in batches:

@@ -62,15 +62,15 @@ async def write(
     source = client.caller.require("write", writable_source_name(source))
     limits = encode_limits(given.limits())
     opening = pb.Open(source=source, session=secrets.token_hex(16), limits=limits, wait=0)
+    state = client.app_state
     with client.counted(), ExitStack() as held:
         body = await _body(client, request, held)
-        async with client.app_state.write_locks.setdefault(source, asyncio.Lock()):
+        async with state.write_locks.setdefault(source, asyncio.Lock()):
             # The body is checked before the ring is opened, since opening may create the ring, grow
             # it, or displace a writer that is away.
-            await client.app_state.service.router.refresh(source)
-            ring = client.app_state.service.hub.rings.get(source)
-            clock, now = client.app_state.clock, client.app_state.now()
-            work = partial(to_append, body, source, ring, clock, now, given.allow_future)
+            await state.service.router.refresh(source)
+            ring, now = state.service.hub.rings.get(source), state.now()
+            work = partial(to_append, body, source, ring, state.clock, now, given.allow_future)
             append, frames, warnings = await client.work(work, light=len(body) <= _LIGHT_BYTES)
             if frames:
                 warnings += await _store(client, opening, append)
