@@ -53,7 +53,7 @@ def test_any_size_but_the_cache_stands_for_all_of_the_origins(server, home, mirr
 
 
 def test_the_copy_of_an_unsized_ring_counts_its_times_too(server, home, mirror, monkeypatch):
-    monkeypatch.setattr(disk_space.DiskSpace, "default_max_bytes", lambda self: 1 << 20)
+    monkeypatch.setattr(disk_space.DiskSpace, "default_max_bytes", lambda self, usage: 1 << 20)
     with rbnb.Source("lab", server) as source:
         source.flush({"x": [True] * 50_000}, times=np.arange(50_000) ** 2 / 1e6)
         source.sync()
@@ -217,7 +217,7 @@ def test_a_copy_with_no_limit_is_reported(server, home, mirror, caplog):
 def test_the_copy_of_an_unsized_ring_warns_at_its_first_drop(
     server, home, mirror, monkeypatch, caplog
 ):
-    monkeypatch.setattr(disk_space.DiskSpace, "default_max_bytes", lambda self: 80)
+    monkeypatch.setattr(disk_space.DiskSpace, "default_max_bytes", lambda self, usage: 80)
     write(server, [0])
     mirror(prefix="home-")
     for value in range(1, 15):
