@@ -12,39 +12,42 @@ import re
 import stat
 import sys
 import warnings
+from importlib import import_module
 from typing import NoReturn
 
 import click
 
 import rbnb
-from rbnb.cli import (
-    agent,
-    archive,
-    bridge,
-    call,
-    demo,
-    devices,
-    export,
-    import_,
-    jobs,
-    ls,
-    mirror,
-    mqtt,
-    play,
-    plugin,
-    push,
-    record,
-    replay,
-    ring,
-    run,
-    serve,
-    services,
-    status,
-    tail,
-    token,
-)
-from rbnb.cli.output import note
+from rbnb.cli.output import note, warn
 from rbnb.system.processes import treat_break_as_sigterm
+
+# Each is the name of a module here, and of the command in it.
+_COMMANDS = (
+    "agent",
+    "archive",
+    "bridge",
+    "call",
+    "demo",
+    "devices",
+    "export",
+    "import_",
+    "jobs",
+    "ls",
+    "mirror",
+    "mqtt",
+    "play",
+    "plugin",
+    "push",
+    "record",
+    "replay",
+    "ring",
+    "run",
+    "serve",
+    "services",
+    "status",
+    "tail",
+    "token",
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -53,33 +56,8 @@ def cli() -> None:
     """A time machine for live instrument data. To see it work, run `rbnb demo`."""
 
 
-for command in (
-    serve.serve,
-    demo.demo,
-    ls.ls,
-    tail.tail,
-    import_.import_,
-    export.export,
-    replay.replay,
-    record.record,
-    devices.devices,
-    play.play,
-    push.push,
-    mqtt.mqtt,
-    bridge.bridge,
-    run.run,
-    plugin.plugin,
-    services.services,
-    call.call,
-    jobs.jobs,
-    agent.agent,
-    mirror.mirror,
-    status.status,
-    ring.ring,
-    archive.archive,
-    token.token,
-):
-    cli.add_command(command)
+for name in _COMMANDS:
+    cli.add_command(getattr(import_module(f"rbnb.cli.{name}"), name))
 
 
 def main() -> NoReturn:
@@ -89,7 +67,7 @@ def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a name's characters
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="rbnb: %(message)s")
-    warnings.showwarning = lambda message, *where, **more: note(f"rbnb: warning: {message}")
+    warnings.showwarning = lambda message, *where, **more: warn(message)
     treat_break_as_sigterm()
     try:
         sys.exit(cli.main(_arguments(), prog_name="rbnb", standalone_mode=False))

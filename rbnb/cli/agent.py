@@ -8,22 +8,18 @@ import sys
 import time
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from rbnb.cli import options
-from rbnb.cli.output import printable
+from rbnb.cli.output import say
 from rbnb.cli.signals import stop_signals
-
-if TYPE_CHECKING:
-    from rbnb.wire.endpoint import Endpoint
 
 
 @click.command()
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("file", type=options.PATH)
 @options.server
-def agent(file: Path, server: Endpoint) -> None:
+def agent(file: Path, server: options.Endpoint) -> None:
     """Run the server's jobs for the tasks in a TOML file, until Ctrl-C or SIGTERM.
 
     It then ends the jobs that it runs, and hands them back. SIGHUP makes it reread the file.
@@ -37,7 +33,7 @@ def agent(file: Path, server: Endpoint) -> None:
         del os.environ[name]  # a job may have started this agent
     stopped, hangups = stop_signals(), list[int]()
     signal.signal(signal.SIGHUP, lambda number, frame: hangups.append(number))
-    with closing(Agent(file, server, _credentials(server), _say)) as running:
+    with closing(Agent(file, server, _credentials(server), _try_say)) as running:
         while not (stopped() or running.failure):
             if hangups:
                 hangups.clear()
@@ -47,7 +43,7 @@ def agent(file: Path, server: Endpoint) -> None:
         raise running.failure
 
 
-def _credentials(server: Endpoint) -> dict[str, str]:
+def _credentials(server: options.Endpoint) -> dict[str, str]:
     """Return the variables with which jobs reach the server, with absolute paths for TLS files."""
     names = ("RBNB_TLS", "RBNB_TLS_CERTIFICATE", "RBNB_TLS_KEY")
     files = {name: os.environ.get(name) for name in names}
@@ -59,6 +55,6 @@ def _credentials(server: Endpoint) -> dict[str, str]:
     }
 
 
-def _say(text: str) -> None:
+def _try_say(text: str) -> None:
     with suppress(OSError):  # the agent goes on if its terminal has closed
-        click.echo(printable(text))
+        say(text)

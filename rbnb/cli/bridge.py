@@ -14,13 +14,13 @@ import click
 from rbnb.cli import options, run
 from rbnb.cli.output import note, print_json, print_table, printable
 from rbnb.model.time_arguments import moment
+from rbnb.system.processes import Program
 
 if TYPE_CHECKING:
     from rbnb.bridge.graph.spec import Module
 
-Maker = Callable[..., "Module"]
-
-_PROGRAM = {"allow_interspersed_args": False}
+_PROGRAM = {"allow_interspersed_args": False}  # options after COMMAND are the program's
+_DESCRIBED = ("type", "default", "tooltip")
 
 
 _from = click.option(
@@ -35,10 +35,7 @@ _reading = options.together(
     click.option("--monitor", is_flag=True, help="Skip ahead when it falls behind."),
     click.option("--max-lag", metavar="DURATION", help="With --monitor.  [default: 250ms]"),
     click.option(
-        "--start",
-        type=moment,
-        metavar="oldest|TIME",
-        help="Feed the past from here, and end.",
+        "--start", type=moment, metavar="oldest|TIME", help="Feed the past from here, and end."
     ),
     click.option("--end", type=moment, metavar="TIME", help="Feed the past up to here."),
     click.option("--last", metavar="DURATION", help="Feed this much of the past, and end."),
@@ -97,7 +94,7 @@ _lifecycle = options.together(
 _command = click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 
 
-def _runs(make: Maker) -> Callable[..., None]:
+def _runs(make: Callable[..., Module]) -> Callable[..., None]:
     """Turn a function that builds a `Module` into a command that runs that module.
 
     `make` gets the options that were given, with the window and the ring's sizes already parsed.
@@ -108,9 +105,9 @@ def _runs(make: Maker) -> Callable[..., None]:
     def command(server: Any, **given: Any) -> None:
         run.prepare()
         from rbnb.bridge.graph.payload_types import parse_rate
-        from rbnb.bridge.graph.spec import RING_KEYS, ServerSpec, parse_window
+        from rbnb.bridge.graph.spec import ServerSpec, parse_window
 
-        given["ring"] = {key: given.pop(key, None) for key in RING_KEYS}
+        given["ring"] = {key: given.pop(key, None) for key in options.RING_SIZES}
         if "follow" in given:
             given["window"] = parse_window(given)
             del given["start"], given["end"], given["last"]
@@ -256,11 +253,7 @@ def describe(executable: str, as_json: bool) -> None:
         title = f" ({function.title})" if function.title not in ("", name) else ""
         click.echo("\n" * bool(number) + printable(f"Function {name}{title}"))
         rows = [
-            [
-                kind[:-1],
-                key,
-                *(to_text(entry.get(field)) for field in ("type", "default", "tooltip")),
-            ]
+            [kind[:-1], key, *(to_text(entry.get(field)) for field in _DESCRIBED)]
             for kind, entries in sections[name].items()
             for key, entry in entries.items()
         ]
@@ -268,7 +261,7 @@ def describe(executable: str, as_json: bool) -> None:
 
 
 @bridge.command()
-@click.argument("folder", type=click.Path(path_type=Path), metavar="DIR")
+@click.argument("folder", type=options.PATH, metavar="DIR")
 @click.option("--program", metavar="EXE", help="Run this instead, with the recorded arguments.")
 @click.option(
     "--patience",
@@ -301,20 +294,19 @@ def _plain(
     """Build the module of a plain program. With no command it is our own stream, `own_name`."""
     from rbnb.bridge.graph.payload_types import parse_rate, parse_shape, parse_type
     from rbnb.bridge.graph.spec import Input, Module, Output
-    from rbnb.system.processes import Program
 
     payload = parse_type(dtype)
     if shape is not None:
         payload = replace(payload, shape=parse_shape(shape))
     if rate is not None:
         payload = replace(payload, rate=parse_rate(rate))
-    made = Module(
+    plain = Module(
         name=Path(command[0]).name if command else own_name,
         program=Program(command) if command else None,
         inputs=(Input(tuple(options.patterns(channels)), monitor),) if channels else (),
         outputs=() if to is None else (Output(to, payload),),
         **settings,
     )
-    if any(made.feeds(channel) for pin in made.inputs for channel in pin.channels):
+    if any(plain.feeds(channel) for pin in plain.inputs for channel in pin.channels):
         raise click.UsageError("it would read its own output, since --from includes that")
-    return made
+    return plain

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import click
 
@@ -13,9 +13,6 @@ from rbnb.cli import options
 from rbnb.cli.output import print_json, printable
 from rbnb.cli.tail import channel_fields
 from rbnb.model.plurals import counted
-
-if TYPE_CHECKING:
-    from rbnb.wire.endpoint import Endpoint
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -35,7 +32,7 @@ def call(
     file: BinaryIO | None,
     everyone: bool,
     timeout: str,
-    server: Endpoint,
+    server: options.Endpoint,
 ) -> None:
     """Send a message to a plugin, and print its answer.
 
@@ -76,11 +73,8 @@ def _print(answer: Any) -> None:
 
     on_screen = sys.stdout.isatty()
     if isinstance(answer, rbnb.ChannelMap):
-        write(
-            [answer],
-            sys.stdout.buffer,
-            ExportOptions("csv", escape=printable if on_screen else str),
-        )
+        style = ExportOptions("csv", escape=printable if on_screen else str)
+        write([answer], sys.stdout.buffer, style)
     elif not isinstance(answer, bytes):
         print_json(answer)
     elif on_screen:

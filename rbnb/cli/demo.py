@@ -9,15 +9,14 @@ from pathlib import Path
 import click
 
 import rbnb
-from rbnb.cli import serve
+from rbnb.cli import options, serve
+from rbnb.cli.signals import server_stop_signals
 from rbnb.model.address import DEFAULT_ADDRESS
 
 
 @click.command()
 @click.option(
-    "--data",
-    type=click.Path(path_type=Path),
-    help="The folder of the archive.  [default: a temporary one]",
+    "--data", type=options.PATH, help="The folder of the archive.  [default: a temporary one]"
 )
 @serve.listen_option
 @serve.http_option
@@ -26,7 +25,7 @@ def demo(data: Path | None, listen: str | None, http: str | None, no_auth: bool)
     """Run a server with live example sources, and the built-in plugins."""
     from rbnb.cli.demo_sources import Simulation
 
-    stopped = serve.stop_signals()
+    stopped = server_stop_signals()
     serve.prepare_process("warning")
     listen = listen or DEFAULT_ADDRESS
     http, remark = serve.choose_http(http, listen)

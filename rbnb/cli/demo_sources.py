@@ -12,6 +12,7 @@ import rbnb
 _WEATHER_RATE = 5
 _SOUND_RATE = 48_000
 _SOUND_FRAME = 2_400
+_FRAME_RATE = _SOUND_RATE / _SOUND_FRAME
 _SPECTRUM_BINS = 200
 _CHIME_FRAMES = 140  # from one stroke to the next
 _CHIME_PITCHES = (1320, 1760, 2640, 1980)
@@ -32,13 +33,13 @@ class Simulation:
         self._sound = sound = self._open(server, "sound", max_age="10min")
         tone = "A tone that sweeps around 440 Hz, and a chime"
         sound.register("mic", description=tone, attributes={"plot": 1})
-        bins = {"bin_width": _SOUND_RATE / _SOUND_FRAME, "bin_unit": "Hz"}
+        bins = {"bin_width": _FRAME_RATE, "bin_unit": "Hz"}
         sound.register("spectrum", unit="dB", attributes={"plot": 2, **bins})
         self._weather_start = self._start(server, "weather", history=1800)
         self._sound_start = self._start(server, "sound", history=60)
         self._readings = self._frames = 0
         self._wind, self._gusty = np.zeros(2), False
-        self._window = np.hanning(_SOUND_FRAME)
+        self._taper = np.hanning(_SOUND_FRAME)
         self.catch_up()
         weather.sync()
         sound.sync()
@@ -53,9 +54,7 @@ class Simulation:
             start, samples = None if self._frames else self._sound_start, self._tone()
             frame = rbnb.ChannelMap()
             frame.put("mic", samples, rate=_SOUND_RATE, time=start)
-            frame.put(
-                "spectrum", self._spectrum(samples), rate=_SOUND_RATE / _SOUND_FRAME, time=start
-            )
+            frame.put("spectrum", self._spectrum(samples), rate=_FRAME_RATE, time=start)
             self._sound.flush(frame)
             self._frames += 1
 
@@ -105,5 +104,5 @@ class Simulation:
 
     def _spectrum(self, samples: np.ndarray) -> np.ndarray:
         """Return the spectrum as a run of one sample, in dB below full scale."""
-        amplitudes = np.abs(np.fft.rfft(samples * self._window))[np.newaxis, :_SPECTRUM_BINS]
+        amplitudes = np.abs(np.fft.rfft(samples * self._taper))[np.newaxis, :_SPECTRUM_BINS]
         return np.asarray(20 * np.log10(amplitudes / (_SOUND_FRAME / 4 * 2**15) + 1e-9), np.float32)

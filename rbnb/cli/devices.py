@@ -5,11 +5,7 @@ from dataclasses import asdict
 import click
 
 from rbnb.cli import options
-from rbnb.cli.output import (
-    note,
-    print_json,
-    print_table,
-)
+from rbnb.cli.output import note, print_json, print_table
 
 
 @click.command()

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import math
 import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import rbnb
 from rbnb.cli import options
 from rbnb.cli.lookups import check_exact_names
-from rbnb.cli.output import note, printable, progress
+from rbnb.cli.output import note, printable, progress, say, warn
+from rbnb.model.names import source_of
 from rbnb.model.plurals import counted
-
-if TYPE_CHECKING:
-    from rbnb.wire.endpoint import Endpoint
+from rbnb.system.processes import exit_by_signal
 
 _FORMATS = ("csv", "jsonl", "ndjson", "parquet", "npz", "wav", "flac", "folder")
 _GAPS = ("close", "fill", "refuse")
@@ -56,17 +55,13 @@ def export(
     kind: str | None,
     units: bool,
     gaps: str | None,
-    server: Endpoint,
+    server: options.Endpoint,
     **window: Any,
 ) -> None:
     """Write a window of channels to a file. With no window, all that the ring holds."""
     from rbnb.formats.save import ExportOptions, save, write
 
-    given = {name for name, value in window.items() if value is not None}
-    if given <= {"start"}:
-        window["duration"] = math.inf
-    if given <= {"duration"}:
-        window["reference"] = "oldest"
+    has_window = options.complete_window(window)
     texts = options.patterns(patterns)
     to_stdout = output in ("-", "/dev/stdout")
     on_screen = to_stdout and sys.stdout.isatty()
@@ -74,17 +69,16 @@ def export(
         raise click.UsageError(f"{kind} is not for a terminal: give -o, or redirect the output")
     style = ExportOptions(kind or ("csv" if to_stdout else None), units, gaps)
     # As an exception, SIGTERM lets the unfinished file be removed.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, exit_by_signal)
     with rbnb.Sink(server) as sink:
         check_exact_names(sink, [each for each in patterns if "/" not in each])
-        # `_Tally` gives the warning on expiry, since the sink gives it only for a window with a
-        # start.
+        # The warning on expiry is given below, since the sink warns only of a window with a start.
         with warnings.catch_warnings(action="ignore", category=rbnb.DataWarning):
             chunks = sink.request_chunks(texts, **window)
-        first = [next(chunks)]
+        first = [next(chunks)]  # popped below, so that it is freed once it is written
         if not (channels := list(first[0])):
             raise click.ClickException(f"no channel matches {' or '.join(map(repr, patterns))}")
-        total = None if given else _count_samples(sink, texts, channels)
+        total = None if has_window else _count_samples(sink, texts, channels)
         with progress("Exporting", total, hidden=on_screen) as bar:
             tally = _Tally(chain(map(list.pop, [first]), chunks), bar.update)
             if to_stdout:
@@ -95,37 +89,35 @@ def export(
                 save(tally, output, style)
     if not to_stdout:
         what = f"{counted(tally.samples, 'sample')} of {counted(len(channels), 'channel')}"
-        click.echo(printable(f"Wrote {what} to {output}."))
+        say(f"Wrote {what} to {output}.")
     elif not tally.samples:
         note("The window has no samples.")
 
 
 def _count_samples(sink: rbnb.Sink, patterns: list[str], channels: list[str]) -> int | None:
     """Return how many samples the rings hold, or None if a channel is computed by a plugin."""
-    from rbnb.model.names import source_of
-
     stored = {info.name for info in sink.sources(patterns)}
     if all(source_of(name) in stored for name in channels):
         return sum(info.samples for info in sink.channels(patterns))
     return None
 
 
+@dataclass
 class _Tally:
     """Passes chunks on, counts their samples, and warns if the window's start has expired."""
 
-    def __init__(self, chunks: Iterable[rbnb.ChannelMap], report: Callable[[int], object]) -> None:
-        self._chunks = chunks
-        self._report = report
-        self.samples = 0
+    chunks: Iterable[rbnb.ChannelMap]
+    report: Callable[[int], object]
+    samples: int = 0
 
     def __iter__(self) -> Iterator[rbnb.ChannelMap]:
         from rbnb.formats.save import expiry_warning
 
-        for number, chunk in enumerate(self._chunks):
+        for number, chunk in enumerate(self.chunks):
             # Warn at once: the reader may leave early, and expiry may be why a format is refused.
             if number == 0 and (expiry := expiry_warning(chunk)):
-                note(f"rbnb: warning: {expiry}")
+                warn(expiry)
             yield chunk
             count = sum(map(len, chunk.values()))
             self.samples += count
-            self._report(count)
+            self.report(count)

@@ -16,15 +16,14 @@ import click
 
 import rbnb
 from rbnb.cli import options
-from rbnb.cli.output import note, printable, progress
+from rbnb.cli.output import note, progress, say, warn
 from rbnb.model.plurals import counted
-from rbnb.model.time_arguments import moment
+from rbnb.model.time_arguments import moment, to_zone
 
 if TYPE_CHECKING:
     from rbnb.importer.file_import import Importer
     from rbnb.importer.plan import ImportPlan
     from rbnb.model.limits import LimitsRequest
-    from rbnb.wire.endpoint import Endpoint
 
 POLL_SECONDS = 0.5
 
@@ -67,7 +66,7 @@ def _matches(name: str) -> list[str]:
     metavar="FORMAT",
     help="dmy, mdy, ymd, a form like '%d/%m/%Y %H:%M', a unit like ms, or excel.",
 )
-@click.option("--timezone", type=options.zone, metavar="ZONE", help="For times with none.")
+@click.option("--timezone", type=to_zone, metavar="ZONE", help="For times with none.")
 @click.option("--rate", type=options.rate, metavar="HZ", help="Rows a second, if it has no times.")
 @click.option(
     "--header-row", type=click.IntRange(0), metavar="LINE", help="The line of names; 0 if none."
@@ -91,7 +90,7 @@ def import_(
     follow: bool,
     start: Any,
     allow_future: bool,
-    server: Endpoint,
+    server: options.Endpoint,
     **table: Any,
 ) -> None:
     """Store tables, sound files or exports in a ring. A folder stands for its files."""
@@ -107,22 +106,18 @@ def import_(
     if follow and dry_run:
         raise click.UsageError("give --follow or --dry-run, not both")
     name = "" if source is None else writable_source_name(source)
-    sizes = {key: table.pop(key) for key in ("cache", "archive", "max_bytes", "max_age")}
+    sizes = {key: table.pop(key) for key in options.RING_SIZES}
     limits = LimitsRequest.parse(**sizes)
     hints = Hints(start=None if start is None else to_time(start), **table)
     connect = partial(rbnb.Source, name, server, allow_future=allow_future, **sizes)
+
+    def default_bytes() -> int:
+        return get_status(server).default_max_bytes
+
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with rbnb.Sink(server) if name else nullcontext() as sink:
         clock = TrueClock(server).read if name else _own_clock
-        importer = Importer(
-            name,
-            hints,
-            allow_future,
-            sink,
-            progress,
-            clock,
-            lambda: get_status(server).default_max_bytes,
-        )
+        importer = Importer(name, hints, allow_future, sink, progress, clock, default_bytes)
         if follow:
             _follow(importer, paths, limits, connect)
         else:
@@ -140,7 +135,7 @@ def _files(paths: Sequence[Path]) -> list[Path]:
 
     for others in filter(None, map(others_in, paths)):
         names = ", ".join(each.name for each in others[:5]) + ", ..." * (len(others) > 5)
-        note(f"rbnb: warning: left out of {others[0].parent}, as no table or sound file: {names}")
+        warn(f"left out of {others[0].parent}, as no table or sound file: {names}")
     if files := [*dict.fromkeys(file for path in paths for file in files_in(path))]:
         return files
     raise click.ClickException(f"{paths[0]} holds no table and no sound file")
@@ -173,15 +168,12 @@ def _once(
         survey = Survey()
         with connect() as writer:
             for plan in plans:
-                notes += [
-                    each
-                    for each in _store(importer, plan, writer)
-                    if len(files) == 1 or each not in notes
-                ]
+                added = _store(importer, plan, writer)
+                notes += [each for each in added if len(files) == 1 or each not in notes]
                 survey.extend(plan.survey)
     else:
         notes.append("This was a dry run, so nothing is stored.")
-    _say([*channel_lines(survey, importer.source, values=not connect), *notes])
+    say(*channel_lines(survey, importer.source, values=not connect), *notes)
 
 
 def _follow(
@@ -208,9 +200,9 @@ def _follow(
                     writer = writer or connect()
                     notes = [*plan.all_notes, *_store(importer, plan, writer)]
                     if not total.contents:
-                        _say(channel_lines(plan.survey, importer.source))
+                        say(*channel_lines(plan.survey, importer.source))
                     total.extend(plan.survey)
-                    _say(each for each in notes if note_key(each) not in told)
+                    say(*(each for each in notes if note_key(each) not in told))
                     told.update(map(note_key, notes))
             except rbnb.Unavailable as error:
                 if writer is None:
@@ -219,7 +211,7 @@ def _follow(
             time.sleep(POLL_SECONDS)
     except KeyboardInterrupt:
         samples = sum(each.samples for each in total.contents.values())
-        _say([f"Stored {counted(samples, 'sample')}; the same command goes on from there."])
+        say(f"Stored {counted(samples, 'sample')}; the same command goes on from there.")
     finally:
         if writer:
             writer.close()
@@ -236,8 +228,3 @@ def _store(importer: Importer, plan: ImportPlan, writer: rbnb.Source) -> list[st
     except KeyboardInterrupt:
         note(f"rbnb: interrupted, so ring {importer.source!r} may hold only the start of the file")
         raise
-
-
-def _say(lines: Iterable[str]) -> None:
-    for line in lines:
-        click.echo(printable(line))

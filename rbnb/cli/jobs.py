@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import rbnb
 from rbnb.cli import options
-from rbnb.cli.output import note, print_json, print_table, printable
-from rbnb.model.time_arguments import moment
-
-if TYPE_CHECKING:
-    from rbnb.wire.endpoint import Endpoint
+from rbnb.cli.output import note, print_json, print_table, printable, say
 
 _ID = click.IntRange(1, 2**63 - 1)
 _SUCCESSES = ("completed", "skipped")
 
-_one = click.argument("job_id", type=_ID, metavar="ID")
+_job_id = click.argument("job_id", type=_ID, metavar="ID")
 
 
 @click.group()
@@ -33,8 +29,7 @@ def jobs() -> None:
 @click.option(
     "--channels", multiple=True, metavar="PATTERN", help="The job's channels. May be repeated."
 )
-@click.option("--start", type=moment, metavar="TIME", help="The window's start.")
-@click.option("--end", type=moment, metavar="TIME", help="The window's end, which is excluded.")
+@options.start_and_end
 @click.option("--duration", metavar="DURATION", help="Its length, with --start or --end.")
 @click.option("--last", metavar="DURATION", help="The window of this length that ends now.")
 @click.option(
@@ -46,7 +41,7 @@ def add(
     metadata: tuple[str, ...],
     channels: tuple[str, ...],
     wait: bool,
-    server: Endpoint,
+    server: options.Endpoint,
     **window: Any,
 ) -> None:
     """Add a job for a task that an agent's file names, and print its id."""
@@ -69,7 +64,11 @@ def add(
 @options.as_json
 @options.server
 def ls(
-    states: tuple[str, ...], task: str | None, limit: int | None, as_json: bool, server: Endpoint
+    states: tuple[str, ...],
+    task: str | None,
+    limit: int | None,
+    as_json: bool,
+    server: options.Endpoint,
 ) -> None:
     """List the jobs, oldest first, and what holds them up."""
     with rbnb.Jobs(server) as queue:
@@ -86,10 +85,10 @@ def ls(
 
 
 @jobs.command()
-@_one
+@_job_id
 @options.as_json
 @options.server
-def show(job_id: int, as_json: bool, server: Endpoint) -> None:
+def show(job_id: int, as_json: bool, server: options.Endpoint) -> None:
     """Print all about one job."""
     with rbnb.Jobs(server) as queue:
         job = queue.get(job_id)
@@ -104,15 +103,15 @@ def show(job_id: int, as_json: bool, server: Endpoint) -> None:
     for name, value in fields.items():
         label = name.replace("_", " ").capitalize() + ":"
         for line in value if isinstance(value, list) else [value] * (value not in (None, "")):
-            click.echo(printable(f"{label:13}{line}".rstrip()))
+            say(f"{label:13}{line}".rstrip())
             label = ""
 
 
 @jobs.command()
-@_one
+@_job_id
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job has finished.")
 @options.server
-def log(job_id: int, follow: bool, server: Endpoint) -> None:
+def log(job_id: int, follow: bool, server: options.Endpoint) -> None:
     """Print what a job has written to stdout and stderr."""
     with rbnb.Jobs(server) as queue:
         for text in queue.follow(job_id) if follow else [queue.log(job_id)]:
@@ -131,7 +130,7 @@ def _for_each(
     @click.option("--task", help="With --state: only those of this task.")
     @options.server
     def command(
-        ids: tuple[int, ...], states: tuple[str, ...], task: str | None, server: Endpoint
+        ids: tuple[int, ...], states: tuple[str, ...], task: str | None, server: options.Endpoint
     ) -> None:
         if bool(ids) == bool(states) or (task and ids):
             raise click.UsageError("give the ids of jobs, or else --state")
@@ -172,7 +171,7 @@ _for_each(
 @jobs.command()
 @options.as_json
 @options.server
-def agents(as_json: bool, server: Endpoint) -> None:
+def agents(as_json: bool, server: options.Endpoint) -> None:
     """List the agents, and what they offer."""
     with rbnb.Jobs(server) as queue:
         found = queue.agents()
@@ -187,7 +186,7 @@ def agents(as_json: bool, server: Endpoint) -> None:
 @jobs.command()
 @click.argument("agent", required=False)
 @options.server
-def reload(agent: str | None, server: Endpoint) -> None:
+def reload(agent: str | None, server: options.Endpoint) -> None:
     """Have an agent, or all of them, reread its file."""
     with rbnb.Jobs(server) as queue:
         found = queue.reload(agent)
@@ -228,6 +227,7 @@ def _plain(info: rbnb.JobInfo | rbnb.AgentInfo) -> dict[str, Any]:
 
 
 def _clock(time: Any) -> str:
+    """Format a time to the second."""
     return f"{time.astype('M8[s]')}Z"
 
 

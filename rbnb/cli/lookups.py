@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import rbnb
-
-if TYPE_CHECKING:
-    from rbnb.wire.endpoint import Endpoint
-
+from rbnb.cli import options
+from rbnb.model.names import not_found
+from rbnb.model.patterns import Pattern
 
 _PROBE_SECONDS = 2
 
@@ -21,17 +19,21 @@ def check_exact_names(sink: rbnb.Sink, patterns: Sequence[str]) -> None:
 
     Otherwise a misspelt name would go unnoticed as long as another pattern matches.
     """
-    from rbnb.model.names import not_found
-    from rbnb.model.patterns import Pattern
-
     for pattern in map(Pattern, patterns):
         if pattern.exact and "/" in pattern.text and not sink.channels(pattern.text):
             sink.request(pattern.text)  # the server knows whether a channel or a plugin is missing
-        elif pattern.exact and "/" not in pattern.text and not sink.sources(pattern.text):
-            raise not_found("source", pattern.text, [info.name for info in sink.sources()])
+        elif pattern.exact and "/" not in pattern.text:
+            find_source(sink, pattern.text)
 
 
-def can_ask(server: Endpoint, spool: Path | None) -> bool:
+def find_source(sink: rbnb.Sink, name: str) -> rbnb.SourceInfo:
+    """Return the source with this name, or raise `NotFound` with a hint at similar names."""
+    if found := sink.sources(name):
+        return found[0]
+    raise not_found("source", name, [info.name for info in sink.sources()])
+
+
+def can_ask(server: options.Endpoint, spool: Path | None) -> bool:
     """Return whether to ask the server what a ring holds.
 
     With a spool, a command must be able to start while the server is unreachable.
@@ -45,15 +47,16 @@ def can_ask(server: Endpoint, spool: Path | None) -> bool:
     return False
 
 
-def channels_of(source: str, server: Endpoint) -> list[rbnb.ChannelInfo] | None:
+def channels_of(source: str, server: options.Endpoint) -> list[rbnb.ChannelInfo] | None:
     """Return a source's channels, or None if the token may not read them."""
     with suppress(rbnb.Denied), rbnb.Sink(server) as sink:
         return sink.channels(f"{source}/**")
     return None
 
 
-def frames_of(source: str, server: Endpoint) -> range:
+def frames_of(source: str, server: options.Endpoint) -> range:
     """Return the numbers of the frames in a source's ring, or none if they cannot be read."""
     with suppress(rbnb.Error), rbnb.Sink(server) as sink:  # the token may only write
-        return next((each.frames for each in sink.sources(source, timeout=2)), range(0))
+        for info in sink.sources(source, timeout=_PROBE_SECONDS):
+            return info.frames
     return range(0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -11,16 +11,13 @@ from rbnb.cli import options
 from rbnb.cli.lookups import check_exact_names
 from rbnb.cli.output import describe_limits, note, print_json, print_table
 
-if TYPE_CHECKING:
-    from rbnb.wire.endpoint import Endpoint
-
 
 @click.command()
 @click.argument("patterns", nargs=-1, metavar="[PATTERN]...")
 @click.option("--sources", is_flag=True, help="List sources and their rings, and not channels.")
 @options.as_json
 @options.server
-def ls(patterns: tuple[str, ...], sources: bool, as_json: bool, server: Endpoint) -> None:
+def ls(patterns: tuple[str, ...], sources: bool, as_json: bool, server: options.Endpoint) -> None:
     """List channels, with what the ring holds of each."""
     from rbnb.model.info import fields_of
 

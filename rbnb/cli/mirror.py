@@ -15,7 +15,6 @@ from rbnb.model.time_arguments import moment
 
 if TYPE_CHECKING:
     from rbnb.config.mirror_spec import MirrorSpec
-    from rbnb.wire.endpoint import Endpoint
 
 
 def _side(side: str, which: str) -> Callable[[Any], Any]:
@@ -86,7 +85,7 @@ def mirror(
     asyncio.run(_run(spec, origin, destination, stop_signals()))
 
 
-def _endpoint(side: str, given: dict[str, Any]) -> Endpoint:
+def _endpoint(side: str, given: dict[str, Any]) -> options.Endpoint:
     """Remove one side's options from `given`, and return that server's endpoint.
 
     $RBNB_TOKEN is not used, since that would hand one server's token to the other.
@@ -98,7 +97,10 @@ def _endpoint(side: str, given: dict[str, Any]) -> Endpoint:
 
 
 async def _run(
-    spec: MirrorSpec, origin: Endpoint, destination: Endpoint, stopped: Callable[[], bool]
+    spec: MirrorSpec,
+    origin: options.Endpoint,
+    destination: options.Endpoint,
+    stopped: Callable[[], bool],
 ) -> None:
     import asyncio
 
@@ -111,13 +113,10 @@ async def _run(
         names = ", ".join(spec.selection.texts)
         click.echo(f"Mirroring {names} from {origin.address} to {destination.address}")
 
-    def advice(side: str) -> SettingHints:
+    def hints(side: str) -> SettingHints:
         return SettingHints(f"--{side}-token or $RBNB_{side.upper()}_TOKEN", f"--{side}-tls")
 
-    links = (
-        Remote(origin, advice("from")),
-        Remote(destination, advice("to"), compress=spec.compress),
-    )
+    links = Remote(origin, hints("from")), Remote(destination, hints("to"), compress=spec.compress)
     log = MirrorLog(logging.getLogger("rbnb.mirror"))
     task = asyncio.create_task(Mirror(spec, *links, log, strict=True).run(announce))
     while not (stopped() or task.done()):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import tzinfo
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -16,9 +16,6 @@ from rbnb.cli import lookups, options
 from rbnb.cli.output import describe_stored, note
 from rbnb.cli.signals import stop_signals
 from rbnb.model.errors import MissingExtra
-
-if TYPE_CHECKING:
-    from rbnb.wire.endpoint import Endpoint
 
 _FILE = click.Path(exists=True, dir_okay=False)
 
@@ -70,7 +67,7 @@ def mqtt(
     time_field: str | None,
     zone: tzinfo | None,
     spool: Path | None,
-    server: Endpoint,
+    server: options.Endpoint,
     **others: Any,
 ) -> None:
     """Store the messages of an MQTT broker. Topics and JSON fields become channels."""
@@ -83,8 +80,7 @@ def mqtt(
     from rbnb.devices.readings.tally import Tally
     from rbnb.devices.readings.writer import LOST, ReadingWriter
 
-    own = "cache", "archive", "max_bytes", "max_age", "clock", "spool_bytes"
-    settings = {name: others.pop(name) for name in own}
+    settings = {name: others.pop(name) for name in (*options.RING_SIZES, "clock", "spool_bytes")}
     broker, topics, tally = to_broker(source, **others), checked_filters(filters), Tally(note)
     writer = rbnb.Source(source, server, spool=spool, wait=spool is None, **settings)
     try:
@@ -96,9 +92,8 @@ def mqtt(
         next_frame = None if newest is None else _next_frame(writer.name, server)
         redeliveries = RedeliveryLog(readings, next_frame, is_current=newest is not None)
         with session_lock(broker):
-            MqttRecorder(readings, tally, topics, newest, redeliveries, time_field, zone).run(
-                broker, stopped
-            )
+            recorder = MqttRecorder(readings, tally, topics, newest, redeliveries, time_field, zone)
+            recorder.run(broker, stopped)
     except BaseException:
         with suppress(rbnb.Error):  # the broker still has what is queued here
             writer.close(timeout=0.5)
@@ -109,13 +104,13 @@ def mqtt(
         sys.exit(1)
 
 
-def _next_frame(source: str, server: Endpoint) -> int | None:
+def _next_frame(source: str, server: options.Endpoint) -> int | None:
     with suppress(rbnb.Denied), rbnb.Sink(server) as sink:
         return next((each.frames.stop for each in sink.sources(source)), None)
     return None
 
 
-def _newest(source: str, server: Endpoint) -> dict[str, Any] | None:
+def _newest(source: str, server: options.Endpoint) -> dict[str, Any] | None:
     """Return the newest value of each of a source's channels, or None if they may not be read."""
     with suppress(rbnb.Denied), rbnb.Sink(server) as sink:
         window = sink.request(f"{source}/**")

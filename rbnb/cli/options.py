@@ -1,18 +1,23 @@
 """Options and argument types that several commands share."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
-from datetime import tzinfo
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from rbnb.model.names import with_channels
-from rbnb.model.time_arguments import moment
+from rbnb.model.time_arguments import moment, to_zone
+
+if TYPE_CHECKING:  # importing it loads gRPC, so commands name it as `options.Endpoint`
+    from rbnb.wire.endpoint import Endpoint as Endpoint
 
 DEFAULT_DATA = Path("rbnb-data")
+PATH = click.Path(path_type=Path)
+RING_SIZES = ("cache", "archive", "max_bytes", "max_age")  # the arguments that `ring_sizes` adds
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -30,12 +35,6 @@ def frames(text: str) -> int | str:
         return text
 
 
-def zone(text: str) -> tzinfo:
-    from rbnb.model.time_arguments import to_zone
-
-    return to_zone(text)
-
-
 def rate(text: str) -> Fraction:
     from rbnb.model.timing import to_rate
 
@@ -46,13 +45,9 @@ def rate(text: str) -> Fraction:
 
 
 data = click.option(
-    "--data",
-    type=click.Path(path_type=Path),
-    help=f"The folder of the archive.  [default: {DEFAULT_DATA}]",
+    "--data", type=PATH, help=f"The folder of the archive.  [default: {DEFAULT_DATA}]"
 )
-config = click.option(
-    "--config", type=click.Path(path_type=Path), metavar="FILE", help="The server's TOML file."
-)
+config = click.option("--config", type=PATH, metavar="FILE", help="The server's TOML file.")
 clock = click.option(
     "--clock",
     type=click.Choice(["auto", "local", "server"]),
@@ -98,13 +93,16 @@ reading_times = together(
         metavar="NAME|none",
         help="The field that has the time.  [default: one named like time or timestamp]",
     ),
-    click.option("--timezone", "zone", type=zone, metavar="ZONE", help="For dates with none."),
+    click.option("--timezone", "zone", type=to_zone, metavar="ZONE", help="For dates with none."),
     clock,
+)
+start_and_end = together(
+    click.option("--start", type=moment, metavar="TIME", help="The window's start."),
+    click.option("--end", type=moment, metavar="TIME", help="The window's end, which is excluded."),
 )
 # A command adds its own `--last`, since that differs between them.
 window = together(
-    click.option("--start", type=moment, metavar="TIME", help="The window's start."),
-    click.option("--end", type=moment, metavar="TIME", help="The window's end, which is excluded."),
+    start_and_end,
     click.option("--duration", metavar="DURATION", help="Its length, as 2.5, 500ms or 2h."),
 )
 
@@ -132,6 +130,19 @@ def server(command: Callable[..., None]) -> Callable[..., None]:
     return connected
 
 
+def complete_window(window: dict[str, Any]) -> bool:
+    """Make a window's missing start the oldest sample, and its missing end the newest.
+
+    Returns whether the user gave any of the window's options.
+    """
+    given = {name for name, value in window.items() if value is not None}
+    if given <= {"start"}:
+        window["duration"] = math.inf
+    if given <= {"duration"}:
+        window["reference"] = "oldest"
+    return bool(given)
+
+
 def default_data(config: Path | None) -> Path:
     """Return the default data folder: beside the config file if there is one, or else here."""
     return (config.parent if config else Path()) / DEFAULT_DATA
@@ -143,6 +154,7 @@ def patterns(texts: Sequence[str]) -> list[str]:
 
 
 def pairs(option: str, texts: tuple[str, ...]) -> list[tuple[str, str]]:
+    """Split each NAME=VALUE. `option` names their option in an error."""
     parts = [text.partition("=") for text in texts]
     for key, equals, _ in parts:
         if not (key and equals):

@@ -30,9 +30,19 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
+def say(*lines: str) -> None:
+    """Print lines for the user on stdout."""
+    for line in lines:
+        click.echo(printable(line))
+
+
 def note(text: str) -> None:
     """Print a line for the user on stderr."""
     click.echo(printable(text), err=True)
+
+
+def warn(text: object) -> None:
+    note(f"rbnb: warning: {text}")
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -5,23 +5,15 @@ from __future__ import annotations
 import math
 import signal
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import rbnb
 from rbnb.cli import options
 from rbnb.cli.lookups import check_exact_names
-from rbnb.cli.output import (
-    note,
-    printable,
-    silence_sound_drivers,
-    try_note,
-)
+from rbnb.cli.output import note, say, silence_sound_drivers, try_note
 from rbnb.model.plurals import counted
-
-if TYPE_CHECKING:
-    from rbnb.wire.endpoint import Endpoint
 
 
 @click.command()
@@ -31,18 +23,16 @@ if TYPE_CHECKING:
 @click.option("--last", metavar="DURATION", help="This long, back from the newest sample.")
 @click.option("--gain", type=float, default=1, metavar="FACTOR", help="Multiply samples by this.")
 @options.server
-def play(channel: str, device: str | None, gain: float, server: Endpoint, **window: Any) -> None:
+def play(
+    channel: str, device: str | None, gain: float, server: options.Endpoint, **window: Any
+) -> None:
     """Play a window of a channel on a sound output. With no window, play it live."""
     from rbnb.devices.sound.cards import choose, list_cards
     from rbnb.devices.sound.player import MAX_LAG_SECONDS, Player, check_playable
 
     if not math.isfinite(gain):
         raise click.UsageError(f"--gain {gain} is not a factor")
-    given = {name for name, value in window.items() if value is not None}
-    if given == {"start"}:
-        window["duration"] = math.inf
-    if given == {"duration"}:
-        window["reference"] = "oldest"
+    has_window = options.complete_window(window)
     silence_sound_drivers()
     with rbnb.Sink(server) as sink:
         info = _one_channel(sink, channel)
@@ -51,10 +41,9 @@ def play(channel: str, device: str | None, gain: float, server: Endpoint, **wind
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.default_int_handler)
         with Player(card, gain, try_note) as player, suppress(KeyboardInterrupt):
-            if given:
-                player.play_window(
-                    each[info.name] for each in sink.request_chunks(info.name, **window)
-                )
+            if has_window:
+                chunks = sink.request_chunks(info.name, **window)
+                player.play_window(each[info.name] for each in chunks)
                 if not player.seconds:
                     raise click.ClickException(f"the window has no samples of {info.name!r}")
             else:
@@ -63,7 +52,7 @@ def play(channel: str, device: str | None, gain: float, server: Endpoint, **wind
                 player.play_live(frames, info.newest)
     gaps = f", with {counted(player.gaps, 'gap')}" * bool(player.gaps)
     skips = f", and skipped {counted(player.skipped, 'frame')}" * bool(player.skipped)
-    click.echo(printable(f"Played {player.seconds:,.2f} s of {info.name}{gaps}{skips}."))
+    say(f"Played {player.seconds:,.2f} s of {info.name}{gaps}{skips}.")
 
 
 def _one_channel(sink: rbnb.Sink, pattern: str) -> rbnb.ChannelInfo:

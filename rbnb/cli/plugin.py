@@ -7,19 +7,16 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import rbnb
 from rbnb.cli import options
-from rbnb.cli.output import note, printable
+from rbnb.cli.output import note, say, warn
 from rbnb.cli.signals import stop_signals, wait_until
 from rbnb.model.plurals import counted
 from rbnb.model.time_arguments import moment
-
-if TYPE_CHECKING:
-    from rbnb.wire.endpoint import Endpoint
 
 _concurrency = click.option(
     "--concurrency",
@@ -29,7 +26,7 @@ _concurrency = click.option(
     help="How many jobs a worker takes at once.",
 )
 _SERVING = ("name", "calls", "workers", "concurrency", "patience")
-_CONTINUOUS = ("start", "cache", "archive", "max_bytes", "max_age")
+_CONTINUOUS = ("start", *options.RING_SIZES)
 
 
 @click.group()
@@ -65,7 +62,7 @@ def run(
     values: tuple[str, ...],
     origin: str | None,
     target: str | None,
-    server: Endpoint,
+    server: options.Endpoint,
     **given: Any,
 ) -> None:
     """Serve a Python handler, until Ctrl-C or SIGTERM. It then finishes what it holds.
@@ -107,7 +104,7 @@ def run(
 @_concurrency
 @options.server
 def command(
-    context: str, argv: tuple[str, ...], answer: str, concurrency: int, server: Endpoint
+    context: str, argv: tuple[str, ...], answer: str, concurrency: int, server: options.Endpoint
 ) -> None:
     """Run a program for each call: the payload is its stdin, and its stdout the answer."""
     if sys.platform == "win32":
@@ -176,27 +173,22 @@ def _run_continuously(
     settings: Mapping[str, str],
     origin: str,
     target: str,
-    server: Endpoint,
+    server: options.Endpoint,
     start: object,
     **ring: Any,
 ) -> None:
     from rbnb.plugins.builtin.continuous import ContinuousTransform
 
     stopped = stop_signals()
-
-    def warn(text: str) -> None:
-        note(f"rbnb: warning: {text}")
-
-    with ContinuousTransform(
-        name, settings, origin, target, server, start, ring, warn
-    ) as continuous:
+    continuous = ContinuousTransform(name, settings, origin, target, server, start, ring, warn)
+    with continuous:
         waiting = "" if continuous.has_input else ", once that exists"
-        click.echo(printable(f"Writing {target} from {origin}{waiting}."))
+        say(f"Writing {target} from {origin}{waiting}.")
         continuous.run(stopped)
-    click.echo(printable(f"Wrote {counted(continuous.written, 'sample')} to {target}."))
+    say(f"Wrote {counted(continuous.written, 'sample')} to {target}.")
     if continuous.was_overrun:
         raise click.ClickException(f"{target} has gaps, since samples of {origin} were lost")
 
 
 def _announce(names: Sequence[str], address: str, more: str = "") -> None:
-    click.echo(printable(f"Serving {', '.join(names)} at {address}{more}."))
+    say(f"Serving {', '.join(names)} at {address}{more}.")

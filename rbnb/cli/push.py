@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, suppress
 from datetime import tzinfo
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 import click
 
@@ -17,9 +17,6 @@ from rbnb.cli import lookups, options
 from rbnb.cli.output import describe_stored, note
 from rbnb.cli.signals import stop_signals
 from rbnb.model.time_arguments import moment
-
-if TYPE_CHECKING:
-    from rbnb.wire.endpoint import Endpoint
 
 _BAUD = 9600
 
@@ -82,7 +79,7 @@ def push(
     spool: Path | None,
     rate: Fraction | None,
     start: Any,
-    server: Endpoint,
+    server: options.Endpoint,
     **settings: Any,
 ) -> None:
     """Store lines of CSV, JSON or name:value pairs, from stdin or a serial port."""
@@ -110,22 +107,18 @@ def push(
     arrivals: Iterable[bytes | InputEvent]
     live: bool | None
     with ExitStack() as stack:
-        serial = (
-            stack.enter_context(closing(SerialPort(port, baud, shared=share_port)))
-            if port
-            else None
-        )
+        if port:
+            serial = stack.enter_context(closing(SerialPort(port, baud, shared=share_port)))
         # A pipe can wait for room in the queue. A serial port would overflow and lose data
         # unnoticed, so its frames are dropped here, where they are counted.
-        on_full: Literal["drop", "block"] = "drop" if port else "block"
-        settings |= {"on_full": on_full, "spool": spool, "wait": spool is None}
+        settings |= {"on_full": "drop" if port else "block", "spool": spool, "wait": spool is None}
         writer = stack.enter_context(rbnb.Source(source, server, track_clock=True, **settings))
         has_backlog, asks = writer.pending > 0, lookups.can_ask(server, spool)
         first_frame = lookups.frames_of(writer.name, server).stop if asks else 0
         stopped = stop_signals()
         channels = lookups.channels_of(writer.name, server) if asks else None
         readings = ReadingWriter(writer, channels, tally, stopped)
-        if serial:
+        if port:
             arrivals, live = serial.arrivals(tally, stopped), True
             advice = f"; a wrong --baud is the usual cause, and it is {baud}"
             tally.report(f"reading {port} at {baud} baud into {writer.name}")

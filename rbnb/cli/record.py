@@ -11,18 +11,12 @@ import click
 
 import rbnb
 from rbnb.cli import lookups, options
-from rbnb.cli.output import (
-    note,
-    printable,
-    silence_sound_drivers,
-    try_note,
-)
+from rbnb.cli.output import note, say, silence_sound_drivers, try_note
 from rbnb.cli.signals import stop_signals
 from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:
     from rbnb.devices.sound.recorder import SoundRecorder
-    from rbnb.wire.endpoint import Endpoint
 
 _MAX_RATE = 10**7
 
@@ -68,7 +62,7 @@ def record(
     dtype: Literal["int16", "int24", "int32", "float32"],
     duration: str | None,
     spool: Path | None,
-    server: Endpoint,
+    server: options.Endpoint,
     **settings: Any,
 ) -> None:
     """Record a sound input into a channel, until Ctrl-C or SIGTERM."""
@@ -102,16 +96,13 @@ def record(
                     f"ring {ring!r} keeps only the newest {_rough(kept)} of this sound;"
                     " --archive, --max-bytes and --max-age set its limits"
                 )
-        recorder, stopped = (
-            SoundRecorder(capture, source, name, try_note, wanted),
-            stop_signals(),
-        )
+        recorder = SoundRecorder(capture, source, name, try_note, wanted)
+        stopped = stop_signals()
         note(f"Recording {card.name!r} to {channel}: {form}. Ctrl-C stops.")
         recorder.run(stopped)
         if spool is None:  # with a spool, the next run sends what is left
             recorder.await_server(stopped)
-    for line in _summary(recorder, channel, form.rate):
-        click.echo(printable(line))
+    say(*_summary(recorder, channel, form.rate))
 
 
 def _summary(recorder: SoundRecorder, channel: str, rate: float) -> list[str]:

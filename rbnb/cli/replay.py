@@ -6,6 +6,7 @@ import math
 import signal
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,13 +14,12 @@ import click
 import rbnb
 from rbnb.cli import options
 from rbnb.cli.lookups import check_exact_names, frames_of
-from rbnb.cli.output import note, printable
+from rbnb.cli.output import note, say, warn
 from rbnb.cli.tail import print_frame
 from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:
     from rbnb.client.replay.resumable_request import ResumableRequest
-    from rbnb.wire.endpoint import Endpoint
 
 # A batch that is larger than this is written as one frame for each channel.
 _FRAME_BYTES = 2 << 20
@@ -49,12 +49,10 @@ def replay(
     target: str | None,
     keep_times: bool,
     as_json: bool,
-    server: Endpoint,
+    server: options.Endpoint,
     **ring: Any,
 ) -> None:
     """Play the past at its own pace. With no window, all that the rings hold."""
-    from fractions import Fraction
-
     from rbnb.client.replay.replay import ReplayFetcher, to_speed
     from rbnb.client.replay.resumable_request import ResumableRequest, replay_window
     from rbnb.client.replay.retimer import Retimer
@@ -75,26 +73,26 @@ def replay(
         check_exact_names(sink, patterns)
         if not sink.channels(selection.texts):
             raise click.ClickException(f"no channel matches {' or '.join(map(repr, patterns))}")
-        reading = ResumableRequest(server, selection, window)
-        stack.callback(reading.connection.close)
-        reading.fix_bounds()
+        request = ResumableRequest(server, selection, window)
+        stack.callback(request.connection.close)
+        request.fix_bounds()
         place: Callable[[int], int] = int
         source, scale, first_frame = None, Fraction(1), 0
-        if target is not None and reading.spans:
+        if target is not None and request.spans:
             # A ring has already accepted the original times. Those of a loop could run far ahead.
             ring["allow_future"] = keep_times and not loop
             source = stack.enter_context(rbnb.Source(target, server, **ring))
             first_frame = frames_of(source.name, server).stop
-            names = _names_within(source.name, reading.spans)
+            names = _names_within(source.name, request.spans)
             if not keep_times:
-                place = _placing(sink, reading, source, names.values(), speed)
+                place = _new_start_time(sink, request, source, names.values(), speed)
                 if speed < math.inf:  # the new times carry the speed
                     scale, speed = to_rate(speed), 1
-        feed = ReplayFetcher(Retimer(reading, place, scale, loop=loop), speed)
-        feed.start(30)
-        stream = stack.enter_context(rbnb.Stream(feed))
+        fetcher = ReplayFetcher(Retimer(request, place, scale, loop=loop), speed)
+        fetcher.start(30)
+        stream = stack.enter_context(rbnb.Stream(fetcher))
         if window.start is not None or last is not None:
-            warn_of_expiry(sorted(reading.truncated))
+            warn_of_expiry(sorted(request.truncated))
         signals, samples = _end_on_signals(stream), 0
         for frame in stream.batches() if source else stream:
             if source:
@@ -103,10 +101,10 @@ def replay(
                 print_frame(frame, as_json, merged=True)
             samples += sum(map(len, frame.values()))
     if source and samples:
-        click.echo(printable(f"Replayed {counted(samples, 'sample')} into {source.name}."))
+        say(f"Replayed {counted(samples, 'sample')} into {source.name}.")
         if not loop and frames_of(source.name, server).start > first_frame:
-            note(
-                f"rbnb: warning: {source.name} has dropped the start of the replay;"
+            warn(
+                f"{source.name} has dropped the start of the replay;"
                 " --archive all --max-bytes inf keeps more"
             )
     elif not (samples or signals):
@@ -150,9 +148,9 @@ def _names_within(target: str, channels: Collection[str]) -> dict[str, str]:
     return {name: name for name in channels}
 
 
-def _placing(
+def _new_start_time(
     sink: rbnb.Sink,
-    reading: ResumableRequest,
+    request: ResumableRequest,
     source: rbnb.Source,
     names: Collection[str],
     speed: float,
@@ -170,7 +168,7 @@ def _placing(
     taken = max((to_time(end) for end in ends if end is not None), default=MIN_TIME)
     if taken > to_time(source.now()):
         note(f"{target} has samples up to {format_time(taken)}, so the replay's go on from there.")
-    end = max(span.high for span in reading.spans.values())
+    end = max(span.high for span in request.spans.values())
     return lambda first: max(to_time(source.now()) - (end - first) * (speed == math.inf), taken + 1)
 
 

@@ -8,12 +8,13 @@ import click
 
 import rbnb
 from rbnb.cli import options
+from rbnb.cli.lookups import find_source
 from rbnb.cli.output import describe_limits
+from rbnb.model.names import source_name
 from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:
     from rbnb.model.limits import LimitsRequest
-    from rbnb.wire.endpoint import Endpoint
 
 _yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 
@@ -28,7 +29,7 @@ def ring() -> None:
 @options.ring_sizes
 @_yes
 @options.server
-def resize(source: str, yes: bool, server: Endpoint, **sizes: Any) -> None:
+def resize(source: str, yes: bool, server: options.Endpoint, **sizes: Any) -> None:
     """Set a ring's limits. If frames would no longer fit, it asks before it drops them."""
     from rbnb.client.admin import resize_ring
     from rbnb.model.limits import LimitsRequest
@@ -51,7 +52,7 @@ def resize(source: str, yes: bool, server: Endpoint, **sizes: Any) -> None:
 @click.argument("source")
 @_yes
 @options.server
-def clear(source: str, yes: bool, server: Endpoint) -> None:
+def clear(source: str, yes: bool, server: options.Endpoint) -> None:
     """Drop all of a ring's frames. Its limits and its channels stay."""
     from rbnb.client.admin import clear_ring
 
@@ -64,7 +65,7 @@ def clear(source: str, yes: bool, server: Endpoint) -> None:
 @click.argument("source")
 @_yes
 @options.server
-def delete(source: str, yes: bool, server: Endpoint) -> None:
+def delete(source: str, yes: bool, server: options.Endpoint) -> None:
     """Remove a ring, with its frames and its channels."""
     from rbnb.client.admin import delete_ring
 
@@ -73,17 +74,15 @@ def delete(source: str, yes: bool, server: Endpoint) -> None:
     click.echo(f"Deleted ring {name!r}.")
 
 
-def _find(server: Endpoint, source: str) -> rbnb.SourceInfo:
-    from rbnb.model.names import not_found, source_name
-
+def _find(server: options.Endpoint, source: str) -> rbnb.SourceInfo:
     name = source_name(source)
     with rbnb.Sink(server) as sink:
-        if found := sink.sources(name):
-            return found[0]
-        raise not_found("source", name, [info.name for info in sink.sources()])
+        return find_source(sink, name)
 
 
-def _loss_by_resizing(server: Endpoint, info: rbnb.SourceInfo, limits: LimitsRequest) -> str:
+def _loss_by_resizing(
+    server: options.Endpoint, info: rbnb.SourceInfo, limits: LimitsRequest
+) -> str:
     """Describe the frames that these limits would drop, or return "" if there are none."""
     from rbnb.client.admin import preview_resize
     from rbnb.model.times import format_time
@@ -98,7 +97,8 @@ def _loss_by_resizing(server: Endpoint, info: rbnb.SourceInfo, limits: LimitsReq
     return ", and ".join(losses)
 
 
-def _confirmed(verb: str, server: Endpoint, source: str, yes: bool) -> str:
+def _confirmed(verb: str, server: options.Endpoint, source: str, yes: bool) -> str:
+    """Return the ring's name, once the user has agreed to lose its frames."""
     info = _find(server, source)
     if not yes:
         frames = counted(len(info.frames), "frame")

@@ -15,10 +15,10 @@ import click
 import rbnb
 from rbnb.cli import options
 from rbnb.cli.output import note, printable
+from rbnb.system.processes import exit_by_signal
 
 if TYPE_CHECKING:
     from rbnb.bridge.graph.spec import Module, ServerSpec
-    from rbnb.wire.endpoint import Endpoint
 
 # Packets allocate many tuples and no cycles. At its default threshold, the garbage collector takes
 # a fifth of the time.
@@ -43,7 +43,7 @@ writing = options.together(options.spool, options.allow_future)
     "--modules",
     "places",
     multiple=True,
-    type=click.Path(path_type=Path),
+    type=options.PATH,
     metavar="DIR",
     help="A folder or a list of a project's modules.  [default: the project's folder]",
 )
@@ -54,9 +54,7 @@ writing = options.together(options.spool, options.allow_future)
 @record
 @writing
 @click.option(
-    "--data",
-    type=click.Path(path_type=Path),
-    help="The embedded server's folder.  [default: a temporary one]",
+    "--data", type=options.PATH, help="The embedded server's folder.  [default: a temporary one]"
 )
 @click.option("--listen", metavar="HOST:PORT", help="Its address.  [default: a free local port]")
 @options.ring_sizes
@@ -67,7 +65,7 @@ def run(
     fail_fast: bool,
     data: Path | None,
     listen: str | None,
-    server: Endpoint,
+    server: options.Endpoint,
     **loading: Any,
 ) -> None:
     """Run a pipeline (.toml) or a Taskbus project (.tbj).
@@ -102,7 +100,7 @@ def prepare() -> None:
     if sys.platform == "win32":
         raise click.ClickException("bridges need POSIX pipes and signals: on Windows, use WSL")
     # The exception also ends a program that is being asked for its descriptor, or played back.
-    _on_ending_signals(lambda number, frame: sys.exit(128 + number))
+    _on_ending_signals(exit_by_signal)
 
 
 def run_modules(modules: Sequence[Module], server: ServerSpec, **policy: bool) -> int:
@@ -137,12 +135,12 @@ def _load(
     **settings: Any,
 ) -> list[Module]:
     from rbnb.bridge.graph.pipeline_file import load_pipeline
-    from rbnb.bridge.graph.spec import RING_KEYS, outline
+    from rbnb.bridge.graph.spec import outline
     from rbnb.bridge.graph.taskbus_project import load_project
     from rbnb.bridge.runtime.runner import with_located_programs
     from rbnb.bridge.taskbus.library import Library
 
-    settings["ring"] = {key: settings.pop(key) for key in RING_KEYS}
+    settings["ring"] = {key: settings.pop(key) for key in options.RING_SIZES}
     settings = {key: value for key, value in settings.items() if value is not None}
     lacking: list[str] = []
     if file.suffix.lower() == ".tbj":

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import logging
-import signal
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +13,7 @@ import click
 
 import rbnb
 from rbnb.cli import options
+from rbnb.cli.signals import server_stop_signals
 from rbnb.model.address import DEFAULT_ADDRESS, DEFAULT_HTTP_ADDRESS, split_address
 
 _OPEN_FILES = 65_536
@@ -67,7 +66,7 @@ def serve(
     """Run the server, until Ctrl-C or SIGTERM. Options override the config file."""
     from rbnb.config.server import read_config
 
-    stopped, settings = stop_signals(), read_config(config)
+    stopped, settings = server_stop_signals(), read_config(config)
     prepare_process(log_level or settings.log_level)
     data = data or settings.data or options.default_data(config)
     listen = listen or settings.listen or DEFAULT_ADDRESS
@@ -119,14 +118,3 @@ def announce(server: rbnb.Server, *remarks: str) -> None:
     first = f"rbnb is serving at {server.address} with its data in {server.data}"
     last = server.url and f"See the plots at {server.url}"
     click.echo("\n".join(filter(None, [first, *remarks, last])))
-
-
-def stop_signals() -> Callable[[], bool]:
-    """Handle SIGINT and SIGTERM, and return a function that says whether one has come.
-
-    Unlike in other commands, no second signal interrupts, since that could break a start or a stop.
-    """
-    received: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, frame: received.append(number))
-    return lambda: bool(received)

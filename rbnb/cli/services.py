@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -11,16 +11,15 @@ import rbnb
 from rbnb.cli import options
 from rbnb.cli.output import note, print_json, print_table
 
-if TYPE_CHECKING:
-    from rbnb.wire.endpoint import Endpoint
-
 
 @click.command()
 @click.argument("patterns", nargs=-1, metavar="[PATTERN]...")
 @click.option("--workers", is_flag=True, help="List each worker, with its address.")
 @options.as_json
 @options.server
-def services(patterns: tuple[str, ...], workers: bool, as_json: bool, server: Endpoint) -> None:
+def services(
+    patterns: tuple[str, ...], workers: bool, as_json: bool, server: options.Endpoint
+) -> None:
     """List the plugins, with their options and their load."""
     from rbnb.model.info import fields_of
 

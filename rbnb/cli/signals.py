@@ -24,6 +24,18 @@ def stop_signals() -> Callable[[], bool]:
     return lambda: bool(received)
 
 
+def server_stop_signals() -> Callable[[], bool]:
+    """Handle SIGINT and SIGTERM, and return a function that says whether one has come.
+
+    Unlike with `stop_signals`, no second signal interrupts, since that could break the server's
+    start or stop.
+    """
+    received: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, frame: received.append(number))
+    return lambda: bool(received)
+
+
 def wait_until(stopped: Callable[[], bool]) -> None:
     while not stopped():
         time.sleep(0.05)

@@ -4,28 +4,26 @@ from __future__ import annotations
 
 import math
 import time
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from rbnb.cli import options
-from rbnb.cli.output import describe_limits, print_json, print_table, printable
+from rbnb.cli.output import describe_limits, print_json, print_table, say
+from rbnb.model.errors import Unavailable
 from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:
     from rbnb.wire import rbnb_pb2 as pb
-    from rbnb.wire.endpoint import Endpoint
 
 
 @click.command()
 @options.as_json
 @options.server
-def status(as_json: bool, server: Endpoint) -> None:
+def status(as_json: bool, server: options.Endpoint) -> None:
     """Show the disk, the rings and their rates, who is connected, and how far sinks lag."""
-    from dataclasses import replace
-
     from rbnb.client.admin import get_status
-    from rbnb.model.errors import Unavailable
 
     if as_json:
         print_json(_fields(get_status(server)), indent=2)
@@ -51,9 +49,9 @@ def _show(found: pb.Status, gap: str, address: str) -> None:
         f"Caches: {size(found.cache_bytes)} of {size(found.memory_bytes)}"
     )
     for link in found.links:
-        click.echo(printable(f"Link:   {link}"))
+        say(f"Link:   {link}")
     for problem in found.problems:
-        click.echo(printable(f"Problem: {problem}"))
+        say(f"Problem: {problem}")
     click.echo()
     header = ["RING", "FRAMES", "SIZE", "KEEPS", "HOLDS", "FRAMES/S", "RATE"]
     print_table(header, [_ring_row(ring) for ring in found.rings])

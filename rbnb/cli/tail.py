@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -13,9 +13,6 @@ from rbnb.cli.lookups import check_exact_names
 from rbnb.cli.output import note, print_json, printable
 from rbnb.model.plurals import counted
 from rbnb.model.time_arguments import moment
-
-if TYPE_CHECKING:
-    from rbnb.wire.endpoint import Endpoint
 
 
 @click.command()
@@ -31,7 +28,7 @@ def tail(
     start: Any,
     count: int | None,
     as_json: bool,
-    server: Endpoint,
+    server: options.Endpoint,
 ) -> None:
     """Follow channels live: a line for each sample, or for each frame of a run."""
     if monitor and start is not None:

@@ -45,18 +45,13 @@ def new(name: str, config: Path | None, **rights: tuple[str, ...]) -> None:
     from rbnb.server.auth.tokens import hash_token, new_token
 
     if not any(rights.values()):
-        raise click.UsageError(
-            f"give the token a right: {', '.join(f'--{each}' for each in RIGHTS)}"
-        )
+        raise click.UsageError(f"give the token a right: --{', --'.join(RIGHTS)}")
     plain_name(name, "a token's name")
     secret = new_token()
     # JSON's strings and lists are TOML's too.
     lines = [f"[tokens.{name}]", f'hash = "{hash_token(secret)}"']
-    lines += [
-        f"{each} = {json.dumps(rights[each], ensure_ascii=False)}"
-        for each in RIGHTS
-        if rights[each]
-    ]
+    for right in filter(rights.get, RIGHTS):
+        lines.append(f"{right} = {json.dumps(rights[right], ensure_ascii=False)}")
     table = "\n".join(lines) + "\n"
     parse_config(table, Path("the new token"))
     if config is None:

@@ -4,7 +4,7 @@ import signal
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 
 class Program(NamedTuple):
@@ -20,6 +20,11 @@ def describe_exit(status: int) -> str:
     if status >= 0:
         return f"exit status {status}"
     return f"signal {-status} ({signal.strsignal(-status)})"
+
+
+def exit_by_signal(number: int, frame: object) -> NoReturn:
+    """A signal handler that exits as an exception does, so that `with` and `finally` still run."""
+    sys.exit(128 + number)
 
 
 def treat_break_as_sigterm() -> None:

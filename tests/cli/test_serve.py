@@ -74,7 +74,7 @@ def test_a_signal_stops_the_server_cleanly_with_a_websocket_open(tmp_path):
 @pytest.fixture
 def serving(cli, monkeypatch):
     """Runs `rbnb serve` in this process, and stops it at once."""
-    monkeypatch.setattr(serve, "stop_signals", lambda: lambda: True)
+    monkeypatch.setattr(serve, "server_stop_signals", lambda: lambda: True)
     return lambda *arguments: cli("serve", *arguments, server=None)
 
 
