@@ -54,7 +54,7 @@ class AgentSession:
         agent.caller = call.caller
         self._note_heard()
         self._take_offer(offer)
-        queue.rejoin(offer.id, offer.held)
+        queue.rejoin(agent, offer.held)
 
     async def run(self, heartbeat: int) -> None:
         agent, log = self._agent, self._call.hub.log

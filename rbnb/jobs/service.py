@@ -152,33 +152,30 @@ class JobsService:
         self._queue.check_room()
         self._queue.add(job)
         info, has_to_wait = self._queue.describe(job), job.due is not None
-        # It is not saved, so no agent has heard of it.
         if refusal := await self._repository.saved():
+            # Take the job back. It could not be saved, so no agent has heard of it.
             if job.state not in FINISHED:
                 self._queue.cancel(job, "the server")
-            if job.id in self._repository.jobs:
+            if job in self._repository:
                 self._queue.remove(job)
             raise refusal.with_traceback(None)
         if has_to_wait:
             await self._watcher.check_now(job)
-            info = self._queue.describe(job) if job.id in self._repository.jobs else info
+            info = self._queue.describe(job) if job in self._repository else info
             await self._repository.saved()
         await call.send(info)
 
     async def _list(self, call: ServerCall, request: pb.ListJobsRequest, _: str) -> None:
-        states, may_see = (
-            set(map(check_state, request.states)),
-            partial(self._rights.may_see, call.caller),
-        )
+        states = set(map(check_state, request.states))
 
         def is_wanted(job: Job) -> bool:
-            has_state = not states or job.state in states
-            return has_state and request.task in ("", job.task) and may_see(job)
+            matches = (not states or job.state in states) and request.task in ("", job.task)
+            return matches and self._rights.may_see(call.caller, job)
 
         jobs = [*filter(is_wanted, self._repository.jobs.values())][-request.limit :]
         for first in range(0, len(jobs), _JOBS_IN_A_REPLY):
             part = jobs[first : first + _JOBS_IN_A_REPLY]
-            kept = (job for job in part if job.id in self._repository.jobs and is_wanted(job))
+            kept = (job for job in part if job in self._repository and is_wanted(job))
             reply = pb.ListJobsReply(jobs=[self._queue.describe(job) for job in kept])
             await self._repository.saved()
             await call.send(reply)
@@ -187,18 +184,14 @@ class JobsService:
         """Send a job's state and output and, with `follow`, each change until it has finished."""
         job, last = self._find(call, request.id), None
         attempt, number = request.attempt, request.number
-        with self._repository.watching(job) as changed:
-            while job.state in FINISHED or job.id in self._repository.jobs:
+        repository = self._repository
+        with repository.watching(job) as changed:
+            while job.state in FINISHED or job in repository:
                 changed.clear()
                 info = self._queue.describe(job)
-                await (
-                    self._repository.until_saved() if request.follow else self._repository.saved()
-                )
-                while request.output and (
-                    pieces := await self._repository.output(job, attempt, number)
-                ):
-                    # Check again, since a plugin that changes who may see it may have just
-                    # connected.
+                await (repository.until_saved() if request.follow else repository.saved())
+                while request.output and (pieces := await repository.output(job, attempt, number)):
+                    # Check again: a plugin that has just connected can change who may see it.
                     self._check_seen(call, job)
                     for piece in pieces:
                         await call.send(pb.WatchJobReply(output=piece))
@@ -218,7 +211,7 @@ class JobsService:
         job = self._find(call, request.id)
         call.caller.require("submit", job.task)
         change(job, f"token {call.caller.name!r}" if call.caller.name else call.client[0])
-        info = self._queue.describe(job) if job.id in self._repository.jobs else job.describe()
+        info = self._queue.describe(job) if job in self._repository else job.describe()
         if refusal := await self._repository.saved():
             raise type(refusal)(f"the change is made, but a restart would undo it: {refusal}")
         await call.send(info)
@@ -234,15 +227,15 @@ class JobsService:
             raise _no_job(job.id)
 
     async def _list_agents(self, call: ServerCall, request: pb.AgentsRequest, _: str) -> None:
-        for agent in self._agents(call, request.name):
+        for agent in self._agents(call.caller, request.name):
             await call.send(self._describe(call.caller, agent))
 
     async def _reload(self, call: ServerCall, request: pb.AgentsRequest, _: str) -> None:
         """Ask agents to reread their files, and wait for their new offers."""
-        known = self._agents(call, request.name)
+        known = self._agents(call.caller, request.name)
         if not (online := [agent for agent in known if agent.online]):
             if request.name and not known:
-                names = (agent.offer.name for agent in self._agents(call, ""))
+                names = (agent.offer.name for agent in self._agents(call.caller, ""))
                 raise not_found("agent", request.name, names)
             raise NotFound(f"{known[0]} is offline" if request.name else "no agent is online")
         may = partial(call.caller.may, "agent")
@@ -263,11 +256,10 @@ class JobsService:
                 raise Timeout(f"{agent} has not answered")
             await call.send(self._describe(call.caller, agent))
 
-    def _agents(self, call: ServerCall, name: str) -> list[KnownAgent]:
+    def _agents(self, caller: Caller, name: str) -> list[KnownAgent]:
         """Return the agents that the caller may see, all or only those with this name."""
 
         def is_visible(agent: KnownAgent) -> bool:
-            caller = call.caller
             tasks = [*agent.tasks, *(each.task for each in agent.held.values())]
             by_task = caller.watches_queue or any(map(caller.sees_task, tasks))
             return by_task or bool(self._seen_on(caller, agent))

@@ -10,9 +10,9 @@ import secrets
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from rbnb.client.connection import reconnect_backoff
 from rbnb.client.jobs import connect_to_queue
@@ -115,8 +115,9 @@ class Agent:
         """Handle the server's replies, and reconnect after failures, until the agent is closed."""
         backoff, last_error = reconnect_backoff(), ""
         while True:
+            self._wakeup = wakeup = threading.Event()
             try:
-                with self._connected() as replies:
+                with self._connection.stream("RunJobs", self._messages(wakeup)) as replies:
                     for reply in replies:
                         if reply.HasField("welcome"):
                             backoff.reset()
@@ -132,17 +133,10 @@ class Agent:
                     _log.warning("the agent keeps trying to connect: %s", error)
             except Exception:  # or the agent would live on without ever reconnecting
                 _log.exception("the agent's link failed, and starts again")
+            finally:  # end this connection's sender
+                self._wakeup = None
+                wakeup.set()
             time.sleep(backoff.next_delay())
-
-    @contextmanager
-    def _connected(self) -> Iterator[Iterable[pb.AgentReply]]:
-        self._wakeup = wakeup = threading.Event()
-        try:
-            with self._connection.stream("RunJobs", self._messages(wakeup)) as replies:
-                yield replies
-        finally:
-            self._wakeup = None
-            wakeup.set()
 
     def _take(self, reply: pb.AgentReply) -> None:
         match reply.WhichOneof("kind"):
@@ -210,18 +204,16 @@ class Agent:
                 if count is not None:
                     pieces = attempts[key].transcript.pieces(count)
                     for number, text in enumerate(pieces, count):
-                        yield pb.AgentRequest(
-                            output=pb.AttemptOutput(key=key, number=number, text=text)
-                        )
+                        output = pb.AttemptOutput(key=key, number=number, text=text)
+                        yield pb.AgentRequest(output=output)
                     sent[key] = None if outcomes[key] else count + len(pieces)
                     if outcomes[key]:
                         yield pb.AgentRequest(outcome=outcomes[key])
             if time.monotonic() - last_beat >= self._heartbeat / 2:
                 last_beat = time.monotonic()
                 yield pb.AgentRequest()
-            wakeup.wait(
-                min(_OUTPUT_SECONDS if attempts else _SCHEDULE_SECONDS, self._heartbeat / 2)
-            )
+            pause = _OUTPUT_SECONDS if attempts else _SCHEDULE_SECONDS
+            wakeup.wait(min(pause, self._heartbeat / 2))
 
     def _offer_inputs(self) -> tuple[AgentConfig, int, bool, int, str]:
         """Return all that the offer depends on. When this changes, a new offer is sent."""
@@ -231,7 +223,7 @@ class Agent:
     def _offer(self) -> pb.AgentOffer:
         reloaded, config, now = self._reloaded, self._config, time.time_ns()
 
-        def schedule_fields(schedule: Cron | None) -> dict[str, object]:
+        def schedule_fields(schedule: Cron | None) -> dict[str, Any]:
             if schedule is None:
                 return {}
             return {"schedule": schedule.line, "off_schedule": not schedule.covers(now)}
@@ -243,7 +235,7 @@ class Agent:
                 max_instances=task.max_instances,
                 retries=task.retries,
                 backoff=task.backoff,
-                **schedule_fields(task.schedule),  # type: ignore[arg-type]
+                **schedule_fields(task.schedule),
             )
             for name, task in config.tasks.items()
         ]
@@ -256,5 +248,5 @@ class Agent:
             tasks=tasks,
             reloaded=reloaded,
             problem=self._problem.encode(errors="backslashreplace").decode(),
-            **schedule_fields(config.schedule),  # type: ignore[arg-type]
+            **schedule_fields(config.schedule),
         )

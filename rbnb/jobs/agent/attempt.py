@@ -6,10 +6,10 @@ import re
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
+from threading import Event, Thread
 from time import monotonic
 from typing import NamedTuple
 
@@ -50,9 +50,7 @@ class AttemptContext(NamedTuple):
 
 
 class _EndedError(Exception):
-    def __init__(self, kind: int, reason: str) -> None:
-        self.kind = kind
-        self.reason = reason
+    """Ends an attempt early. Its arguments are the kind of outcome and the reason."""
 
 
 class Attempt:
@@ -63,14 +61,12 @@ class Attempt:
         self.transcript = Transcript()
         self.outcome: pb.AttemptOutcome | None = None  # set once the transcript is whole
         self._context = context
-        self._stopping = threading.Event()
+        self._stopping = Event()
         self._why_stopped = ""
         self._status: int | None = None
 
     def start(self, task: Task, folder: Path) -> None:
-        threading.Thread(
-            target=self._run, args=(task, folder), name="rbnb-job", daemon=True
-        ).start()
+        Thread(target=self._run, args=(task, folder), name="rbnb-job", daemon=True).start()
 
     def refuse(self, reason: str) -> None:
         self._end(_Kind.KIND_INTERRUPTED, reason)
@@ -83,7 +79,7 @@ class Attempt:
         try:
             self._end(*self._work(task, folder))
         except _EndedError as ended:
-            self._end(ended.kind, ended.reason)
+            self._end(*ended.args)
         except (InvalidArgument, OSError) as error:
             self._end(_Kind.KIND_FAILED, str(error))
         except Exception as error:  # with no outcome, the job would run for ever
@@ -137,8 +133,8 @@ class Attempt:
         if self._stopping.is_set():
             raise _EndedError(_Kind.KIND_INTERRUPTED, self._why_stopped)
         child = ChildProcess(program, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        over, hurry = threading.Event(), threading.Event()
-        reader = threading.Thread(target=self._read, args=(child.stdout, over), daemon=True)
+        over = Event()
+        reader = Thread(target=self._read, args=(child.stdout, over), daemon=True)
         with self._context.guardian.guarding(child.pid), child:
             reader.start()
             backoff = Backoff(_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS, factor=1.2)
@@ -146,7 +142,7 @@ class Attempt:
                 if self._stopping.wait(backoff.next_delay()):
                     break
             if status is None or child.process_tree():
-                child.terminate(GRACE_SECONDS, hurry)
+                child.terminate(GRACE_SECONDS, hurry=Event())
         over.set()
         reader.join()
         self._status = child.status
@@ -157,7 +153,7 @@ class Attempt:
             raise _EndedError(_Kind.KIND_FAILED, f"it passed its timeout of {task.timeout:g} s")
         return status
 
-    def _read(self, pipe: int, over: threading.Event) -> None:
+    def _read(self, pipe: int, over: Event) -> None:
         """Copy a program's output into the transcript.
 
         Once `over` is set, it reads only what the pipe already holds, since a process that has

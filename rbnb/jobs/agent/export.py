@@ -28,6 +28,7 @@ from rbnb.model.names import a_few, source_of
 from rbnb.model.patterns import Pattern
 from rbnb.model.plurals import counted
 from rbnb.system.atomic_files import partial_path, sync_folder
+from rbnb.system.processes import exit_by_signal
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.jobs import decode_job
 
@@ -55,11 +56,9 @@ def export(
             first, chunks = _request(sink, present, window)
         names = [] if job.start is None else {*ring_ids, *map(source_of, first)}
         rings = {each.name: each for name in names for each in sink.sources(name)}
-        loss = (
-            (expiry_warning(first) or _replaced(sink, rings, job, ring_ids, first))
-            if names
-            else None
-        )
+        loss = None
+        if names:
+            loss = expiry_warning(first) or _replaced(sink, rings, job, ring_ids, first)
         if loss and not salvage:
             raise Overrun(f"no file is written, since {loss}. {_SALVAGE}")
         if not first:
@@ -100,11 +99,13 @@ def _remarks(
         yield f"{a_few(job.incomplete)} had not reached the end of the window"
     if new := [name for name, ring in rings.items() if _begins_within(ring, job)]:
         yield f"the ring of {a_few(sorted(new))} begins within the window"
-    expressions = {each: re.compile(Pattern(each).name_expression()) for each in job.channels}
-    if absent := [
-        text for text, each in expressions.items() if not any(each.match(f"{n}/") for n in channels)
-    ]:
+    if absent := {pattern for pattern in job.channels if not _matches_any(pattern, channels)}:
         yield f"no channel matches {a_few(sorted(absent))}"
+
+
+def _matches_any(pattern: str, channels: Collection[str]) -> bool:
+    expression = re.compile(Pattern(pattern).name_expression())
+    return any(expression.match(f"{name}/") for name in channels)
 
 
 def _begins_within(ring: rbnb.SourceInfo, job: JobInfo) -> bool:
@@ -202,7 +203,7 @@ def _is_same(ours: Path, theirs: Path) -> bool:
 def main(options: str) -> None:
     assignment = pb.Assignment.FromString(sys.stdin.buffer.read())
     # As an exception, SIGTERM lets the unfinished file be removed.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, exit_by_signal)
     warnings.showwarning = lambda message, *where, **more: print(f"warning: {message}")
     try:
         print(export(decode_job(assignment.job), assignment.ring_ids, **json.loads(options)))

@@ -7,6 +7,7 @@ import sys
 
 from rbnb.model.errors import InvalidArgument
 from rbnb.plugins.loader import import_function
+from rbnb.system.processes import exit_by_signal
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.jobs import decode_job
 
@@ -14,7 +15,7 @@ from rbnb.wire.jobs import decode_job
 def main(name: str) -> None:
     job = decode_job(pb.Assignment.FromString(sys.stdin.buffer.read()).job)
     # As an exception, SIGTERM lets the function's `with` and `finally` do their work.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, exit_by_signal)
     try:
         function = import_function(name)
     except InvalidArgument as error:

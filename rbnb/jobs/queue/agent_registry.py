@@ -16,7 +16,8 @@ _OBSTACLES_SHOWN = 3
 class KnownAgent:
     """The server's record of one run of `rbnb agent`, which lasts across its reconnections."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, agent_id: str, name: str) -> None:
+        self.id = agent_id
         self.offer = pb.AgentOffer(name=name)  # without its id, tasks and attempts
         self.tasks: dict[str, pb.TaskOffer] = {}
         self.peer = ""
@@ -29,9 +30,10 @@ class KnownAgent:
         self.held: dict[str, pb.Attempt] = {}
         # At most three replies for each attempt that it holds.
         self.outbox: list[pb.AgentReply] = []
-        self.reloads = 0
-        self.changed = asyncio.Event()  # wakes its current connection, and also identifies that
-        self.answered = asyncio.Event()
+        self.reloads = 0  # the number of the last request to reread its file
+        # Wakes its current session. Each session puts its own here, and so knows if it is current.
+        self.changed = asyncio.Event()
+        self.answered = asyncio.Event()  # set when it sends an offer, or goes offline
 
     def __str__(self) -> str:
         return f"agent {self.offer.name!r}"
@@ -90,7 +92,7 @@ class AgentRegistry:
     def get_or_add(self, agent_id: str, name: str) -> KnownAgent:
         if agent_id not in self.agents:
             self.forget(name)
-            self.agents[agent_id] = KnownAgent(name)
+            self.agents[agent_id] = KnownAgent(agent_id, name)
         return self.agents[agent_id]
 
     def forget(self, name: str | None = None) -> None:

@@ -30,7 +30,7 @@ class JobEvent(NamedTuple):
     output: str = ""
 
 
-def block_of(entries: Sequence[JobEvent], ring: Ring) -> Block:
+def block_of(events: Sequence[JobEvent], ring: Ring) -> Block:
     """Pack events into a block. Each gets its own time, so an exported table has a row for each."""
     first = max([time.time_ns(), *(last + 1 for last in ring.catalog.last_times().values())])
 
@@ -39,13 +39,13 @@ def block_of(entries: Sequence[JobEvent], ring: Ring) -> Block:
         return Track(FrameLayout(frames, range(len(frames) + 1)), Timing([first + frames]), columns)
 
     def texts(indices: Sequence[int], name: str) -> Strings:
-        samples = [getattr(entries[index], name).encode() for index in indices]
+        samples = [getattr(events[index], name).encode() for index in indices]
         return Strings.of(name, SampleType("text"), samples)
 
-    everywhere = range(len(entries))
-    ids = Numbers(("id",), SampleType("int64"), np.array([[each.id for each in entries]], "<i8"))
+    everywhere = range(len(events))
+    ids = Numbers(("id",), SampleType("int64"), np.array([[each.id for each in events]], "<i8"))
     tracks = [track(everywhere, ids, texts(everywhere, "task"))]
     for names in _GROUPS:
-        if indices := [index for index in everywhere if getattr(entries[index], names[0])]:
+        if indices := [index for index in everywhere if getattr(events[index], names[0])]:
             tracks.append(track(indices, *(texts(indices, name) for name in names)))
-    return Block(0, len(entries), tracks)
+    return Block(0, len(events), tracks)

@@ -11,6 +11,8 @@ from rbnb.jobs.queue.job import Job
 from rbnb.model.rights import Caller
 from rbnb.system.clocks import read_clocks
 
+MAX_BYTES = 256 << 20  # of the finished jobs in one list
+
 _id_of = attrgetter("id")
 
 
@@ -42,9 +44,6 @@ class ReadyJobs:
         return None
 
 
-MAX_BYTES = 256 << 20
-
-
 class _Kept(NamedTuple):
     nbytes: int
     finished: int  # by the steady clock, so that no job ages when the wall clock is set
@@ -57,9 +56,6 @@ class FinishedJobs:
         self._config = config
         self._jobs = OrderedDict[Job, _Kept]()
         self._bytes = 0
-
-    def __len__(self) -> int:
-        return len(self._jobs)
 
     def __iter__(self) -> Iterator[Job]:
         return iter(self._jobs)
@@ -78,7 +74,7 @@ class FinishedJobs:
         """Remove and yield the oldest jobs, until the rest are within the limits."""
         while oldest := next(iter(self._jobs), None):
             is_old = read_clocks().steady - self._jobs[oldest].finished > self._config.max_age
-            if not (is_old or len(self) > self._config.keep or self._bytes > MAX_BYTES):
+            if not (is_old or len(self._jobs) > self._config.keep or self._bytes > MAX_BYTES):
                 return
             self.discard(oldest)
             yield oldest

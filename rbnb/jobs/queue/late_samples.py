@@ -74,6 +74,7 @@ class LateSampleDetector:
             self.expect(job, untils)
 
     def _by_newest(self, selection: Selection, sources: set[str]) -> list[tuple[int, str]]:
+        """Return the newest time and the name of each selected channel, earliest first."""
         names, rings = [], self._hub.rings
         named = {pattern.source for pattern in selection.patterns}
         for source in filter(selection.reaches, sources if None in named else sources & named):
@@ -111,12 +112,12 @@ class LateSampleDetector:
         for job, name, _ in due:
             self._drop(job, name)
         with suppress(Error):  # a job's own read reports damage
-            lacks = await self._hub.read(partial(_lacks, due), len(due)) if due else []
-            found = zip(due, attempts, lacks, strict=True)
+            missed = await self._hub.read(partial(_has_missed, due), len(due)) if due else []
+            found = zip(due, attempts, missed, strict=True)
             return [
                 (job, source_of(name))
-                for (job, name, _), attempt, is_lacking in found
-                if is_lacking and job.attempts == attempt
+                for (job, name, _), attempt, has_missed in found
+                if has_missed and job.attempts == attempt
             ]
         return []
 
@@ -136,7 +137,7 @@ class LateSampleDetector:
         return extent.last_time if extent else MIN_TIME
 
 
-def _lacks(due: list[tuple[Job, str, int]], snapshot: Snapshot) -> list[bool]:
+def _has_missed(due: list[tuple[Job, str, int]], snapshot: Snapshot) -> list[bool]:
     """Return, for each job and channel, whether a sample lies between its time and the end."""
 
     def has_samples(job: Job, name: str, start: int) -> bool:

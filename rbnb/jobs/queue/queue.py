@@ -110,7 +110,6 @@ class JobQueue:
         job.created = now = time.time_ns()
         job.set_state("waiting", "", now)
         self._repository.add(job)
-        self._repository.put_state(job)
         self._track(job)
         self.dispatch()
 
@@ -143,7 +142,7 @@ class JobQueue:
                 self._drop(job)
 
     def note_late_samples(self, job: Job, source: str) -> None:
-        if job.has_read and not job.late and job.id in self._repository.jobs:
+        if job.has_read and not job.late and job in self._repository:
             job.late = source
             self._with_late_samples.add(job)
             self._repository.put(job)
@@ -161,9 +160,8 @@ class JobQueue:
         if job in self._timers:
             when = format_time(job.not_before - job.not_before % SECOND)
             return job.describe(f"its next attempt is at {when}")
-        return job.describe(
-            self._registry.wait_reason(job.task, partial(self._rights.may_run, job=job))
-        )
+        may_run = partial(self._rights.may_run, job=job)
+        return job.describe(self._registry.wait_reason(job.task, may_run))
 
     def problems(self, may_see: Callable[[Job], bool]) -> Iterator[str]:
         """Yield the problems for `rbnb status`, counting only the jobs that the caller may see."""
@@ -178,10 +176,8 @@ class JobQueue:
             some = " ".join(map(str, ids[:20])) + " …" * (len(ids) > 20)
             yield f"samples have come too late for some jobs: `rbnb jobs retry {some}`"
         offered = {task for agent in self._registry if agent.online for task in agent.tasks}
-        seen = (
-            (task, next(filter(may_see, ready.jobs), None)) for task, ready in self._ready.items()
-        )
-        firsts = {task: job for task, job in seen if job}
+        seen = (next(filter(may_see, ready.jobs), None) for ready in self._ready.values())
+        firsts = {job.task: job for job in seen if job}
         if orphans := sorted(firsts.keys() - offered):
             yield f"jobs wait, and no agent that is online offers their task: {a_few(orphans, 5)}"
         for task in sorted(firsts.keys() & offered):
@@ -201,16 +197,15 @@ class JobQueue:
         A job prefers an agent other than its last one, and then the one with most free resources.
         """
 
-        def rank(choice: tuple[Job, str]) -> tuple[int, ...]:
-            job, agent = choice[0], self._registry.agents[choice[1]]
-            return job.id, job.agent_id == choice[1], -agent.free, len(agent.held)
+        def rank(choice: tuple[Job, KnownAgent]) -> tuple[int, ...]:
+            job, agent = choice
+            return job.id, job.agent_id == agent.id, -agent.free, len(agent.held)
 
         while self._ready and (choice := min(self._choices(), key=rank, default=None)):
             self._assign(*choice)
 
-    def rejoin(self, agent_id: str, held: Sequence[pb.Attempt]) -> None:
+    def rejoin(self, agent: KnownAgent, held: Sequence[pb.Attempt]) -> None:
         """Reconcile the attempts that a connecting agent holds with those expected of it."""
-        agent = self._registry.agents[agent_id]
         expected, agent.held = agent.held, {each.key: each for each in held}
         for key, attempt in expected.items():
             if key not in agent.held and (job := self.current_job(attempt)):
@@ -267,19 +262,18 @@ class JobQueue:
         job = self._repository.jobs.get(attempt.job)
         return job if job and (job.key, job.task) == (attempt.key, attempt.task) else None
 
-    def _choices(self) -> Iterator[tuple[Job, str]]:
-        """Yield each pair of a job and an agent's id that could be assigned now."""
-        for agent_id, agent in self._registry.agents.items():
+    def _choices(self) -> Iterator[tuple[Job, KnownAgent]]:
+        """Yield each pair of a job and an agent that could be assigned now."""
+        for agent in self._registry:
             for task in agent.tasks if agent.online else ():
                 ready = self._ready.get(task)
                 if ready and not agent.wait_reason(task) and (job := ready.first_for(agent.caller)):
-                    yield job, agent_id
+                    yield job, agent
 
-    def _assign(self, job: Job, agent_id: str) -> None:
-        agent = self._registry.agents[agent_id]
+    def _assign(self, job: Job, agent: KnownAgent) -> None:
         task = agent.tasks[job.task]
         job.attempts += 1
-        job.key, job.agent, job.agent_id = secrets.token_hex(16), agent.offer.name, agent_id
+        job.key, job.agent, job.agent_id = secrets.token_hex(16), agent.offer.name, agent.id
         job.started, job.exit_status = time.time_ns(), None
         job.retries, job.backoff = task.retries, task.backoff
         job.late = ""
@@ -289,9 +283,8 @@ class JobQueue:
         attempt = pb.Attempt(key=job.key, job=job.id, task=job.task, resources=task.resources)
         agent.held[job.key] = attempt
         info, may_read = job.describe(), agent.caller.may_read
-        if not self._rights.may_see(
-            agent.caller, job
-        ):  # its wildcards reach beyond the agent's right
+        # The job's wildcards may reach beyond the agent's right.
+        if not self._rights.may_see(agent.caller, job):
             info.incomplete[:] = filter(may_read, job.incomplete)
             del info.history[:-1]  # earlier attempts may have read more
         ring_ids = {name: ring_id for name, ring_id in job.ring_ids.items() if may_read(name)}
@@ -319,7 +312,7 @@ class JobQueue:
                 self._move(job, "failed", reason)
 
     def _release(self, job: Job) -> None:
-        """Make a job ready whose window is complete."""
+        """Make a job ready, now that its window is complete."""
         self._repository.put(job)
         self._make_ready(job)
         self.dispatch()

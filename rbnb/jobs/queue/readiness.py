@@ -73,8 +73,7 @@ class _Group:
     def __init__(self, selection: Selection | None) -> None:
         self.selection = selection
         self.jobs: list[Job] = []
-        # By channel. A pattern that matches nothing here, such as one behind a route, has an entry
-        # too.
+        # By channel. A pattern that matches nothing here, as behind a route, has an entry too.
         self.channels: dict[str, _Progress] = {}
         self.sources: dict[str, _Source] = {}
         self.following = ExitStack()
@@ -88,13 +87,13 @@ class _Group:
 class WindowWatcher:
     """Polls the channels of waiting jobs, and calls `on_complete` for each job that may run."""
 
-    def __init__(self, hub: Hub, is_linked: Callable[[], bool]) -> None:
+    def __init__(self, hub: Hub, is_healthy: Callable[[], bool]) -> None:
         self.on_complete: Callable[[Job], None] = lambda job: None
-        self.on_change: Callable[[Job], None] = lambda job: None
+        self.on_change: Callable[[Job], None] = lambda job: None  # its `ring_ids` have grown
         self.has_room: Callable[[], bool] = lambda: True  # whether jobs may collect more ring ids
         self.late_samples = LateSampleDetector(hub)
         self._hub = hub
-        self._is_linked = is_linked
+        self._is_healthy = is_healthy
         self._groups: dict[tuple[str, ...], _Group] = {}
         self._group_of: dict[Job, _Group] = {}
         self._added = asyncio.Event()
@@ -137,7 +136,7 @@ class WindowWatcher:
                 self._added.clear()
                 await self._added.wait()
             began = time.process_time()
-            if not self._is_linked():  # in a cluster, frames may be arriving unseen
+            if not self._is_healthy():  # in a cluster, frames may be arriving unseen
                 self._listening_since = time.time_ns()
             for group in list(self._groups.values()):
                 await self._check(group, list(group.jobs))
@@ -208,15 +207,11 @@ class WindowWatcher:
         now, due, end = self._clocks.wall, job.due or 0, job.end or 0
         if not group.selection:
             return now >= due
-        return all(
-            now
-            >= (
-                self._deadline(job, progress.last_useful_move(end, now))
-                if job.expects(name)
-                else due
-            )
-            for name, progress in group.behind(job)
-        )
+        for name, progress in group.behind(job):
+            last_move = progress.last_useful_move(end, now)
+            if now < (self._deadline(job, last_move) if job.expects(name) else due):
+                return False
+        return True
 
     def _complete(self, group: _Group, job: Job) -> None:
         """Release a job, and note which of its sources have not reached the end of its window."""

@@ -14,7 +14,8 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-from rbnb.jobs.queue import event_frames, keys
+from rbnb.jobs.queue import keys
+from rbnb.jobs.queue.event_frames import LIMITS, SOURCE, JobEvent, block_of
 from rbnb.jobs.queue.job import ATTEMPTS_WITH_OUTPUT, Job
 from rbnb.jobs.queue.rights import JobRights
 from rbnb.model.errors import Error
@@ -38,11 +39,15 @@ class JobRepository:
         self._last_id = 0
         # What waits for the next commit, in order. The queue's own limits bound it.
         self._records: dict[bytes, Job | bytes | None] = {}
-        self._entries: list[event_frames.JobEvent] = []
+        self._events: list[JobEvent] = []
         self._next = asyncio.Future[Error | None]()
         self._latest: asyncio.Future[Error | None] | None = None
         self._dirty = asyncio.Event()
         self._watchers: dict[int, set[asyncio.Event]] = {}
+
+    def __contains__(self, job: Job) -> bool:
+        """Return whether a job is still kept. It may have been removed during an await."""
+        return job.id in self.jobs
 
     async def open(self) -> None:
         await self._hub.read(self._load, 1)
@@ -56,10 +61,11 @@ class JobRepository:
         await asyncio.wait([self._saver])
 
     def add(self, job: Job) -> None:
-        """Give a new job the next id. The caller then saves it with `put_state`."""
+        """Give a new job the next id, and save it."""
         job.id = self._last_id = self._last_id + 1
         self.jobs[job.id] = job
         self.keep(keys.LAST_JOB, job.id)
+        self.put_state(job)
 
     def put(self, job: Job) -> None:
         """Save a job that has changed, and wake the calls that watch it."""
@@ -69,7 +75,7 @@ class JobRepository:
     def put_state(self, job: Job) -> None:
         """Save a job whose state has changed, and record the new state in the source `_jobs`."""
         reason = job.reason if self._rights.is_public(job) else ""
-        self._entries.append(event_frames.JobEvent(job.id, job.task, job.state, reason))
+        self._events.append(JobEvent(job.id, job.task, job.state, reason))
         self.put(job)
 
     def drop(self, job: Job) -> None:
@@ -87,7 +93,7 @@ class JobRepository:
     def add_output(self, job: Job, text: str, cost: int) -> None:
         self._write(keys.output(job.id, job.attempts, job.pieces), text.encode())
         if self._rights.is_public(job):
-            self._entries.append(event_frames.JobEvent(job.id, job.task, output=text))
+            self._events.append(JobEvent(job.id, job.task, output=text))
         job.pieces += 1
         job.output_bytes[-1] += cost
         self.put(job)
@@ -158,10 +164,10 @@ class JobRepository:
         while True:
             await self._dirty.wait()
             self._dirty.clear()
-            records, entries, self._records, self._entries = self._records, self._entries, {}, []
+            records, events, self._records, self._events = self._records, self._events, {}, []
             self._latest, self._next = self._next, asyncio.Future()
             try:
-                self.refusal = await self._save(records, entries)
+                self.refusal = await self._save(records, events)
             except Exception:  # this task must survive, since every call waits for it
                 self._hub.log.exception("saving the jobs failed")
                 self.refusal = Error("the server failed to store the change; see its log")
@@ -175,7 +181,7 @@ class JobRepository:
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def _save(
-        self, records: dict[bytes, Job | bytes | None], entries: list[event_frames.JobEvent]
+        self, records: dict[bytes, Job | bytes | None], events: list[JobEvent]
     ) -> Error | None:
         """Commit the records with their frames of `_jobs`, or without if those are refused."""
         hub, store = self._hub, self._hub.store
@@ -183,23 +189,19 @@ class JobRepository:
         payloads = {
             key: each.encode() if isinstance(each, Job) else each for key, each in records.items()
         }
-        if entries:
+        if events:
             refusal = None
             # Open it only if it is missing, so that a user's resize stays in force.
-            if event_frames.SOURCE not in store.rings:
-                refusal = await hub.refusal_of(
-                    store.submit(Open(event_frames.SOURCE, event_frames.LIMITS))
-                )
-            if ring := store.rings.get(event_frames.SOURCE):
-                block = event_frames.block_of(entries, ring)
+            if SOURCE not in store.rings:
+                refusal = await hub.refusal_of(store.submit(Open(SOURCE, LIMITS)))
+            if ring := store.rings.get(SOURCE):
+                block = block_of(events, ring)
                 done = store.submit(SaveRecords(ring.name, payloads, block=block))
                 if not (refusal := await hub.refusal_of(done)):
                     return None
             # A full archive takes no frames, and that is when an export matters most.
-            hub.log.warning(
-                "%s lacks some changes and output of jobs: %s", event_frames.SOURCE, refusal
-            )
-        refusal = await hub.refusal_of(store.submit(SaveRecords(event_frames.SOURCE, payloads)))
+            hub.log.warning("%s lacks some changes and output of jobs: %s", SOURCE, refusal)
+        refusal = await hub.refusal_of(store.submit(SaveRecords(SOURCE, payloads)))
         assert isinstance(refusal, Error | None)
         return refusal
 

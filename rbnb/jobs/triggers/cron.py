@@ -37,8 +37,8 @@ class CronTrigger(Trigger):
     """
 
     @property
-    def _last(self) -> int:
-        return int(self.checkpoints[_KEY]["last"])
+    def _checkpoint(self) -> dict[str, Any]:
+        return self.checkpoints[_KEY]
 
     async def begin(self) -> None:
         assert self.config.cron is not None
@@ -54,7 +54,7 @@ class CronTrigger(Trigger):
             self._note_rings()
             await self.wait_for_room()
             now = self._follow_clock(read_clocks())
-            last, skip_at = self._last, self.checkpoints[_KEY].get("skip_at")
+            last, skip_at = self._checkpoint["last"], self._checkpoint.get("skip_at")
             moment = next(self._cron.after(last))
             if (wait := max(moment - now.wall, (skip_at or 0) - now.steady)) > 0:
                 in_a_row = 0
@@ -62,7 +62,7 @@ class CronTrigger(Trigger):
                 continue
             if (in_a_row := in_a_row + 1) >= MAX_CAUGHT_UP or skip_at is not None:
                 moment = max(self._cron.last_until(now.wall), moment)
-            earlier = self.checkpoints[_KEY]["ring_ids"]
+            earlier = self._checkpoint["ring_ids"]
             self.fire(moment, (last, moment), self._channels, {}, due=moment, ring_ids=earlier)
             self._update(last=moment, ring_ids={}, skip_at=None)
             await asyncio.sleep(0)
@@ -76,7 +76,8 @@ class CronTrigger(Trigger):
 
         Returns the clock reading by which to decide whether a job is due.
         """
-        checkpoint, last = self.checkpoints[_KEY], self._last
+        checkpoint = self._checkpoint
+        last = checkpoint["last"]
         began = ClockReading(*checkpoint.get("clock", ClockReading.of_wall(0)))
         moment, skip_at = next(self._cron.after(last)), checkpoint.get("skip_at")
         if began.boot == now.boot:
@@ -90,9 +91,8 @@ class CronTrigger(Trigger):
             is_confirmed = now.synchronised and last >= RELEASED
             step = now.wall - last if is_long and not is_confirmed else 0
         spans = [*checkpoint.get("spans", []), [min(began.wall, last), last]][-_MAX_SPANS:]
-        start = (
-            self._start_after_step(spans, now.wall) if step or last > now.wall + TOLERANCE else last
-        )
+        was_set = step or last > now.wall + TOLERANCE
+        start = self._start_after_step(spans, now.wall) if was_set else last
         if start != last:
             self.hub.log.warning(
                 "the clock has been set, so %s goes on from %s", self, format_time(start)
@@ -116,13 +116,13 @@ class CronTrigger(Trigger):
         return max(ends)
 
     def _update(self, **fields: Any) -> None:
-        self.save_checkpoint(_KEY, **self.checkpoints[_KEY] | fields)
+        self.save_checkpoint(_KEY, **self._checkpoint | fields)
 
     def _note_rings(self) -> None:
         """Record which rings have samples in the next window, in case one is replaced."""
         if self._selection is None:
             return
-        known, last, found = self.checkpoints[_KEY]["ring_ids"], self._last, {}
+        known, last, found = self._checkpoint["ring_ids"], self._checkpoint["last"], {}
         for name, ring in self.hub.rings.items():
             if name not in known and self._selection.reaches(name):
                 fresh = [each for each, time in ring.catalog.last_times().items() if time >= last]

@@ -104,11 +104,9 @@ def _crossings(column: Column, levels: Levels, beyond: set[str]) -> Iterator[tup
     assert isinstance(column, Numbers)
     array: NDArray[Any] = np.abs(column.array) if column.array.dtype.kind == "c" else column.array
     low, high = _as_stored(levels, array.dtype)
-    # Usually no sample is beyond a level, which one pass for each level shows. A NaN fails this
-    # test.
-    if (levels.above == np.inf or array.max() <= high) and (
-        levels.below == -np.inf or array.min() >= low
-    ):
+    # Usually no sample is beyond a level, and one pass for each level shows it. A NaN fails that.
+    none_above = levels.above == np.inf or array.max() <= high
+    if none_above and (levels.below == -np.inf or array.min() >= low):
         beyond.difference_update(column.names)
         return
     for name, values in zip(column.names, array.reshape(*array.shape[:2], -1), strict=True):

@@ -103,12 +103,13 @@ class _LostRings:
 class SampleTrigger(EventTrigger):
     """Handles `on = "threshold"` and `on = "sample"`."""
 
+    watcher: _BacklogWatcher
+
     def __init__(self, config: TriggerConfig, context: TriggerContext) -> None:
         super().__init__(config, context)
         self._cursors: dict[str, _Cursor] = {}
         self._lost = _LostRings(config.before + config.patience)
-        self.watcher = watcher = _BacklogWatcher(self.selection, self._cursors)
-        self._urgent = watcher.urgent
+        self.watcher = _BacklogWatcher(self.selection, self._cursors)
         self._levels = None
         if config.kind == "threshold":
             below = -math.inf if config.below is None else config.below
@@ -124,12 +125,12 @@ class SampleTrigger(EventTrigger):
             self.watcher.revisit(source)
         while True:
             await self.watcher.changed.wait()
-            self._urgent.clear()
+            self.watcher.urgent.clear()
             sources = list(iter(self.watcher.next_changed, None))
             is_behind = [await self._step(source) for source in sources]
             with suppress(TimeoutError):
                 async with asyncio.timeout(0 if any(is_behind) else _GATHER_SECONDS):
-                    await self._urgent.wait()
+                    await self.watcher.urgent.wait()
             await asyncio.sleep(0)
 
     def close(self) -> None:
@@ -153,9 +154,7 @@ class SampleTrigger(EventTrigger):
         if cursor is None or cursor.frame >= ring.end:
             return False
         try:
-            read = await self.hub.read_ring(
-                ring, cursor.frame, partial(self._read, ring, cursor, names)
-            )
+            read = await self.hub.read_ring(ring, cursor.frame, partial(_read, ring, cursor, names))
         except DamagedFrames as damage:
             self.report_loss(f"it may have missed events: {damage}")
             cursor.frame, cursor.passed = max(damage.end, cursor.frame + 1), 0
@@ -165,19 +164,6 @@ class SampleTrigger(EventTrigger):
         if more := cursor.frame < ring.end:
             self.watcher.revisit(source)
         return more
-
-    def _read(self, ring: Ring, cursor: _Cursor, names: frozenset[str], view: RingView) -> _Read:
-        first = max(cursor.frame, view.ring.first)
-        missed = first > cursor.frame and any(
-            view.channel(name).has_dropped_from(cursor.frame) for name in names
-        )
-        extents = ring.catalog.extents
-        if first >= ring.end:
-            return _Read(Block(ring.end, 0, ()), missed, cursor.arrival)
-        if not any(name in extents and extents[name].last_frame >= first for name in names):
-            return _Read(Block(first, ring.end - first, ()), missed, ring.clock.arrival)
-        block = view.read(first, ring.end, _STEP_BYTES, names)
-        return _Read(block, missed, view.arrival(block.end - 1))
 
     async def _take(self, ring: Ring, cursor: _Cursor, read: _Read) -> None:
         """Add the jobs for the events in a block, and move the cursor past it."""
@@ -194,7 +180,7 @@ class SampleTrigger(EventTrigger):
         made = 0
         while (index := self._next_in(found, cursor)) < len(found.times):
             if not self.has_room or (made := made + 1) % _JOBS_AT_ONCE == 0:
-                await self.context.repository.until_saved()
+                await self.repository.until_saved()
                 await self.wait_for_room()
             moment, name = found.times.item(index), f"{source}/{found.name(index)}"
             value = found.value(index)
@@ -245,6 +231,21 @@ class SampleTrigger(EventTrigger):
         kept = ("ring_id", "frame", "arrival", "passed", "last_event")
         values = {name: getattr(cursor, name) for name in kept}
         self.save_checkpoint(source, **values, beyond=sorted(cursor.beyond))
+
+
+def _read(ring: Ring, cursor: _Cursor, names: frozenset[str], view: RingView) -> _Read:
+    """Read the next block of the watched channels. It has no tracks if they have nothing new."""
+    first = max(cursor.frame, view.ring.first)
+    missed = first > cursor.frame and any(
+        view.channel(name).has_dropped_from(cursor.frame) for name in names
+    )
+    extents = ring.catalog.extents
+    if first >= ring.end:
+        return _Read(Block(ring.end, 0, ()), missed, cursor.arrival)
+    if not any(name in extents and extents[name].last_frame >= first for name in names):
+        return _Read(Block(first, ring.end - first, ()), missed, ring.clock.arrival)
+    block = view.read(first, ring.end, _STEP_BYTES, names)
+    return _Read(block, missed, view.arrival(block.end - 1))
 
 
 def _first_since(arrival: int, view: RingView) -> int:

@@ -85,15 +85,16 @@ class SessionTrigger(EventTrigger):
     """
 
     needs_channels = False
+    watcher: _SessionWatcher
 
     def __init__(self, config: TriggerConfig, context: TriggerContext) -> None:
         super().__init__(config, context)
-        self.watcher = self._session_watcher = _SessionWatcher(self)
+        self.watcher = _SessionWatcher(self)
         self._absences = Counter[str]()  # in checks
 
     async def begin(self) -> None:
         await super().begin()
-        watcher = self._session_watcher
+        watcher = self.watcher
         checkpoints = self.checkpoints.items()
         watcher.sessions = {name: at["session"] for name, at in checkpoints if at.get("there")}
         for change in sorted(_Change(*at["change"]) for _, at in checkpoints if "change" in at):
@@ -111,7 +112,7 @@ class SessionTrigger(EventTrigger):
                 watcher.notice(ring.name, ring)
 
     async def work(self) -> NoReturn:
-        watcher, period = self._session_watcher, transport.LEASE_SECONDS / _CHECKS_IN_LEASE
+        watcher, period = self.watcher, transport.LEASE_SECONDS / _CHECKS_IN_LEASE
         next_check = time.monotonic() + period
         while True:
             with suppress(TimeoutError):
@@ -148,7 +149,7 @@ class SessionTrigger(EventTrigger):
 
     async def _check_absences(self) -> None:
         """Count how long each present source is disconnected, and let it leave after a lease."""
-        watcher, service = self._session_watcher, self.context.service
+        watcher, service = self.watcher, self.service
         sessions = dict(watcher.sessions)
         try:
             connected = await service.leases.connected(sessions) if sessions else set()
@@ -159,10 +160,9 @@ class SessionTrigger(EventTrigger):
             self._absences = Counter(
                 {name: self._absences[name] + 1 for name, _ in same if name not in connected}
             )
-        for source in [
-            name for name, checks in self._absences.items() if checks > _CHECKS_IN_LEASE
-        ]:
-            watcher.change(source, "", None)
+        for source, checks in self._absences.items():
+            if checks > _CHECKS_IN_LEASE:
+                watcher.change(source, "", None)
 
 
 def _span(source: str, ring_id: str, frame: int, snapshot: Snapshot) -> list[int]:

@@ -39,7 +39,7 @@ class SilenceTrigger(EventTrigger):
                 if source not in self.hub.rings:
                     self.drop_checkpoint(source)
             await asyncio.sleep(self._period / SECOND)
-            self._now += self._period * self.context.service.interceptor.is_healthy()
+            self._now += self._period * self.service.interceptor.is_healthy()
 
     async def _check(self, ring: Ring) -> None:
         heard, checkpoint = self._heard[ring.id], self.checkpoints.get(ring.name, {})
@@ -56,6 +56,5 @@ class SilenceTrigger(EventTrigger):
             names = "\n".join(f"{ring.name}/{name}" for name in silent[:_MAX_NAMES])
             last = max(extents[name].last_time for name in silent)
             self.fire_event(ring.name, last, {"channel": names}, sparse=ring.name)
-            self.save_checkpoint(
-                ring.name, told=reported | {name: [*extents[name][1:]] for name in silent}
-            )
+            newly = {name: [*extents[name][1:]] for name in silent}
+            self.save_checkpoint(ring.name, told=reported | newly)

@@ -43,8 +43,8 @@ class Trigger(ABC):
 
     def __init__(self, config: TriggerConfig, context: TriggerContext) -> None:
         self.config = config
-        self.context = context
-        self.hub = context.service.hub
+        self.service, self.repository, self.queue = context
+        self.hub = self.service.hub
         self.checkpoints: dict[str, dict[str, Any]] = {}  # by source, as they were last saved
         self.since = time.time_ns()  # when it began to watch its present patterns
         self.is_new = True
@@ -57,15 +57,15 @@ class Trigger(ABC):
 
     async def open(self) -> None:
         """Load the saved checkpoints, unless they are damaged or from another kind of trigger."""
-        name, repository = self.config.name, self.context.repository
-        kept = await repository.kept(keys.trigger(name))
+        prefix = keys.trigger(self.config.name)
+        kept = await self.repository.kept(prefix)
         checkpoints = {keys.trigger_source(key): checkpoint for key, checkpoint in kept.items()}
         if None in checkpoints.values():
             self.report_loss("its place is damaged in the archive, so it starts anew")
         header, watch = checkpoints.pop(_HEADER, None) or {}, sorted(self.config.watch)
         if header.get("kind") != self.config.kind or None in checkpoints.values():
             header, checkpoints = {}, {}
-            repository.keep(keys.trigger(name), None)
+            self.repository.keep(prefix, None)
         self.checkpoints, self.is_new = checkpoints, header.get("watch") != watch
         if not self.is_new:
             self.since = header["since"]
@@ -75,12 +75,11 @@ class Trigger(ABC):
             await self.begin()
             self._has_begun, config = True, self.config
             if config.channels:  # so that a cluster replicates their rings to this server
-                self.exit_stack.enter_context(
-                    self.hub.store.following(Selection(config.channels).reaches)
-                )
+                reaches = Selection(config.channels).reaches
+                self.exit_stack.enter_context(self.hub.store.following(reaches))
             if self.is_new:
                 header = {"kind": config.kind, "watch": sorted(config.watch), "since": self.since}
-                self.context.repository.keep(keys.trigger(config.name, _HEADER), header)
+                self.repository.keep(keys.trigger(config.name, _HEADER), header)
         await self.work()
 
     @abstractmethod
@@ -95,13 +94,13 @@ class Trigger(ABC):
         self.exit_stack.close()
 
     def problems(self) -> Iterator[str]:
-        if reason := self.context.queue.why_full(self.config.name):
+        if reason := self.queue.why_full(self.config.name):
             yield f"it waits for room, since {reason}"
         if self._loss:
             yield self._loss
         named = {Pattern(each).source for each in self.config.channels or ()} - {EVENT_SOURCE}
         for source in sorted(filter(None, named - self.hub.rings.keys()))[:3]:
-            if ":" not in source and not self.context.service.registry.computes(source):
+            if ":" not in source and not self.service.registry.computes(source):
                 yield f"its `channels` name {source!r}, and there is no such source"
 
     def report_loss(self, text: str) -> None:
@@ -110,15 +109,15 @@ class Trigger(ABC):
 
     def save_checkpoint(self, source: str, /, **checkpoint: Any) -> None:
         self.checkpoints[source] = checkpoint
-        self.context.repository.keep(keys.trigger(self.config.name, source), checkpoint)
+        self.repository.keep(keys.trigger(self.config.name, source), checkpoint)
 
     def drop_checkpoint(self, source: str) -> None:
         if self.checkpoints.pop(source, None) is not None:
-            self.context.repository.keep(keys.trigger(self.config.name, source), None)
+            self.repository.keep(keys.trigger(self.config.name, source), None)
 
     @property
     def has_room(self) -> bool:
-        return not self.context.queue.why_full(self.config.name)
+        return not self.queue.why_full(self.config.name)
 
     async def wait_for_room(self) -> None:
         while not self.has_room:
@@ -138,17 +137,13 @@ class Trigger(ABC):
         """Add one job for each of the trigger's tasks, for an event at `moment`."""
         config, (start, end) = self.config, window
         start, end = max(start, MIN_TIME + 1), min(end, MAX_TIME)
-        merged = {
-            **config.metadata,
-            "trigger": config.name,
-            "time": format_time(moment),
-            **metadata,
-        }
+        event = {"trigger": config.name, "time": format_time(moment), **metadata}
         for task in config.tasks:
-            job = Job(task=task, metadata=dict(merged), channels=[*channels], start=start, end=end)
+            merged = {**config.metadata, **event}
+            job = Job(task=task, metadata=merged, channels=[*channels], start=start, end=end)
             job.trigger, job.ring_ids = config.name, dict(ring_ids or {})
             job.due, job.patience, job.sparse = due, config.patience, sparse
-            self.context.queue.add(job)
+            self.queue.add(job)
 
 
 class EventTrigger(Trigger):
@@ -200,6 +195,7 @@ class EventTrigger(Trigger):
         return self._matched[ring.name][1]
 
     def usable(self, ring: Ring, names: Collection[str]) -> Collection[str]:
+        """Return those of the matching channels that this kind of trigger can watch."""
         return names
 
     def fire_event(
