@@ -11,7 +11,7 @@ import threading
 from collections.abc import Coroutine
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -38,6 +38,7 @@ from rbnb.server.service import SERVICES, RingsService
 from rbnb.server.telemetry.log_buffer import LogBuffer
 from rbnb.server.telemetry.own_sources import OwnSourcesWriter
 from rbnb.store import LocalStore, Store
+from rbnb.system.context_manager import ClosedOnExit
 from rbnb.web import require_extra
 from rbnb.wire.tls import server_credentials
 from rbnb.wire.transport import server_options
@@ -53,7 +54,7 @@ T = TypeVar("T")
 _EVERYWHERE = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
-class Server:
+class Server(ClosedOnExit):
     """An rbnb server inside this process. It starts serving as soon as it is created.
 
     Parameters
@@ -141,12 +142,6 @@ class Server:
         atexit.unregister(self.close)
         with self._closing:
             self._cleanup.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"<Server at {self.address}, data in {self.data}>"

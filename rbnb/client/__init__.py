@@ -11,3 +11,7 @@
 `admin` has the calls behind `rbnb ring` and `rbnb status`. All reach the server through
 `connection`. The client does not import LMDB.
 """
+
+import logging
+
+log = logging.getLogger("rbnb.client")

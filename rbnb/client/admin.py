@@ -60,8 +60,5 @@ class TrueClock:
 
 
 def _call(server: _Server, method: str, request: Any) -> Any:
-    connection = Connection(resolve(server), home=getattr(request, "source", ""))
-    try:
+    with Connection(resolve(server), home=getattr(request, "source", "")) as connection:
         return connection.unary(method, request)
-    finally:
-        connection.close()

@@ -13,6 +13,7 @@ from rbnb.client.thread_waits import wait_until
 from rbnb.model.errors import Busy, Closed, Error, Timeout, Unavailable, Unreachable
 from rbnb.model.names import source_of
 from rbnb.system.backoff import Backoff
+from rbnb.system.context_manager import ClosedOnExit
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 from rbnb.wire.endpoint import Endpoint
@@ -22,8 +23,8 @@ from rbnb.wire.resolver import Resolver
 from rbnb.wire.transport import METHODS, client_options, path_of, to_error
 from rbnb.wire.zero_copy import parse
 
-# Each reply of these methods is a pair: the message, and the `Bulk` that gives its samples without
-# copying them.
+# Each reply of these methods is a pair: the message, and the `SampleBytes` function that gives its
+# samples without copying them.
 _WITH_SAMPLES = ("Subscribe", "Monitor", "Request")
 
 _Explain = Callable[[grpc.RpcError], Error]
@@ -77,7 +78,7 @@ def home_of(patterns: Sequence[str]) -> str:
     return source_of(patterns[0])
 
 
-class Connection:
+class Connection(ClosedOnExit):
     """Makes calls to the first healthy server of an endpoint, opening channels as needed.
 
     It is thread-safe. `close` ends every call that is under way.
@@ -124,7 +125,7 @@ class Connection:
         deadline on the monotonic clock for finding the server. Unlike `timeout`, it does not end
         the call.
         """
-        call, explain = self._start(method, request, timeout, metadata, home, start_by, unary=False)
+        call, explain = self._start(method, request, timeout, metadata, home, start_by)
         try:
             if begun:
                 begun(call.cancel)
@@ -146,9 +147,14 @@ class Connection:
                 raise
         return self.stream(method, request, timeout - (time.monotonic() - began), **more)
 
+    def read_all(self, method: str, request: Any, timeout: float = math.inf) -> Iterator[Any]:
+        """Yield all replies of a call that is safe to repeat, such as a listing."""
+        with self.read(method, request, timeout) as replies:
+            yield from replies
+
     def unary(self, method: str, request: Any) -> Any:
         """Make a call that has one reply, and return that reply."""
-        call, explain = self._start(method, request, math.inf, (), "", math.inf, unary=True)
+        call, explain = self._start(method, request, math.inf, (), "", math.inf)
         try:
             return call.result()
         except grpc.RpcError as failure:
@@ -169,8 +175,6 @@ class Connection:
         metadata: Sequence[tuple[str, str]],
         home: str,
         start_by: float,
-        *,
-        unary: bool,
     ) -> tuple[Any, _Explain]:
         deadline = time.monotonic() + timeout
         start_by = min(start_by, deadline)
@@ -179,9 +183,7 @@ class Connection:
             channel = self._channel(address, start_by)
             start = channel.method(method)
             limit = None if timeout > 1e9 else max(deadline - time.monotonic(), 0)
-            call = (start.future if unary else start)(
-                request, timeout=limit, metadata=[*self.endpoint.metadata, *metadata]
-            )
+            call = start(request, timeout=limit, metadata=[*self.endpoint.metadata, *metadata])
             return call, partial(self._explain, channel)
 
     def _choose(self, home: str, deadline: float) -> str:
@@ -218,8 +220,8 @@ class Connection:
                 raise Timeout(f"the name in {address} did not resolve in time")
             if not self.closed and address not in self._channels:
                 options = [*client_options(address, self.ping_seconds), *self._options]
-                credentials = self.endpoint.credentials
-                self._channels[address] = _Channel(address, lookup.result(), credentials, options)
+                opened = self.endpoint.open_channel(grpc, lookup.result(), options)
+                self._channels[address] = _Channel(address, opened)
         if self.closed:
             raise self._closed()
         return self._channels[address]
@@ -234,7 +236,7 @@ class Connection:
             return self._closed()
         tls, alone = bool(self.endpoint.credentials), len(self.endpoint.addresses) == 1
         hints = transport.CLIENT_HINTS if alone else transport.CLUSTER_CLIENT_HINTS
-        error = to_error(failure, channel.address, tls=tls, advice=hints)
+        error = to_error(failure, channel.address, tls=tls, hints=hints)
         if failure.code() == grpc.StatusCode.UNAVAILABLE and not isinstance(error, Unreachable):
             self._failover.note(channel.address, healthy=False)
             if not isinstance(error, Busy):
@@ -256,22 +258,19 @@ class Connection:
 class _Channel:
     """A gRPC channel to one address, with a cached callable for each method."""
 
-    def __init__(
-        self, address: str, target: str, credentials: Any, options: Sequence[tuple[str, int | str]]
-    ) -> None:
+    def __init__(self, address: str, channel: Any) -> None:
         self.address = address
-        if credentials:
-            self.grpc = grpc.secure_channel(target, credentials, options)
-        else:
-            self.grpc = grpc.insecure_channel(target, options)
+        self.grpc = channel
         self._methods: dict[str, Any] = {}
 
     def method(self, name: str) -> Any:
+        """Return the function that starts a call of this method, without waiting for a reply."""
         if name not in self._methods:
             method = METHODS[name]
             many = method.client_streaming, method.server_streaming
             kind = "_".join("stream" if each else "unary" for each in many)
             reply = getattr(pb, method.output_type.name)
             decode = partial(parse, reply) if name in _WITH_SAMPLES else reply.FromString
-            self._methods[name] = getattr(self.grpc, kind)(path_of(name), encoded, decode)
+            start = getattr(self.grpc, kind)(path_of(name), encoded, decode)
+            self._methods[name] = start if method.server_streaming else start.future
         return self._methods[name]

@@ -5,15 +5,13 @@ If a source has to give up frames during the exit, the process exits with the st
 
 import atexit
 import io
-import logging
 import os
 import sys
 import threading
 from typing import Any, Protocol, TextIO
 
+from rbnb.client import log
 from rbnb.model.errors import Error
-
-log = logging.getLogger("rbnb.client")
 
 _GAVE_UP_STATUS = 120
 

@@ -5,7 +5,7 @@ import numbers
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 from rbnb.client.connection import Connection, reconnect_backoff
 from rbnb.client.opening_messages import Patterns
@@ -22,6 +22,7 @@ from rbnb.model.names import with_channels
 from rbnb.model.patterns import Selection
 from rbnb.model.times import MAX_TIME, MIN_TIME, DurationLike, TimeLike, as_datetime64, to_timeout
 from rbnb.model.window import Window
+from rbnb.system.context_manager import ClosedOnExit
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import Endpoint, HasAddress, TLSLike, resolve
 from rbnb.wire.jobs import decode_agent, decode_job, log_of
@@ -38,7 +39,7 @@ def connect_to_queue(endpoint: Endpoint) -> Connection:
     return Connection(replace(endpoint, addresses=endpoint.addresses[:1]))
 
 
-class Jobs:
+class Jobs(ClosedOnExit):
     """Adds jobs to a server's queue, and looks after them.
 
     It connects on first use, and is thread-safe. A job is named by its id or by its `JobInfo`.
@@ -114,8 +115,8 @@ class Jobs:
             task=None if task is None else task_name(task),
             limit=None if limit is None else _number(limit, "limit", 2**32),
         )
-        with self._connection.read("ListJobs", request) as replies:
-            return [decode_job(job) for reply in replies for job in reply.jobs]
+        replies = self._connection.read_all("ListJobs", request)
+        return [decode_job(job) for reply in replies for job in reply.jobs]
 
     def get(self, job: int | JobInfo) -> JobInfo:
         """Return the job's current state."""
@@ -156,23 +157,16 @@ class Jobs:
 
     def agents(self) -> _AgentInfos:
         """Return the agents that are online, or have been within the last day."""
-        with self._connection.read("ListAgents", pb.AgentsRequest()) as replies:
-            return [*map(decode_agent, replies)]
+        return [*map(decode_agent, self._connection.read_all("ListAgents", pb.AgentsRequest()))]
 
     def reload(self, agent: str | None = None) -> _AgentInfos:
         """Make this agent, or all agents, reread their files. One that fails has a `problem`."""
-        with self._connection.read("ReloadAgents", pb.AgentsRequest(name=agent)) as replies:
-            return [*map(decode_agent, replies)]
+        replies = self._connection.read_all("ReloadAgents", pb.AgentsRequest(name=agent))
+        return [*map(decode_agent, replies)]
 
     def close(self) -> None:
         """End any call that is under way. The jobs go on."""
         self._connection.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"<Jobs at {self._connection.address}>"

@@ -23,16 +23,16 @@ def subscription(
     if sum(each is not None for each in (start, last, after)) > 1:
         raise InvalidArgument("give only one of start, last and after")
     request = pb.SubscribeRequest(patterns=_live_patterns(channels))
-    places = {} if after is None else parse_position(after)
+    position = {} if after is None else parse_position(after)
     if after is not None:
-        request.after.CopyFrom(encode_position(places))
+        request.after.CopyFrom(encode_position(position))
     elif last is not None:
         request.last = to_duration(last, "last")
     elif isinstance(start, str) and start in ("now", "oldest"):
         request.oldest = start == "oldest"
     elif start is not None:
         request.time = to_time(start)
-    return request, places
+    return request, position
 
 
 def monitoring(channels: Patterns, max_lag: object) -> pb.MonitorStart:
@@ -45,10 +45,8 @@ def source_listing(patterns: Patterns) -> pb.ListSourcesRequest:
 
 
 def channel_listing(patterns: Patterns) -> pb.ListChannelsRequest:
-    texts = [
-        f"{each.text}/**" if each.exact and "/" not in each.text else each.text
-        for each in _widened(patterns, "**").patterns
-    ]
+    widened = _widened(patterns, "**").patterns
+    texts = [with_channels(each.text) if each.exact else each.text for each in widened]
     return pb.ListChannelsRequest(patterns=texts)
 
 

@@ -38,14 +38,14 @@ class AnswerDecoder:
     def truncated(self) -> list[str]:
         return [name for name, (_, truncated) in self._channels.items() if truncated]
 
-    def add(self, reply: pb.WindowReply, bulk: SampleBytes) -> Pieces | None:
+    def add(self, reply: pb.WindowReply, sample_bytes: SampleBytes) -> Pieces | None:
         """Decode a reply. Returns the pieces of the chunk if it is now complete, or else None."""
         for each in reply.channels:
             self._channels[each.channel.name] = decode_channel(each.channel), each.truncated
             if each.HasField("start"):
                 self.computed[each.channel.name] = each.start, each.end
         for piece in reply.pieces:
-            timing, column = decode_piece(piece, bulk)
+            timing, column = decode_piece(piece, sample_bytes)
             self._pieces.setdefault(column.names[0], []).append((timing, column))
         if reply.continues:
             return None
@@ -96,8 +96,8 @@ class Answer:
 
 def _read(decoder: AnswerDecoder, replies: Replies) -> Iterator[Pieces]:
     with replies, explain_lost_connection():
-        for reply, bulk in replies:
-            if (pieces := decoder.add(reply, bulk)) is not None:
+        for reply, sample_bytes in replies:
+            if (pieces := decoder.add(reply, sample_bytes)) is not None:
                 yield pieces
 
 

@@ -5,7 +5,7 @@ import warnings
 import weakref
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from rbnb.client import opening_messages
 from rbnb.client.calls import calls
@@ -31,6 +31,7 @@ from rbnb.model.overview import Overview, to_points
 from rbnb.model.patterns import Selection
 from rbnb.model.times import DurationLike, TimeLike, to_duration, to_timeout
 from rbnb.model.window import Window
+from rbnb.system.context_manager import ClosedOnExit
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bus import decode_service_info
 from rbnb.wire.endpoint import HasAddress, TLSLike, resolve
@@ -42,7 +43,7 @@ Reference: TypeAlias = Literal[
 ]
 
 
-class Sink:
+class Sink(ClosedOnExit):
     """Reads from a server: windows of the past, live streams, and listings. It also calls plugins.
 
     It connects on first use, and is thread-safe. Channels are named by patterns: `*` and `?` match
@@ -197,16 +198,12 @@ class Sink:
         """
         if on_overrun not in ("raise", "skip"):
             raise InvalidArgument(f"on_overrun {on_overrun!r} is not 'raise' or 'skip'")
-        request, places = subscription(channels, start, last, after)
+        request, position = subscription(channels, start, last, after)
         inbox = Inbox(raise_overrun=on_overrun == "raise")
-        return Stream(self._follow(request, places, inbox, timeout))
+        return Stream(self._follow(request, position, inbox, timeout))
 
     def monitor(
-        self,
-        channels: Patterns,
-        *,
-        max_lag: DurationLike = 0.25,
-        timeout: DurationLike | None = 30,
+        self, channels: Patterns, *, max_lag: DurationLike = 0.25, timeout: DurationLike | None = 30
     ) -> Stream:
         """Stream the freshest frames, starting with each channel's newest.
 
@@ -277,14 +274,12 @@ class Sink:
         """
         selection, length = Selection(channels), to_duration(last, "last")
         size, window = to_size(max_bytes, "max_bytes"), Window("newest", duration=length)
-        request, places = subscription(selection.texts, None, None, None)
-        fetcher = self._follow(request, places, Inbox(raise_overrun=False), timeout)
+        request, position = subscription(selection.texts, None, None, None)
+        fetcher = self._follow(request, position, Inbox(raise_overrun=False), timeout)
         try:
             # An exact name that is yet to appear is no error.
             known = {info.name for info in self.channels(selection.texts, timeout=timeout)}
-            texts = [
-                each.text for each in selection.patterns if each.text in known or not each.exact
-            ]
+            texts = [p.text for p in selection.patterns if p.text in known or not p.exact]
             history = self._answer(texts, window, 0, timeout).chunks() if known else ()
             updater = WindowUpdater(fetcher, length, size)
             rings = partial(self.sources, selection.texts, timeout=timeout)
@@ -299,24 +294,24 @@ class Sink:
     ) -> list[SourceInfo]:
         """List the sources, by name. A pattern may match a source's name, or channels within it."""
         request = opening_messages.source_listing(patterns)
-        with self._connection.read("ListSources", request, to_timeout(timeout)) as replies:
-            return [decode_source_info(reply) for reply in replies]
+        replies = self._connection.read_all("ListSources", request, to_timeout(timeout))
+        return [decode_source_info(reply) for reply in replies]
 
     def channels(
         self, patterns: Patterns = "**", *, timeout: DurationLike | None = None
     ) -> list[ChannelInfo]:
         """List the matching channels, by name. A source's name stands for all its channels."""
         request = opening_messages.channel_listing(patterns)
-        with self._connection.read("ListChannels", request, to_timeout(timeout)) as replies:
-            return [decode_channel_info(reply) for reply in replies]
+        replies = self._connection.read_all("ListChannels", request, to_timeout(timeout))
+        return [decode_channel_info(reply) for reply in replies]
 
     def services(
         self, pattern: Patterns = "*", *, timeout: DurationLike | None = None
     ) -> list[ServiceInfo]:
         """List the contexts that have a worker, by name, with their options and their load."""
         request = opening_messages.service_listing(pattern)
-        with self._connection.read("ListServices", request, to_timeout(timeout)) as replies:
-            return [decode_service_info(reply) for reply in replies]
+        replies = self._connection.read_all("ListServices", request, to_timeout(timeout))
+        return [decode_service_info(reply) for reply in replies]
 
     def call(self, context: str, payload: Any = None, *, timeout: DurationLike | None = 30) -> Any:
         """Send a message to one worker, and return its answer. It is never sent twice.
@@ -353,12 +348,6 @@ class Sink:
         for fetcher in fetchers:
             fetcher.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
     def __repr__(self) -> str:
         return f"<Sink at {self._connection.address}{', closed' * self._connection.closed}>"
 
@@ -376,8 +365,7 @@ class Sink:
         self, request: LiveRequest, after: Position, inbox: Inbox, timeout: DurationLike | None
     ) -> LiveFetcher:
         """Start the fetcher of a subscription or a monitor."""
-        # The fetcher has its own connection, so that a stream that is not read blocks no other
-        # call.
+        # The fetcher has its own connection, so that an unread stream blocks no other call.
         fetcher = LiveFetcher(self._connection.endpoint, request, after, inbox)
         self._start(fetcher, timeout)
         try:

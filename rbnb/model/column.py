@@ -5,6 +5,7 @@ same methods, so most code need not know which it has. A `row` is a channel's in
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -18,18 +19,16 @@ from rbnb.model.times import Int64s
 Buffer: TypeAlias = bytes | memoryview
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Numbers:
     """The values of one or more channels that have the same number type and the same times.
 
     The axes of `array` are the channel, the sample, and then the shape of one sample.
     """
 
-    __slots__ = ("array", "names", "type")
-
-    def __init__(self, names: tuple[str, ...], kind: SampleType, array: NDArray[Any]) -> None:
-        self.names = names
-        self.type = kind
-        self.array = array
+    names: tuple[str, ...]
+    type: SampleType
+    array: NDArray[Any]
 
     def __len__(self) -> int:
         return int(self.array.shape[1])

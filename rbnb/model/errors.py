@@ -106,6 +106,10 @@ class Timeout(Unavailable, TimeoutError):
     """A blocking call ran out of its `timeout`."""
 
 
+def no_answer(address: str) -> Timeout:
+    return Timeout(f"the rbnb server at {address} did not answer in time")
+
+
 class Denied(Error):
     """The token is missing or unknown, or lacks the right for this source, context or task."""
 

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,14 +35,10 @@ class FrameLayout(NamedTuple):
         """Concatenate layouts, each given with the offset of its block in the joined block."""
         if even := _join_even(parts):
             return even
-        counts = [0]
-        for _, layout in parts:
-            counts.append(counts[-1] + layout.samples)
+        *firsts, total = accumulate((layout.samples for _, layout in parts), initial=0)
         frames = _chain([_shift(layout.frames, offset) for offset, layout in parts])
-        starts = [
-            _shift(each.bounds[:-1], at) for (_, each), at in zip(parts, counts, strict=False)
-        ]
-        return cls(frames, _chain([*starts, range(counts[-1], counts[-1] + 1)]))
+        starts = [_shift(each.bounds[:-1], at) for (_, each), at in zip(parts, firsts, strict=True)]
+        return cls(frames, _chain([*starts, range(total, total + 1)]))
 
     @classmethod
     def from_bytes(

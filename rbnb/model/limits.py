@@ -18,8 +18,8 @@ UNLIMITED = FOREVER
 DEFAULT_CACHE = 1_000
 # A ring that is given no size gets an eighth of the free disk, but from 1 MiB to 4 GiB.
 DEFAULT_MAX_BYTES, _LEAST_DEFAULT_BYTES, _PARTS_OF_DISK = 4 << 30, 1 << 20, 8
-# The limits that a ring once got if it was given no size. Stored copies and cluster logs still rely
-# on them.
+# The limits that a ring once got if it was given no size. Older mirrors' copies still have them,
+# and so do the rings that older cluster logs create.
 FORMER_DEFAULTS = {"archive": 1_000_000, "max_bytes": 4 << 30}
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)

@@ -19,6 +19,9 @@ MAX_POINTS = 100_000
 # The most numbers in one channel's overview: its buckets times the numbers in one sample.
 MAX_NUMBERS = 4_000_000
 
+# An overview's `min`, `max`, `mean` and `count`.
+_Arrays = tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64], NDArray[np.int64]]
+
 
 def to_points(value: object) -> int:
     """Check the number of buckets that a user asks for."""
@@ -98,15 +101,7 @@ class Overview:
     __slots__ = ("_channel", "_start", "_width", "count", "max", "mean", "min", "name", "truncated")
 
     def __init__(
-        self,
-        name: str,
-        channel: Channel,
-        truncated: bool,
-        start: int,
-        width: int,
-        arrays: tuple[
-            NDArray[np.float64], NDArray[np.float64], NDArray[np.float64], NDArray[np.int64]
-        ],
+        self, name: str, channel: Channel, truncated: bool, start: int, width: int, arrays: _Arrays
     ) -> None:
         self.name = name
         self.truncated = truncated

@@ -58,9 +58,8 @@ def to_column(name: str, value: Any, channel: Channel, *, many: bool) -> Column 
         )
     if len(array) == 0:
         return None
-    if array.dtype.kind in "UST" or (
-        from_python and array.size and isinstance(array.flat[0], (str, *_BLOBS))
-    ):
+    holds_strings = from_python and array.size and isinstance(array.flat[0], (str, *_BLOBS))
+    if holds_strings or array.dtype.kind in "UST":
         return _strings(name, array, channel)
     natural = None
     if from_python:
@@ -79,16 +78,11 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
     if hasattr(value, "recordmask") and np.ma.is_masked(value):  # numpy.ma is slow to import
         masked = InvalidFrame(f"channel {name!r}: a masked value has no number")
         raise with_hint(masked, "; use .filled(nan)")
-    if (
-        hasattr(value, "isna")
-        and value.ndim == 1
-        and value.dtype.kind in "iu"
-        and value.isna().any()
-    ):
+    is_pandas_ints = hasattr(value, "isna") and value.ndim == 1 and value.dtype.kind in "iu"
+    if is_pandas_ints and value.isna().any():
         return np.asarray(value.to_numpy(object, na_value=np.nan))  # pandas would round them
-    if isinstance(value, TypedArray) or (
-        hasattr(value, "__array__") and not isinstance(value, str)
-    ):
+    is_array = hasattr(value, "__array__") and not isinstance(value, str)
+    if is_array or isinstance(value, TypedArray):
         return np.asarray(value)
     if isinstance(value, list | tuple) and value:
         if isinstance(value[0], _BLOBS):
@@ -129,9 +123,8 @@ def _from_python(name: str, objects: NDArray[Any], channel: Channel) -> tuple[ND
     items = objects.ravel().tolist()
     types = set(map(type, items))
     for kind in types:
-        if not issubclass(kind, int | float | complex | np.number | np.bool_) or issubclass(
-            kind, np.timedelta64
-        ):
+        is_number = issubclass(kind, int | float | complex | np.number | np.bool_)
+        if not is_number or issubclass(kind, np.timedelta64):
             odd = next(item for item in items if type(item) is kind)
             if isinstance(odd, list | tuple | np.ndarray) and objects.size > 1:
                 raise InvalidFrame(f"channel {name!r}: its samples differ in shape")

@@ -6,7 +6,7 @@ complex number is reduced by its magnitude, and text and blobs are only counted.
 
 import math
 from collections.abc import Sequence
-from itertools import product
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,15 +87,13 @@ def to_cells(timing: Timing, column: Column, origin: int, width: int) -> Cells:
     stretch = _STRETCH // min(values.shape[2], _LANES)
     bounds, cuts = np.append(starts, timing.count), np.arange(0, timing.count, stretch)
     if (bounds[1:] - starts).max() <= stretch:  # so a stretch can start where a cell does
-        return Cells(
-            keys, _reduced(values, bounds, (bounds.searchsorted(cuts, "right") - 1).tolist())
-        )
+        return Cells(keys, _reduced(values, bounds, bounds.searchsorted(cuts, "right") - 1))
     bounds = np.union1d(bounds, cuts)
-    stats = _reduced(values, bounds, bounds.searchsorted(cuts).tolist())
+    stats = _reduced(values, bounds, bounds.searchsorted(cuts))
     return Cells.join([Cells(keys[starts.searchsorted(bounds[:-1], "right") - 1], stats)])
 
 
-def _reduced(values: NDArray[Any], bounds: Int64s, cuts: list[int]) -> NDArray[np.float64]:
+def _reduced(values: NDArray[Any], bounds: Int64s, cuts: Int64s) -> NDArray[np.float64]:
     """Return the statistics of the samples between each two neighbouring `bounds`.
 
     The work is done in cache-sized steps. `cuts` has the index in `bounds` at which each begins.
@@ -104,7 +102,7 @@ def _reduced(values: NDArray[Any], bounds: Int64s, cuts: list[int]) -> NDArray[n
     stats = np.empty((channels, 4, len(bounds) - 1, numbers))
     stats[:, COUNT] = (bounds[1:] - bounds[:-1])[:, np.newaxis]
     with np.errstate(all="ignore"):
-        for low, high in zip(cuts, [*cuts[1:], len(bounds) - 1], strict=True):
+        for low, high in pairwise([*cuts.tolist(), len(bounds) - 1]):
             part, starts = values[:, bounds[low] : bounds[high]], bounds[low:high] - bounds[low]
             rows = max(_STRETCH // (part.shape[1] * min(numbers, _LANES)), 1)
             for row, lane in product(range(0, channels, rows), range(0, numbers, _LANES)):

@@ -57,10 +57,8 @@ def to_time(value: object) -> int:
     elif type(value) is int:
         time = value * SECOND
     elif isinstance(value, np.datetime64):
-        nanoseconds = value.item() if value.dtype == _NANOSECONDS else None  # and None for NaT
-        time = (
-            nanoseconds if type(nanoseconds) is int else _from_datetime64(np.array([value])).item()
-        )
+        exact = value.item() if value.dtype == _NANOSECONDS else None  # and None for NaT
+        time = exact if type(exact) is int else _from_datetime64(np.array([value])).item()
     elif isinstance(value, str):
         time = _from_text(value)
     elif isinstance(value, datetime):
@@ -172,9 +170,8 @@ def format_duration(length: int) -> str:
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, numbers.Real | Decimal) and not isinstance(
-        value, bool | np.timedelta64
-    )
+    is_real = isinstance(value, numbers.Real | Decimal)
+    return is_real and not isinstance(value, bool | np.timedelta64)
 
 
 def _from_text(text: str) -> int:

@@ -167,7 +167,7 @@ class Timing:
                         last.append(segment)
                     else:
                         groups.append([segment])
-                elif isinstance(last, Run) and _continues(last, segment):
+                elif isinstance(last, Run) and continues(last, segment):
                     groups[-1] = cut_segment(last, 0, last.count + segment.count)  # type: ignore[assignment]
                 else:
                     groups.append(segment)
@@ -253,6 +253,14 @@ class Timing:
         pairs = zip(self._starts[1:], pairwise(self.segments), strict=False)
         return [start for start, (before, after) in pairs if _is_gap(before, after)]
 
+    def is_valid(self) -> bool:
+        """Whether the times pass `check`."""
+        try:
+            self.check("")
+        except InvalidFrame:
+            return False
+        return True
+
     def check(self, channel: str) -> None:
         """Raise `InvalidFrame` if the times go back, or do not fit in int64."""
         last = MIN_TIME
@@ -296,7 +304,8 @@ def _is_gap(before: Segment, after: Segment) -> bool:
     return step >= max(3 * SECOND * rate.denominator // (2 * rate.numerator), 2)
 
 
-def _continues(run: Run, following: Run) -> bool:
+def continues(run: Run, following: Run) -> bool:
+    """Whether `following` holds the very next samples of the same run."""
     return (
         run._anchor == following._anchor
         and run.first + run.count == following.first

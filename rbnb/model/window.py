@@ -11,14 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.times import (
-    FOREVER,
-    MAX_TIME,
-    MIN_TIME,
-    format_time,
-    to_duration,
-    to_time,
-)
+from rbnb.model.times import FOREVER, MAX_TIME, MIN_TIME, format_time, to_duration, to_time
 
 # In the order of the proto's enum.
 REFERENCES = ("newest", "absolute", "oldest", "aligned", "after", "modified", "next", "previous")

@@ -25,7 +25,7 @@ from rbnb.model.timing import Timing
 from rbnb.model.window import Window
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import encode_window
-from rbnb.wire.transport import JOB
+from rbnb.wire.transport import TICKET_KEY
 
 _TIME_BYTES = 8
 
@@ -173,7 +173,7 @@ class _WorkItemBase:
 
         try:
             with self._slot_released():
-                connection, ticket = self._resources.connection, [(JOB, self._ticket)]
+                connection, ticket = self._resources.connection, [(TICKET_KEY, self._ticket)]
                 answer = Answer(connection.read("Request", request, metadata=ticket, begun=begun))
             yield answer
         finally:

@@ -6,12 +6,12 @@ import threading
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral
-from typing import Any, Self
+from typing import Any
 
 from rbnb.client import exit_hooks
 from rbnb.client.connection import Connection, reconnect_backoff
 from rbnb.client.thread_waits import wait_until
-from rbnb.model.errors import Error, InvalidArgument, Timeout, Unavailable
+from rbnb.model.errors import Error, InvalidArgument, Unavailable, no_answer
 from rbnb.model.limits import to_size
 from rbnb.model.names import context_name
 from rbnb.model.times import FOREVER, DurationLike, to_duration, to_timeout
@@ -19,6 +19,7 @@ from rbnb.plugins.handler_api import Call, FetchBudget, PluginResources
 from rbnb.plugins.invocation import Handlers, log
 from rbnb.plugins.options import Options, parameters_of
 from rbnb.plugins.session import HandlerThreads, PluginSession
+from rbnb.system.context_manager import ClosedOnExit
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bus import MAX_CONCURRENCY
 from rbnb.wire.endpoint import HasAddress, TLSLike, resolve
@@ -30,7 +31,7 @@ _MAX_DESCRIPTION = 200
 _FETCH_OPTIONS = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1 << 20)]
 
 
-class Plugin:
+class Plugin(ClosedOnExit):
     """A worker that computes channels or answers calls, under a name on the server's bus.
 
     It serves from the moment that it is made, in threads of its own.
@@ -100,7 +101,7 @@ class Plugin:
         threading.Thread(target=self._run, name="rbnb-plugin", daemon=True).start()
         try:
             if not self._wait(lambda: self._joined or self._ended, seconds):
-                raise Timeout(f"the rbnb server at {endpoint.address} did not answer in time")
+                raise no_answer(endpoint.address)
             if self._failure and not self._joined:
                 raise self._failure
         except BaseException:
@@ -145,12 +146,6 @@ class Plugin:
             exit_hooks.forget(self)
         self._wait(lambda: self._ended, _LAST_WAIT_SECONDS)
         self._threads.finish(_LAST_WAIT_SECONDS * finished)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         state = self._address or ("closed" if self._closing else "reconnecting")

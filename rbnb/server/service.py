@@ -33,7 +33,7 @@ from rbnb.server.rpc.quotas import CallSlots, FirstMessageLocks, ReplyTotals
 from rbnb.server.telemetry.status import Condition, StatusReporter
 from rbnb.store import MAX_SOURCES
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.transport import JOB, METHODS, to_status
+from rbnb.wire.transport import METHODS, TICKET_KEY, to_status
 
 SERVICES = [service.full_name for service in pb.DESCRIPTOR.services_by_name.values()]
 
@@ -136,7 +136,7 @@ class RingsService:
             metadata = context.invocation_metadata()
             caller = self.interceptor.identify(metadata)
             call = ServerCall(name, context, caller, self.hub, self.reply_totals)
-            ticket = dict(metadata or ()).get(JOB) if name == "Request" else None
+            ticket = dict(metadata or ()).get(TICKET_KEY) if name == "Request" else None
             if failure := await self.attempt(name, call, ticket):
                 code, text, trailers = to_status(failure)
                 context.set_code(code)

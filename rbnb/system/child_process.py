@@ -82,9 +82,8 @@ class ChildProcess:
         self._tree: set[psutil.Process] = set()
         # These are file descriptors, and whoever uses one must close it. Each is -1 unless it was
         # requested as a pipe.
-        self.stdin, self.stdout, self.stderr = map(
-            _detached, (process.stdin, process.stdout, process.stderr)
-        )
+        files = process.stdin, process.stdout, process.stderr
+        self.stdin, self.stdout, self.stderr = map(_detached, files)
         for pipe in {self.stdin, self.stdout} - {-1}:
             pipes.widen(pipe)
         if self.stdin >= 0:

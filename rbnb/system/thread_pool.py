@@ -18,8 +18,7 @@ class ThreadPool:
 
     def __init__(self, name: str, threads: int) -> None:
         # The queue needs no limit, since each call to the server has only a little work under way.
-        self._queue: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
-        self._queue = queue.SimpleQueue()
+        self._queue = queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]()
         self._threads = [
             threading.Thread(target=self._run, name=name, daemon=True) for _ in range(threads)
         ]

@@ -34,7 +34,7 @@ class StreamBatching:
 
     def __init__(self, cpu_seconds: Callable[[], float]) -> None:
         self._cpu_seconds = cpu_seconds
-        self._strain = _MIN_STRAIN
+        self._strain = _MIN_STRAIN  # rises with the load, up to 1, and scales the pauses
         self._measured = monotonic(), cpu_seconds()
         # The streams that have sent in the current interval, and their number in the one before.
         self._active, self._counted, self._active_before = set[int](), monotonic(), 0

@@ -48,15 +48,15 @@ def encode_failure(error: errors.Error) -> pb.Failure:
     return pb.Failure(kind=kind_of(error), text=text)
 
 
-def error_of(kind: pb.Failure.Kind, text: str, *, reading: bool) -> errors.Error:
-    """Return the error for a failure. `reading` is true for a computed channel's request."""
+def error_of(kind: pb.Failure.Kind, text: str, *, is_read: bool) -> errors.Error:
+    """Return the error for a failure. `is_read` is true for a computed channel's request."""
     text = text[:_MAX_TEXT]
     if kind not in _REASONS:
         return PASSED_ON.get(kind, errors.PluginError)(text)
     error = errors.NoResponse(text, _REASONS[kind])
     if kind == pb.Failure.KIND_TIMEOUT:
         error = errors.WorkerTimeout(text)
-    elif kind == pb.Failure.KIND_NO_WORKER and reading:
+    elif kind == pb.Failure.KIND_NO_WORKER and is_read:
         error = errors.NoPlugin(text)
     error._relayed = True
     return error

@@ -44,6 +44,12 @@ class Endpoint:
         """The gRPC metadata that carries the token on each call."""
         return [("authorization", f"Bearer {self.token}")] if self.token else []
 
+    def open_channel(self, api: Any, target: str, options: list[tuple[str, int | str]]) -> Any:
+        """Return a gRPC channel with these credentials. `api` is `grpc` or `grpc.aio`."""
+        if self.credentials:
+            return api.secure_channel(target, self.credentials, options)
+        return api.insecure_channel(target, options)
+
 
 def resolve(
     server: str | HasAddress | None, token: str | None = None, tls: TLSLike = None

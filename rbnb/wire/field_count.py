@@ -18,9 +18,8 @@ def has_more_fields(data: bytes, descriptor: Any, limit: int) -> bool:
 
     Counting stops at the limit. Each byte of packed numbers counts as a field.
     """
-    return may_have_more_fields(data, descriptor, limit) and _counts_more(
-        data, descriptor, limit, 0
-    )
+    is_suspect = may_have_more_fields(data, descriptor, limit)
+    return is_suspect and _counts_more(data, descriptor, limit, 0)
 
 
 def may_have_more_fields(data: bytes, descriptor: Any, limit: int) -> bool:

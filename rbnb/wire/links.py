@@ -6,6 +6,7 @@ Mirrors, routes and the cluster use the protocol `Link`. `Remote` implements it 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import grpc
@@ -13,17 +14,11 @@ from google.protobuf.message import Message
 
 from rbnb.model.errors import Busy, Denied, Unavailable, Unreachable
 from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire import transport
 from rbnb.wire.endpoint import Endpoint
 from rbnb.wire.failover import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Failover
 from rbnb.wire.resolver import Resolver
-from rbnb.wire.transport import (
-    CONFIG_TABLE_HINTS,
-    METHODS,
-    SettingHints,
-    client_options,
-    path_of,
-    to_error,
-)
+from rbnb.wire.transport import METHODS, SettingHints, client_options, path_of, to_error
 
 
 class Exchange(Protocol):
@@ -73,12 +68,12 @@ class Remote:
     def __init__(
         self,
         endpoint: Endpoint,
-        advice: SettingHints = CONFIG_TABLE_HINTS,
+        hints: SettingHints = transport.CONFIG_TABLE_HINTS,
         *,
         compress: bool = False,
     ) -> None:
         self.endpoint = endpoint
-        self._advice = advice
+        self._hints = hints
         self._compression = grpc.Compression.Gzip if compress else None
         self.ping_seconds = endpoint.ping_seconds  # for the next channel
         self._failover = Failover(endpoint.addresses)
@@ -122,13 +117,13 @@ class Remote:
             while (data := await call.read()) is not grpc.aio.EOF:
                 yield data
         except grpc.aio.AioRpcError as failure:
-            every, tls = self.endpoint.address, bool(self.endpoint.credentials)
-            error = to_error(failure, every, tls=tls, advice=self._advice)
+            addresses, tls = self.endpoint.address, bool(self.endpoint.credentials)
+            error = to_error(failure, addresses, tls=tls, hints=self._hints)
             if isinstance(error, Denied):
                 cause = str(error)
                 if failure.code() == grpc.StatusCode.UNAUTHENTICATED and not self.endpoint.token:
                     # The peer's own advice is for a client, which has other options than a link.
-                    cause = f"this server needs a token: give one with {self._advice.token}"
+                    cause = f"this server needs a token: give one with {self._hints.token}"
                 error = Denied(f"{address} refuses the link: {cause}")
             if isinstance(error, Unavailable) and not isinstance(error, Busy | Unreachable):
                 self._failover.note(address, healthy=False)
@@ -166,13 +161,8 @@ class Remote:
             return self._channels[address]
         target = await asyncio.wrap_future(self._resolver.target_of(address))
         if address not in self._channels:  # another call may have made it meanwhile
-            credentials = self.endpoint.credentials
             options = client_options(address, self.ping_seconds)
-            self._channels[address] = (
-                grpc.aio.secure_channel(target, credentials, options)
-                if credentials
-                else grpc.aio.insecure_channel(target, options)
-            )
+            self._channels[address] = self.endpoint.open_channel(grpc.aio, target, options)
         return self._channels[address]
 
 
@@ -182,20 +172,18 @@ async def _failing(error: Unavailable) -> AsyncIterator[bytes]:
     yield  # makes this a generator
 
 
+@dataclass(slots=True, eq=False)
 class _Call:
     """The `Exchange` of a gRPC call."""
 
-    def __init__(
-        self, requests: asyncio.Queue[bytes | None], replies: AsyncIterator[bytes]
-    ) -> None:
-        self._requests = requests
-        self._replies = replies
+    requests: asyncio.Queue[bytes | None]
+    replies: AsyncIterator[bytes]
 
     def send(self, message: Message | bytes) -> None:
-        self._requests.put_nowait(encoded(message))
+        self.requests.put_nowait(encoded(message))
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self
 
     async def __anext__(self) -> bytes:
-        return await anext(self._replies)
+        return await anext(self.replies)

@@ -41,10 +41,9 @@ def decode_overviews(replies: Iterable[pb.OverviewReply]) -> Iterator[Overview]:
     for name, same in groupby(every, key=lambda buckets: buckets.channel.channel.name):
         head, *_ = parts = list(same)
         channel = decode_channel(head.channel.channel)
+        shape = (-1, *channel.type.shape)
         low, high, mean, count = (
-            np.concatenate([np.frombuffer(getattr(part, field), dtype) for part in parts]).reshape(
-                -1, *channel.type.shape
-            )
+            np.concatenate([np.frombuffer(getattr(p, field), dtype) for p in parts]).reshape(shape)
             for field, dtype in _FIELDS.items()
         )
         arrays = low, high, mean, count

@@ -60,7 +60,7 @@ def server_credentials(tls: TLS) -> Any:
 def client_context(tls: TLS) -> ssl.SSLContext:
     """Return an `ssl` context, for a connection that is not gRPC's, such as the one to NATS."""
     _read(tls)
-    ca, certificate, key = (each and Path(each).expanduser() for each in astuple(tls))
+    ca, certificate, key = _paths(tls)
     context = ssl.create_default_context(cafile=ca)
     # From Python 3.13 on, the default refuses an authority as `openssl req -x509` makes it, for
     # lack of a key usage. gRPC accepts it. The chain, the dates and the name are still checked.
@@ -96,6 +96,10 @@ def _check_key(what: str, certificates: list[bytes], kinds: dict[str, str]) -> N
         )
 
 
+def _paths(tls: TLS) -> list[Path | None]:
+    return [Path(each).expanduser() if each else None for each in astuple(tls)]
+
+
 def _read(tls: TLS) -> list[bytes | None]:
     """Return the contents of the authority, the certificate and the key, after checking them.
 
@@ -103,10 +107,7 @@ def _read(tls: TLS) -> list[bytes | None]:
     """
     if bool(tls.certificate) != bool(tls.key):
         raise InvalidArgument("TLS needs a certificate and its key together")
-    paths = [
-        Path(each).expanduser() if each else None for each in (tls.ca, tls.certificate, tls.key)
-    ]
-    ca, certificate, key = paths
+    ca, certificate, key = paths = _paths(tls)
     try:
         contents = [path.read_bytes() if path else None for path in paths]
     except OSError as error:

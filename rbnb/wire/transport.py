@@ -106,7 +106,7 @@ _PLUGIN = "rbnb-plugin"
 _HINT_AT = "rbnb-hint-at"
 # The metadata that carries a work item's ticket, with which a plugin worker reads channels with the
 # rights of the work item's sender.
-JOB = "rbnb-job"
+TICKET_KEY = "rbnb-job"
 
 # Phrases in gRPC's text for a failed handshake, and the explanation that the user gets for each.
 _TLS_FAILURES = {
@@ -116,14 +116,8 @@ _TLS_FAILURES = {
     "not in peer certificate": "its certificate is not for that name or address",
     "wrong_version_number": "it does not use TLS",
 }
-_HUNG_UP = (
-    "socket closed",
-    "reset by peer",
-    "handshake",
-    "end of tcp stream",
-    "broken pipe",
-    "tsi",
-)
+# Phrases in gRPC's text that show that the server closed the connection.
+_HUNG_UP = "socket closed", "reset by peer", "handshake", "end of tcp stream", "broken pipe", "tsi"
 
 # A status travels in a header, where gRPC allows 8 KiB and a character can take twelve bytes.
 _MAX_STATUS_TEXT = 600
@@ -152,7 +146,7 @@ def error_of_status(
         return _UNAVAILABLE_TRAILERS[key](text)
     if _PLUGIN in trailers:
         kinds: dict[str, Any] = dict(pb.Failure.Kind.items())
-        return error_of(kinds.get(trailers[_PLUGIN], pb.Failure.KIND_FAILED), text, reading=True)
+        return error_of(kinds.get(trailers[_PLUGIN], pb.Failure.KIND_FAILED), text, is_read=True)
     kind = _ERRORS.get(code, errors.Unavailable)
     if kind is errors.Unavailable:
         return None
@@ -179,32 +173,32 @@ CONFIG_TABLE_HINTS = SettingHints("`token` in its table", "`tls` in its table")
 
 
 def to_error(
-    failure: grpc.RpcError, address: str, *, tls: bool, advice: SettingHints = CLIENT_HINTS
+    failure: grpc.RpcError, address: str, *, tls: bool, hints: SettingHints
 ) -> errors.Error:
     """Convert a failed gRPC call into the rbnb error to raise."""
     code, text = failure.code(), failure.details() or ""
     if error := error_of_status(code, text, dict(failure.trailing_metadata() or ())):
         return error
     if code == grpc.StatusCode.DEADLINE_EXCEEDED:
-        return errors.Timeout(f"the rbnb server at {address} did not answer in time")
+        return errors.no_answer(address)
     if code == grpc.StatusCode.UNIMPLEMENTED:
         return errors.Unavailable(f"the server at {address} does not speak the protocol rbnb.v1")
     # gRPC's own text would not help a user, so it is replaced.
-    return errors.Unavailable(_unreachable(text.lower(), address, tls, advice))
+    return errors.Unavailable(_unreachable(text.lower(), address, tls, hints))
 
 
-def _unreachable(details: str, address: str, tls: bool, advice: SettingHints) -> str:
+def _unreachable(details: str, address: str, tls: bool, hints: SettingHints) -> str:
     """Explain why a connection failed, judging by gRPC's text in `details`."""
     for sign, cause in _TLS_FAILURES.items():
         if sign in details:
-            return f"TLS to the server at {address} failed, since {cause.format(tls=advice.tls)}"
+            return f"TLS to the server at {address} failed, since {cause.format(tls=hints.tls)}"
     # A server that wants TLS, or a certificate, just hangs up.
     if "failed to connect" in details and any(sign in details for sign in _HUNG_UP):
         need = (
             "a client certificate from its authority, or may not use TLS"
             if tls
-            else f"TLS: give {advice.tls}"
+            else f"TLS: give {hints.tls}"
         )
         unless = "unless it has too many connections"
         return f"the server at {address} hung up; {unless}, it may need {need}"
-    return f"no rbnb server answers at {address}{advice.elsewhere}"
+    return f"no rbnb server answers at {address}{hints.elsewhere}"

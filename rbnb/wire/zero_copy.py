@@ -80,8 +80,6 @@ def parse(kind: Any, data: bytes) -> tuple[Any, SampleBytes]:
 class _NotLiftable(Exception):
     """The message has an unknown or malformed field, or too many fields for the fast path."""
 
-    pass
-
 
 class _Lifter:
     """Lifts the samples out of a serialised message, leaving their positions in their place."""
@@ -107,12 +105,8 @@ class _Lifter:
             at = start + value * (tag & 7 == LENGTH)
             known = fields.get(tag >> 3)
             self._fields_left -= 1
-            if (
-                known is None
-                or tag & 7 not in (VARINT, LENGTH)
-                or at > end
-                or not self._fields_left
-            ):
+            is_malformed = tag & 7 not in (VARINT, LENGTH) or at > end
+            if known is None or is_malformed or not self._fields_left:
                 raise _NotLiftable
             if tag & 7 == LENGTH and known == _SAMPLES:
                 parts += field(known.number, _PLACE.pack(start, at))

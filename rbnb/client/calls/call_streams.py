@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from time import monotonic
 
 from rbnb.client.connection import Connection, Replies
-from rbnb.model.errors import Error, Timeout, Unavailable
+from rbnb.model.errors import Error, Unavailable, no_answer
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bus import MAX_LATER_CALL_BYTES
 
@@ -88,8 +88,7 @@ class _CallStream:
         except BaseException as error:
             self.close()
             if isinstance(error, Error) and monotonic() > deadline:
-                text = f"the rbnb server at {connection.address} did not answer in time"
-                raise Timeout(text) from None
+                raise no_answer(connection.address) from None
             raise
         self._deadline = math.inf
         return reply

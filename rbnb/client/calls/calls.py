@@ -21,7 +21,7 @@ _GRACE_SECONDS = 2.0
 
 def call(pool: CallStreamPool, target: str, payload: Any, timeout: object) -> Any:
     request = _request(call_target(target), payload, timeout)
-    with _timeout_as_silence():
+    with _as_worker_timeout():
         reply = pool.exchange(request.SerializeToString(), _seconds(request))
     answer = _answer(reply)
     if isinstance(answer, Error):
@@ -31,7 +31,7 @@ def call(pool: CallStreamPool, target: str, payload: Any, timeout: object) -> An
 
 def call_all(connection: Connection, context: str, payload: Any, timeout: object) -> dict[str, Any]:
     request = _request(routed_context(context), payload, timeout)
-    with _timeout_as_silence(), connection.stream("CallAll", request, _seconds(request)) as replies:
+    with _as_worker_timeout(), connection.stream("CallAll", request, _seconds(request)) as replies:
         answers = {reply.worker: _answer(reply) for reply in replies}
     if "" in answers:
         raise answers[""]
@@ -52,7 +52,7 @@ def _seconds(request: pb.CallRequest) -> float:
 def _answer(reply: pb.CallReply) -> Any:
     """Return a reply's payload, or the error that stands in its place."""
     if reply.HasField("failure"):
-        return error_of(reply.failure.kind, reply.failure.text, reading=False)
+        return error_of(reply.failure.kind, reply.failure.text, is_read=False)
     try:
         return decode_payload(reply.payload)
     except InvalidArgument as fault:
@@ -60,8 +60,8 @@ def _answer(reply: pb.CallReply) -> Any:
 
 
 @contextmanager
-def _timeout_as_silence() -> Iterator[None]:
-    """Raise a `Timeout` of the connection as `Silence`, the error of a call with no answer."""
+def _as_worker_timeout() -> Iterator[None]:
+    """Raise a `Timeout` of the connection as `WorkerTimeout`, as for any unanswered call."""
     try:
         yield
     except Timeout as error:

@@ -50,8 +50,8 @@ def replay_window(
 class _TimeRange(NamedTuple):
     """A channel's oldest and newest time, from a listing.
 
-    It stands in for the `History` that `Window.span` takes, which suffices if the window has a
-    length.
+    It stands in for the `ChannelHistory` that `Window.span` takes. These two times are enough,
+    since a replay's window is longer than 0.
     """
 
     oldest: int
@@ -102,11 +102,8 @@ class ResumableRequest:
             span = self._window.span(held, newest)
             # With no lower bound, one call serves all channels from their oldest samples, before a
             # full ring can drop those.
-            low = (
-                MIN_TIME
-                if self._window.reference == "oldest" and span.high == MAX_TIME
-                else span.low
-            )
+            is_whole_ring = self._window.reference == "oldest" and span.high == MAX_TIME
+            low = MIN_TIME if is_whole_ring else span.low
             if max(low, held.oldest) <= (high := min(span.high, held.newest)):
                 self.spans[name] = Span(low, high)
 
@@ -126,9 +123,7 @@ class ResumableRequest:
             else:
                 return
             try:
-                replies = self.connection.read(
-                    "Request", encode_window(window, patterns, 0), math.inf
-                )
+                replies = self.connection.read("Request", encode_window(window, patterns, 0))
             except NotFound as error:
                 raise Overrun(f"a ring was deleted or lost during its replay: {error}") from None
             self._repeats = self._read_there.copy()
@@ -188,32 +183,28 @@ class ResumableRequest:
             if name in wanted and len(series):
                 timing, (low, high, *_) = timing_of(series), wanted[name]
                 start = timing.count_before(max(low, self._resume_at))
-                repeated = min(
-                    self._repeats[name], timing.count_before(self._resume_at + 1) - start
-                )
-                self._repeats[name] -= max(repeated, 0)
-                start += max(repeated, 0)
+                at_resume = max(timing.count_before(self._resume_at + 1) - start, 0)
+                repeated = min(self._repeats[name], at_resume)
+                self._repeats[name] -= repeated
+                start += repeated
                 if start < (stop := timing.count_before(high + 1)):
                     chunk[name] = series = cut(series, start, stop)
                     series.truncated = name in self.truncated
         timings = {name: timing_of(series) for name, series in chunk.items()}
-        if (
-            latest := max((each.last for each in timings.values()), default=MIN_TIME)
-        ) > self._resume_at:
-            self._resume_at, self._read_there, self._repeats = (latest, Counter(), Counter())
+        latest = max((each.last for each in timings.values()), default=MIN_TIME)
+        if latest > self._resume_at:
+            self._resume_at, self._read_there, self._repeats = latest, Counter(), Counter()
         for name, timing in timings.items():
             self._read_there[name] += timing.count - timing.count_before(self._resume_at)
         return chunk
 
     def _list_rings(self) -> dict[str, pb.SourceInfo]:
         request = pb.ListSourcesRequest(patterns=self.patterns)
-        with self.connection.read("ListSources", request, math.inf) as replies:
-            return {info.name: info for info in replies}
+        return {info.name: info for info in self.connection.read_all("ListSources", request)}
 
     def _list_channels(self, patterns: list[str]) -> dict[str, _TimeRange | None]:
         request = pb.ListChannelsRequest(patterns=patterns)
-        with self.connection.read("ListChannels", request, math.inf) as replies:
-            listed = list(replies)
+        listed = list(self.connection.read_all("ListChannels", request))
         if computed := next((info.channel.name for info in listed if info.computed), None):
             # It would be computed anew by each call, and its parts would not fit together.
             raise InvalidArgument(f"{computed!r} is computed: request it, or replay its input")

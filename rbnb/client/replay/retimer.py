@@ -91,10 +91,8 @@ class Retimer:
         """Note a chunk of the first cycle, and keep it if the whole window may fit in memory."""
         for name, series in chunk.items():
             timing = timing_of(series)
-            head, tail = (
-                each if isinstance(each, Run) else None
-                for each in (timing.segments[0], timing.segments[-1])
-            )
+            ends = timing.segments[0], timing.segments[-1]
+            head, tail = (each if isinstance(each, Run) else None for each in ends)
             first, _, count, (head, _) = self._extents.get(name, (timing.first, 0, 0, (head, None)))
             self._extents[name] = _Extent(first, timing.last, count + timing.count, (head, tail))
         if self._ends is None:

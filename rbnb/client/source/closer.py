@@ -1,18 +1,15 @@
 """`Source.close`: sends what it can of the queue, and then reports what is left and where."""
 
-import logging
 import math
 import threading
 from time import monotonic
 
-from rbnb.client import exit_hooks
+from rbnb.client import exit_hooks, log
 from rbnb.client.source.waiter import Waiter
 from rbnb.client.thread_waits import wait_until
 from rbnb.model.errors import Error
 from rbnb.model.plurals import counted
 from rbnb.model.times import DurationLike, to_timeout
-
-log = logging.getLogger("rbnb.client")
 
 _NO_PROGRESS_SECONDS = 30.0
 _SHORT_WAIT_SECONDS = 2.0

@@ -1,6 +1,5 @@
 """Collects a source's warnings, and the frames that it could not store, for its user."""
 
-import logging
 import sys
 import warnings
 from bisect import bisect_right
@@ -8,14 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple, overload
 
+from rbnb.client import log
 from rbnb.client.channel_map import ChannelMap, received
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, DataWarning, Error, InvalidFrame
 from rbnb.model.plurals import counted
 from rbnb.model.series import Series
-
-log = logging.getLogger("rbnb.client")
 
 _MAX_WARNINGS = 100
 _BLOCK_OVERHEAD = 2048
@@ -113,6 +111,7 @@ class Reports:
         self.refused += count
 
     def _taken(self, error: Error, count: int, blocks: list[Block]) -> Error:
+        """Return the error with the frames refused so far and these others, and start afresh."""
         copy = self.with_frames(error, self._count + count, self._blocks + blocks)
         self._first, self._count, self._size, self._blocks = None, 0, 0, []
         return copy

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from operator import index
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 
@@ -29,12 +29,13 @@ from rbnb.model.names import channel_name, writable_source_name
 from rbnb.model.samples import to_dtype
 from rbnb.model.times import SECOND, DurationLike, TimeLike, as_datetime64, to_time, to_timeout
 from rbnb.system.clocks import steady_ns
+from rbnb.system.context_manager import ClosedOnExit
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import HasAddress, TLSLike, resolve
 from rbnb.wire.messages import encode_limits
 
 
-class Source:
+class Source(ClosedOnExit):
     """Writes frames into the ring of this name, which it creates or appends to.
 
     All methods are thread-safe. Limits that are not given stay as the ring has them, and none is
@@ -142,7 +143,7 @@ class Source:
         self._protocol = protocol = WriteProtocol(opening, sessions, parts, start_offline=not wait)
         if spooler:
             protocol.keeps_frames, protocol.on_refusal = True, spooler.save_refused
-        self._uplink = uplink = Uplink(endpoint, name, protocol, outbox, spooler)
+        self._uplink = uplink = Uplink(endpoint, protocol, spooler)
         waits = builder.stamper.waits
         self._waiter = Waiter(
             name, self._address, outbox, protocol, uplink, spooler, reports, self._clock, waits
@@ -311,12 +312,6 @@ class Source:
         for a server that is away. Like `sync`, it raises for frames that the server has refused.
         """
         self._closer.close(timeout)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         state = "closed" if self._waiter.closed else "connected" if self.connected else "offline"

@@ -1,10 +1,10 @@
 """The waits of a source's caller: for the ring to open, for room in the queue, and for acks."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
 
+from rbnb.client import log
 from rbnb.client.source.queue.outbox import Outbox
 from rbnb.client.source.reports import Reports
 from rbnb.client.source.sender.protocol import BLOCKING, WriteProtocol
@@ -13,12 +13,10 @@ from rbnb.client.source.spool.spooler import Spooler
 from rbnb.client.source.timing.clock import SourceClock
 from rbnb.client.source.timing.pauses import WaitLog
 from rbnb.client.thread_waits import wait_until
-from rbnb.model.errors import Closed, Error, QueueFull, Timeout
+from rbnb.model.errors import Closed, Error, QueueFull, Timeout, no_answer
 from rbnb.model.limits import format_size
 from rbnb.model.times import DurationLike, to_timeout
 from rbnb.system.clocks import steady_ns
-
-log = logging.getLogger("rbnb.client")
 
 _NOT_QUEUED = "flush this frame again, or else pass gap=True with the next of a run"
 
@@ -54,7 +52,7 @@ class Waiter:
 
     def until_open(self, seconds: float) -> None:
         if not self._until(lambda: self.protocol.ever_opened, seconds):
-            raise Timeout(f"the rbnb server at {self.address} did not answer in time")
+            raise no_answer(self.address)
 
     def until_room(self, on_full: str, timeout: DurationLike | None) -> None:
         """Make room for a flush that finds the queue full, in the way that `on_full` says."""
@@ -88,7 +86,7 @@ class Waiter:
         if not done():
             raise reports.with_frames(self.stall_error("sync"), outbox.pending)
         reports.take_refusal()
-        # Even if another thread took it.
+        # A refusal during the wait is raised here too, even if another thread has taken it.
         if reports.last_refusal and reports.last_refusal is not raised:
             raise reports.last_refusal
 

@@ -50,8 +50,8 @@ class _ChannelLookup(dict[str, _ChannelEntry]):
         frames, bounds = track.layout
         each = bounds.step if isinstance(bounds, range) and len(frames) == block.count else 0
         numbers = column.array[row] if isinstance(column, Numbers) else None
-        self[f"{source}/{name}"] = place = track, column, row, channels[name], numbers, each
-        return place
+        self[f"{source}/{name}"] = entry = track, column, row, channels[name], numbers, each
+        return entry
 
 
 class Delivery:
@@ -82,7 +82,7 @@ class Delivery:
         # The frames that hold a matching channel, and how many of them the reader has consumed.
         self.frames = block.filled_frames()
         self.consumed = 0
-        self.places: dict[str, _ChannelEntry] = _ChannelLookup(source, block, channels)
+        self.entries: dict[str, _ChannelEntry] = _ChannelLookup(source, block, channels)
 
     def maps(self, stop: int) -> Iterator[ChannelMap]:
         """Yield the next frames as channel maps, until `consumed` reaches `stop`."""
@@ -105,7 +105,7 @@ class Delivery:
         if len(self.block.places) != 1:
             return None
         name = f"{self.source}/{next(iter(self.block.places))}"
-        track, column, row, channel, numbers, each = self.places[name]
+        track, column, row, channel, numbers, each = self.entries[name]
         if not each:
             return None
         starts = range(places.start * each, places.stop * each, each)
@@ -149,10 +149,9 @@ class Frames(Mapping[str, Series]):
     def __getitem__(self, name: str) -> Series:
         if name in self._made:
             return self._made[name]
-        track, column, row, channel, numbers, each = self._delivery.places[name]
-        start, stop = cut = (
-            (self._start * each, self._stop * each) if each else self._samples(track)
-        )
+        track, column, row, channel, numbers, each = self._delivery.entries[name]
+        cut = (self._start * each, self._stop * each) if each else self._samples(track)
+        start, stop = cut
         if start == stop:
             raise KeyError(name)
         if numbers is None:
@@ -165,7 +164,7 @@ class Frames(Mapping[str, Series]):
 
     def __contains__(self, name: object) -> bool:
         try:
-            return self._holds(self._delivery.places[name][0])  # type: ignore[index]
+            return self._holds(self._delivery.entries[name][0])  # type: ignore[index]
         except KeyError:
             return False
 
@@ -181,7 +180,7 @@ class Frames(Mapping[str, Series]):
         return dict, (dict(self),)  # pickle only its own samples, not the whole delivery
 
     def layout(self, name: str) -> FrameLayout:
-        return self._delivery.places[name][0].layout.slice(self._start, self._stop)[0]
+        return self._delivery.entries[name][0].layout.slice(self._start, self._stop)[0]
 
     def _holds(self, track: Track) -> bool:
         start, stop = self._samples(track)
@@ -208,31 +207,35 @@ class ReplyDecoder:
         self._decoders = defaultdict[str, BlockDecoder](BlockDecoder)
         self._channels: dict[str, Mapping[str, Channel]] = {}
 
-    def decode(self, reply: pb.StreamReply, bulk: SampleBytes, sent: float = 0.0) -> list[Delivery]:
+    def decode(
+        self, reply: pb.StreamReply, samples: SampleBytes, sent: float = 0.0
+    ) -> list[Delivery]:
         """Return a reply's deliveries.
 
         `sent` is when a monitor's reply left the server, on the monotonic clock.
         """
         if self.start is None:
             self._started(reply)
-        return [self._decode_one(each, bulk, sent) for each in reply.deliveries]
+        return [self._decode_one(each, samples, sent) for each in reply.deliveries]
 
     def _started(self, reply: pb.StreamReply) -> None:
         request = self._request
-        timed = isinstance(request, pb.SubscribeRequest) and request.HasField("time")
+        not_before = None
+        if isinstance(request, pb.SubscribeRequest) and request.HasField("time"):
+            not_before = request.time
         for cursor in reply.started.cursors:
-            place = RingPosition(cursor.ring_id, cursor.next_frame, request.time if timed else None)  # type: ignore[union-attr]
+            place = RingPosition(cursor.ring_id, cursor.next_frame, not_before)
             self.fetched.setdefault(cursor.source, place)
         self.start, self.truncated = dict(self.fetched), list(reply.truncated)
 
-    def _decode_one(self, message: pb.Delivery, bulk: SampleBytes, sent: float) -> Delivery:
+    def _decode_one(self, message: pb.Delivery, samples: SampleBytes, sent: float) -> Delivery:
         source, end = message.source, message.next_frame
         if message.channels:
             # A new dict, since the frames that were received before keep the old metadata.
             changed = {each.name: decode_channel(each) for each in message.channels}
             self._channels[source] = {**self._channels.get(source, {}), **changed}
         if message.HasField("block"):
-            block = self._decoders[source](message.block, message.first_frame, bulk)
+            block = self._decoders[source](message.block, message.first_frame, samples)
         else:
             block = Block(end, 0, ())
         not_before = self.fetched[source].not_before if source in self.fetched else None

@@ -2,7 +2,6 @@
 
 import asyncio
 import atexit
-import logging
 import math
 import threading
 import time
@@ -11,12 +10,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Protocol
 
+from rbnb.client import log
 from rbnb.client.channel_map import ChannelMap
 from rbnb.client.connection import Connection, reconnect_backoff
 from rbnb.client.thread_waits import wait_once, wait_until
-from rbnb.model.errors import Closed, Error, Timeout, Unavailable
-
-log = logging.getLogger("rbnb.client")
+from rbnb.model.errors import Closed, Error, Unavailable, no_answer
 
 _Take = Callable[[], ChannelMap | None]
 
@@ -74,8 +72,7 @@ class Fetcher(ABC):
         try:
             with self.changed:
                 if not wait_until(self.changed, lambda: self._started or self._failure, timeout):
-                    address = self._connection.address
-                    raise Timeout(f"the rbnb server at {address} did not answer in time")
+                    raise no_answer(self._connection.address)
                 if self._failure and not self._started:
                     raise self._failure
         except BaseException:

@@ -3,18 +3,16 @@
 An inbox has no lock and no thread of its own: the stream's fetcher guards it.
 """
 
-import logging
 from collections import deque
 from collections.abc import Callable, Iterator
 from time import monotonic
 
+from rbnb.client import log
 from rbnb.client.channel_map import ChannelMap, received
 from rbnb.client.stream.delivery import Delivery, Frames
 from rbnb.client.stream.position import Position, RingPosition
 from rbnb.model.block import Block, merge
 from rbnb.model.errors import Damaged, Overrun
-
-log = logging.getLogger("rbnb.client")
 
 # A stream stops fetching at this size, and the frames wait in the ring instead.
 AHEAD_BYTES = 8 << 20
@@ -43,11 +41,11 @@ class Inbox:
     @property
     def position(self) -> Position:
         """The position just after the last frame that was read."""
-        places = dict(self._consumed)
+        position = dict(self._consumed)
         if self._deliveries and (head := self._deliveries[0]).consumed:
             frame = head.block.first + head.frames[head.consumed - 1] + 1
-            places[head.source] = RingPosition(head.ring_id, frame)
-        return places
+            position[head.source] = RingPosition(head.ring_id, frame)
+        return position
 
     @property
     def backlog(self) -> Position:
@@ -70,8 +68,8 @@ class Inbox:
         """
         return source in self._unreported
 
-    def begin(self, places: Position) -> None:
-        self._consumed = dict(places)
+    def begin(self, position: Position) -> None:
+        self._consumed = dict(position)
 
     def has_room(self) -> bool:
         return self._nbytes < AHEAD_BYTES

@@ -75,12 +75,12 @@ class LiveFetcher(Fetcher):
                 over = threading.Event()
                 stack.callback(over.set)
                 replies = self._connection.stream("Subscribe", self._with_backlogs(request, over))
-            for reply, bulk in stack.enter_context(replies):
+            for reply, sample_bytes in stack.enter_context(replies):
                 self._reply_count += 1
                 # A frame's age is counted from when the credit was sent, so it includes the time on
                 # the network.
                 sent = asked + reply.held / SECOND
-                yield decoder.decode(reply, bulk, sent)
+                yield decoder.decode(reply, sample_bytes, sent)
                 if isinstance(request, pb.MonitorStart) and not reply.credit_lasts:
                     asked = monotonic()
                     quick = asked - sent < min(_QUICK_SECONDS, request.max_lag / SECOND / 8)

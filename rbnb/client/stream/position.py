@@ -24,9 +24,9 @@ class RingPosition(NamedTuple):
 Position: TypeAlias = dict[str, RingPosition]
 
 
-def format_position(places: Position) -> str:
+def format_position(position: Position) -> str:
     """Return the text of `Stream.position`: a version, and compressed JSON in base64."""
-    packed = zlib.compress(json.dumps(places, separators=(",", ":"), sort_keys=True).encode())
+    packed = zlib.compress(json.dumps(position, separators=(",", ":"), sort_keys=True).encode())
     return f"{_VERSION}.{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
 
 
@@ -42,17 +42,15 @@ def parse_position(text: object) -> Position:
         plain = inflater.decompress(base64.urlsafe_b64decode(body + "=="), _MAX_BYTES)
         if not inflater.eof:  # only then has the checksum been checked
             raise ValueError
-        places = {source: RingPosition(*place) for source, place in json.loads(plain).items()}
-        encode_position(places)
+        position = {source: RingPosition(*place) for source, place in json.loads(plain).items()}
+        encode_position(position)
     except (AttributeError, RecursionError, TypeError, ValueError, zlib.error):
         raise InvalidArgument(f"{str(text)[:40]!r} is not a stream's position") from None
-    return places
+    return position
 
 
-def encode_position(places: Position) -> pb.Position:
-    return pb.Position(
-        cursors=[
-            pb.Cursor(source=source, ring_id=place.ring_id, next_frame=place.frame)
-            for source, place in places.items()
-        ]
-    )
+def encode_position(position: Position) -> pb.Position:
+    message = pb.Position()
+    for source, place in position.items():
+        message.cursors.add(source=source, ring_id=place.ring_id, next_frame=place.frame)
+    return message

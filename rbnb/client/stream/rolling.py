@@ -4,16 +4,17 @@ It is filled by a request, and continued by a subscription. The subscription beg
 two overlap and nothing falls between them.
 """
 
-import logging
 import math
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any
 
 from numpy.typing import NDArray
 
+from rbnb.client import log
 from rbnb.client.channel_map import ChannelMap, received
 from rbnb.client.stream.live_fetcher import LiveFetcher
 from rbnb.client.stream.rolling_buffer import ChannelBuffer
@@ -22,33 +23,32 @@ from rbnb.model.info import SourceInfo
 from rbnb.model.limits import format_size
 from rbnb.model.names import source_of
 from rbnb.model.series import Series, cut, timing_of
-
-log = logging.getLogger("rbnb.client")
+from rbnb.system.context_manager import ClosedOnExit
 
 # Frames gather for this long, since the cost of a batch depends on its channels and not on its
 # frames.
 _REST_SECONDS = 0.005
 
 
+@dataclass(slots=True, eq=False)
 class _Window:
     """A buffer for each channel, with one limit on the bytes of all."""
 
-    def __init__(self, length: int, max_bytes: int) -> None:
-        self.channels: dict[str, ChannelBuffer] = {}
-        self.is_cut_short = False
-        self._length = length
-        self._max_bytes = max_bytes
-        self._nbytes = 0
+    length: int
+    max_bytes: int
+    channels: dict[str, ChannelBuffer] = field(default_factory=dict)
+    is_cut_short: bool = False
+    _nbytes: int = 0
 
     def extend(self, chunk: Mapping[str, Series]) -> None:
         for name, series in chunk.items():
             if name not in self.channels:
-                self.channels[name] = ChannelBuffer(series, self._length)
+                self.channels[name] = ChannelBuffer(series, self.length)
             buffer = self.channels[name]
             before = buffer.nbytes
             buffer.extend(series)
             self._nbytes += buffer.nbytes - before
-        if self._nbytes > self._max_bytes:
+        if self._nbytes > self.max_bytes:
             self._shrink()
 
     def forget(self, source: str, *, replaced: bool) -> None:
@@ -61,12 +61,12 @@ class _Window:
 
     def _shrink(self) -> None:
         """Cut the buffers to the limit. Small ones keep all, and the others get equal shares."""
-        self.is_cut_short, room = True, self._max_bytes
+        self.is_cut_short, room = True, self.max_bytes
         ranked = sorted(self.channels.values(), key=lambda buffer: buffer.nbytes)
         for place, buffer in enumerate(ranked):
             buffer.shorten(room // (len(ranked) - place))
             room -= buffer.nbytes
-        self._nbytes = self._max_bytes - room
+        self._nbytes = self.max_bytes - room
 
 
 class WindowUpdater:
@@ -81,7 +81,7 @@ class WindowUpdater:
         self.window = _Window(length, max_bytes)
         self.replaced = False
         self.failure: Error | None = None
-        self._sizes = length, max_bytes
+
         self._warned = False
 
     def fill(
@@ -92,7 +92,7 @@ class WindowUpdater:
         `history` must have been requested after the fetcher began. `rings` lists the sources, whose
         newest frames the subscription must reach before the two are joined.
         """
-        past, live = _Window(*self._sizes), _Window(*self._sizes)
+        past, live = (_Window(self.window.length, self.window.max_bytes) for _ in range(2))
         for chunk in history:
             past.extend(chunk)
         sources = {source_of(name) for name, buffer in past.channels.items() if len(buffer)}
@@ -105,7 +105,7 @@ class WindowUpdater:
             if (batch := self.fetcher.take(self.fetcher.inbox.batch, _REST_SECONDS)) is not None:
                 self._note_loss(batch, past, live)
                 live.extend(batch)
-        for name in [*{**past.channels, **live.channels}]:
+        for name in [*(past.channels | live.channels)]:
             old, new = (each.channels.pop(name, None) for each in (past, live))
             if old is not None and not (new and new.truncated):
                 self.window.extend({name: _before(old.series(), new.series() if new else None)})
@@ -160,11 +160,11 @@ class WindowUpdater:
             log.warning(
                 "the rolling window %s is cut short, since it needs more than max_bytes=%s",
                 self.fetcher.title,
-                format_size(self._sizes[1]),
+                format_size(self.window.max_bytes),
             )
 
 
-class Rolling:
+class Rolling(ClosedOnExit):
     """The newest samples of some channels, as `Sink.rolling` keeps them. It is thread-safe."""
 
     def __init__(self, updater: WindowUpdater) -> None:
@@ -199,13 +199,8 @@ class Rolling:
             return received(series, skipped=None if updater.replaced else self.skipped)
 
     def close(self) -> None:
+        """Stop following the channels."""
         self._fetcher.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"<Rolling {self._fetcher.title}, {self._fetcher.state}>"

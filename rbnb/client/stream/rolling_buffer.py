@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from rbnb.client.request_answer import bytes_in
 from rbnb.model.series import Series, channel_of, timing_of
 from rbnb.model.times import FOREVER
-from rbnb.model.timing import Run, Segment, Timing
+from rbnb.model.timing import Run, Segment, Timing, continues
 
 _SEGMENT_BYTES = 256
 
@@ -128,7 +128,7 @@ class ChannelBuffer:
                 segments[-1] = last + len(segment)
             else:
                 segments.append(len(segment))
-        elif isinstance(last, Run) and len(Timing.join([Timing([last, segment])]).segments) == 1:
+        elif isinstance(last, Run) and continues(last, segment):
             segments[-1] = replace(last, count=last.count + segment.count)
         else:
             segments.append(segment)

@@ -6,9 +6,10 @@ from typing import Self
 from rbnb.client.channel_map import ChannelMap
 from rbnb.client.stream.fetcher import Fetcher
 from rbnb.model.times import DurationLike, to_timeout
+from rbnb.system.context_manager import ClosedOnExit
 
 
-class Stream:
+class Stream(ClosedOnExit):
     """The frames of `Sink.subscribe`, `Sink.monitor` or `Sink.replay`, each as a `ChannelMap`.
 
     Read it with `for`, `async for`, `batches` or `get`. It reconnects by itself. Iteration ends
@@ -69,12 +70,6 @@ class Stream:
 
     async def __anext__(self) -> ChannelMap:
         return await self._fetcher.anext(self._fetcher.inbox.frame)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     async def __aenter__(self) -> Self:
         return self

@@ -103,7 +103,7 @@ class _ServeCall:
     ) -> object:
         """Return a result's part or payload, or the error that its work item is to raise."""
         if result.HasField("failure"):
-            return error_of(result.failure.kind, result.failure.text, reading=item.is_read)
+            return error_of(result.failure.kind, result.failure.text, is_read=item.is_read)
         if isinstance(part, Error):
             return malformed(self._scheduler.context, part)
         if item.is_read:

@@ -101,15 +101,12 @@ def _from_table(data: Any, shared: Put) -> Part:
         raise InvalidFrame("for a DataFrame, time= goes with rate=")
     table = data.to_frame() if data.ndim == 1 else data
     when = _with_index(shared, table)[2:]
-    check_once_each(table.columns.tolist())
+    names = tuple(table.columns.tolist())
+    check_once_each(names)
     dtypes = set(table.dtypes)
     if len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind in "biufc":
-        return tuple(table.columns.tolist()), table.to_numpy(), when
-    return (
-        tuple(table.columns.tolist()),
-        tuple([_without_index(*each) for each in table.items()]),
-        when,
-    )
+        return names, table.to_numpy(), when
+    return names, tuple([_without_index(*each) for each in table.items()]), when
 
 
 def _without_index(name: Any, value: Any) -> Any:
@@ -143,11 +140,8 @@ def _from_block(
     many, is_array = when[1] is not None or when[2] is not None, type(data) is np.ndarray
     if not is_array and (isinstance(data, Mapping) or hasattr(data, "iloc")):
         raise InvalidFrame(f"channels= names the columns of an array, not a {type(data).__name__}")
-    if (
-        type(channels) is not list
-        and isinstance(channels, Set)
-        and not isinstance(channels, KeysView)
-    ):
+    is_set = type(channels) is not list and isinstance(channels, Set)
+    if is_set and not isinstance(channels, KeysView):
         raise InvalidFrame("channels= needs the names in order, and a set has none")
     names = (channels,) if isinstance(channels, str) else tuple(channels)
     check_once_each(names)

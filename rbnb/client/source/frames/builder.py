@@ -70,7 +70,7 @@ class Builder:
         self.stamps: dict[str, int | None] | None = None
         self._clock = clock
         self._thread = self.stamper.waits.thread
-        self._history = ChannelTimes(self.channels)
+        self._last_times = ChannelTimes(self.channels)
 
     def build(
         self, data: Any, when: When, channels: Any, axis: int, now: int, allow_future: bool
@@ -114,7 +114,7 @@ class Builder:
             group.state, group.allow_future, group.takes_rows = state, allow_future, state is None
             self._thread.channels.add(group.names[0])
             if not group.reusable:
-                self._history.keep(group)
+                self._last_times.keep(group)
             elif state is None and when[1] is None and is_dict and self._clock.settled:
                 self.packer = group.packer_for(data) or self.packer
             if state is not None and type(state) is RunProgress and state.run.jump:
@@ -130,10 +130,7 @@ class Builder:
         return frame, size
 
     def adopt(
-        self,
-        channels: Mapping[str, Channel],
-        last_times: Mapping[str, int],
-        written: int | None = None,
+        self, channels: Mapping[str, Channel], last_times: Mapping[str, int], written: int | None
     ) -> None:
         """Take over the channels and the last times that the ring has.
 
@@ -141,11 +138,11 @@ class Builder:
         when the ring was last written, if that is known by this source's clock.
         """
         retyped = self.channels.adopt(channels)
-        self._history.adopt(last_times, written, retyped, self._clock.horizon)
+        self._last_times.adopt(last_times, written, retyped, self._clock.horizon)
 
     def shift(self, by: int, leads: Mapping[str, int]) -> None:
         """Move the channels' last times as the provisional stamps were moved, by `settle`."""
-        self._history.shift(by, leads)
+        self._last_times.shift(by, leads)
         self.stamps = None
 
     def _place_all(
@@ -171,7 +168,7 @@ class Builder:
         If its channels differ in their numbers of samples or in their pasts, the part is split.
         """
         many = when[2] is not None or when[1] is not None
-        group = self._history.reusable.get(keys) or self.channels.new_group(keys, values, many)
+        group = self._last_times.reusable.get(keys) or self.channels.new_group(keys, values, many)
         layout: Any = group.names
         data: Any
         if type(values) is not tuple and (data := group.as_records(values)):
@@ -182,20 +179,18 @@ class Builder:
                 counts = group.counts_in(data)
                 return self._split(keys, values, counts, when, now, allow_future, placed)
         else:
-            (data, size), count = (
-                group.convert_one(values if type(values) is tuple else (*values[0],)),
-                1,
-            )
+            data, size = group.convert_one(values if type(values) is tuple else (*values[0],))
+            count = 1
         name, before = group.names[0], group
         try:
             placement = None
             if not group.reusable:
-                bound = self._history.bound_for(group) if count and when[2] is None else None
+                bound = self._last_times.bound_for(group) if count and when[2] is None else None
                 if bound and (bound.last <= now or when[0] is not None):
                     placement = self._times(name, before := bound, when, count, now)
                 if placement is None or placement[1] < before.last:
                     placement = None
-                    before, labels = self._history.predecessor(group, when, count, now)
+                    before, labels = self._last_times.predecessor(group, when, count, now)
                     if labels:
                         return self._split(keys, values, labels, when, now, allow_future, placed)
             placement = placement or self._times(name, before, when, count, now)
@@ -265,7 +260,7 @@ class Builder:
         """Raise if the times go back, are out of range, or are too far ahead of the server."""
         times, first, last, _, stamped = placement
         if first < before.last and first < self._lower_bound(before, now, stamped):
-            name = max(names, key=self._history.last_of)
+            name = max(names, key=self._last_times.last_of)
             raise going_back(name, first, before.last)
         if first < MIN_TIME or last > MAX_TIME:
             raise out_of_range(names[0])

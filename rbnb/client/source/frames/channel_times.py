@@ -54,9 +54,8 @@ class ChannelTimes:
         """Return a group that is no earlier than any channel of a new group, if that is cheap."""
         if self._unindexed and self._unindexed[-1].keys == group.keys:
             return None  # it repeats the last group, and is to become reusable
-        return (
-            self._newest if not self.reusable or self._in_reusable.isdisjoint(group.names) else None
-        )
+        is_apart = not self.reusable or self._in_reusable.isdisjoint(group.names)
+        return self._newest if is_apart else None
 
     def predecessor(
         self, group: ChannelGroup, when: When, count: int, now: int
@@ -67,8 +66,8 @@ class ChannelTimes:
         a label for each channel. The caller must then split the group by those labels.
         """
         self._index()
-        each_ones = [*map(self._group_of.get, group.names, repeat(_UNWRITTEN))]
-        labels: dict[ChannelGroup, Hashable] = dict.fromkeys(each_ones)
+        previous = [*map(self._group_of.get, group.names, repeat(_UNWRITTEN))]
+        labels: dict[ChannelGroup, Hashable] = dict.fromkeys(previous)
         group.earlier = labels
         time, times, rate, gap = when
         automatic, earliest = time is None and (times is None or type(times) is ArrivalTime), now
@@ -84,8 +83,8 @@ class ChannelTimes:
                 each.end_run()
                 if automatic and each.last > earliest:
                     labels[each] = each.last
-        divided = [*map(labels.__getitem__, each_ones)] if len({*labels.values()}) > 1 else None
-        return max(labels, key=attrgetter("last")), divided
+        split = [*map(labels.__getitem__, previous)] if len({*labels.values()}) > 1 else None
+        return max(labels, key=attrgetter("last")), split
 
     def keep(self, group: ChannelGroup) -> None:
         """Record a new group whose frame was accepted.

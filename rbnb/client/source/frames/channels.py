@@ -80,9 +80,8 @@ class Channels:
                 getattr(change, field) in (None, getattr(known, field)) for field in fields
             )
             if not is_known:
-                self._stage_change(
-                    name, replace(change, dtype=None, shape=None) if len(each) else change
-                )
+                change = replace(change, dtype=None, shape=None) if len(each) else change
+                self._stage_change(name, change)
         return tuple([each.values for each in series])
 
     def commit(self) -> None:
@@ -93,8 +92,8 @@ class Channels:
         for name, channel in self.staged.items():
             self._set(name, channel)
         for name, change in self._staged_changes.items():
-            for told in (self.unsent, self.registered):
-                told[name] = told.get(name, _UNKNOWN).updated(name, change)
+            for changes in (self.unsent, self.registered):
+                changes[name] = changes.get(name, _UNKNOWN).updated(name, change)
         self.roll_back()
 
     def roll_back(self) -> None:

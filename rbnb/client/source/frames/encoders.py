@@ -30,7 +30,7 @@ _NATIVES = {"float64": float, "bool": bool, "complex128": complex}
 class BringsTimes(Exception):
     """Raised for a value that has times of its own, such as a `Series`.
 
-    It cannot share the times of the other channels, so the builder starts again by `to_parts`.
+    It cannot share the times of the other channels, so the builder starts again with `to_parts`.
     """
 
 
@@ -100,9 +100,7 @@ def _for_one(name: str, kind: SampleType, given: type) -> Converter:
     checked = partial(_checked, name, kind, False)
     if (given, kind.dtype) == (str, "text"):
         return partial(_encoded, checked)
-    if (given, kind.dtype) == (bytes, "blob"):
-        return _same
-    if struct_code(kind, given):
+    if (given, kind.dtype) == (bytes, "blob") or struct_code(kind, given):
         return _same
     if kind.dtype in STRING_DTYPES:
         return checked
@@ -129,16 +127,13 @@ def _for_many(name: str, kind: SampleType, given: type) -> Converter:
 def _for_arrays(kind: SampleType, checked: Converter, axes: int) -> Converter:
     """Return a converter for numpy arrays with `axes` axes before those of a sample."""
     dtype, shape = NUMBER_DTYPES[kind.dtype], kind.shape
-    # numpy's shared instance, for `is`.
+    # numpy shares one instance of each dtype, so `is` finds the arrays that need no cast.
     as_stored = None if kind.dtype == "bool" else np.dtype(dtype.str)
     dimensions, longest = axes + len(shape), MAX_FRAME_BYTES // dtype.itemsize
 
     def convert(array: np.ndarray) -> Chunk:
-        if (
-            array.ndim != dimensions
-            or array.size > longest
-            or (shape and array.shape[axes:] != shape)
-        ):
+        is_misshapen = array.ndim != dimensions or (shape and array.shape[axes:] != shape)
+        if is_misshapen or array.size > longest:
             return checked(array)
         converted = array if array.dtype is as_stored else cast(array, dtype)
         return checked(array) if converted is None else converted.tobytes()

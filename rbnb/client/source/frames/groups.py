@@ -1,6 +1,7 @@
 """A group of channels that are flushed together: converts their values, and keeps their time."""
 
 from collections.abc import Collection
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ _MAX_PACKED_CHANNELS = 1000
 _REALS = frozenset([float, int, np.float64])
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class ChannelGroup:
     """Channels that share their times in a frame, so that time is checked once for them all.
 
@@ -23,38 +25,23 @@ class ChannelGroup:
     other channels.
     """
 
-    __slots__ = (
-        *("keys", "names", "natives", "encoders", "reusable", "earlier", "packing"),
-        *("_packer", "_types", "last", "state", "stamped", "allow_future", "takes_rows"),
-    )
+    keys: tuple[Any, ...]  # the names as the user gave them
+    names: tuple[str, ...]
+    natives: list[type | None]  # each `Encoder.native`
+    encoders: dict[str, Encoder]
+    reusable: bool = False
+    # Until its first frame is accepted: the groups that its channels were last flushed in.
+    earlier: "Collection[ChannelGroup]" = ()
+    packing: RecordFormat | None = None  # for 2-D arrays
+    _packer: RowPacker | None = None
+    _types: list[type] | None = None  # of the values in its last frame
 
-    # These are set when a frame is accepted: the time of its last sample, the state of its
-    # stamping, whether the clock gave its times, whether they were allowed to be far ahead, and
-    # whether the next frame may take the fast path of `rows`.
-    last: int
-    state: State
-    stamped: bool
-    allow_future: bool
-    takes_rows: bool
-
-    def __init__(
-        self,
-        keys: tuple[Any, ...],
-        names: tuple[str, ...],
-        natives: list[type | None],
-        encoders: dict[str, Encoder],
-    ) -> None:
-        """`keys` are the names as the user gave them. `natives` has each `Encoder.native`."""
-        self.keys = keys
-        self.names = names
-        self.natives = natives
-        self.encoders = encoders
-        self.reusable = False
-        # Until its first frame is accepted: the groups that its channels were last flushed in.
-        self.earlier: Collection[ChannelGroup] = ()
-        self.packing: RecordFormat | None = None  # for 2-D arrays
-        self._packer: RowPacker | None = None
-        self._types: list[type] | None = None  # of the values in its last frame
+    # These are set when a frame is accepted.
+    last: int = field(init=False)  # the time of its last sample
+    state: State = field(init=False)  # of its stamping
+    stamped: bool = field(init=False)  # the clock gave its times
+    allow_future: bool = field(init=False)
+    takes_rows: bool = field(init=False)  # the next frame may take the fast path of `rows`
 
     def end_run(self) -> None:
         """End the group's run, and decide any open `LagJump` in it. This may move `last`."""

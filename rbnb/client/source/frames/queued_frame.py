@@ -45,24 +45,20 @@ class RecordFormat:
             kinds.setdefault(encoder.kind, []).append(encoder)
         self.encoders = [*chain(*kinds.values())]
         self.names = tuple(encoder.name for encoder in self.encoders)
-        self._names = {kind: tuple(each.name for each in same) for kind, same in kinds.items()}
         fields: list[Any] = [("time", "<i8")] * timed
-        for kind, names in self._names.items():
-            fields.append((str(kind), NUMBER_DTYPES[kind.dtype], (len(names), *kind.shape)))
+        # For each type: its channels, the type, and the name of its field in `dtype`.
+        self._columns = [(tuple(e.name for e in kinds[kind]), kind, str(kind)) for kind in kinds]
+        for names, kind, key in self._columns:
+            fields.append((key, NUMBER_DTYPES[kind.dtype], (len(names), *kind.shape)))
         self.dtype = np.dtype(fields)
         self.size = self.dtype.itemsize + RECORD_OVERHEAD  # of a record in the queue
-        self._fields = [
-            *zip(self._names.items(), (each[0] for each in fields[timed:]), strict=True)
-        ]
 
     def columns(self, records: np.ndarray) -> tuple[Numbers, ...]:
         """Return views of an array of records, as one column for each type."""
-        return tuple(
-            [
-                Numbers(names, kind, records[key].swapaxes(0, 1))
-                for (kind, names), key in self._fields
-            ]
-        )
+        columns = [
+            Numbers(names, kind, records[key].swapaxes(0, 1)) for names, kind, key in self._columns
+        ]
+        return tuple(columns)
 
 
 # A piece of a frame: its channels, their samples, the number of samples of each, and their times.

@@ -7,13 +7,13 @@
 - All methods are called with the outbox's lock held. There is no I/O here.
 """
 
-import logging
 import sys
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from time import process_time
 
+from rbnb.client import log
 from rbnb.client.source.frames.builder import Builder
 from rbnb.client.source.queue.outbox import Batch, Outbox
 from rbnb.client.source.queue.sessions import InitialRing, WriteSession, settle
@@ -39,8 +39,6 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 from rbnb.wire.batching import StreamBatching
 from rbnb.wire.messages import decode_channel, decode_clock, encode_disagreement
-
-log = logging.getLogger("rbnb.client")
 
 # Errors that someone can remedy at the server, so the source keeps its frames and tries again.
 BLOCKING = (StorageFull, Denied, Damaged)
@@ -71,11 +69,12 @@ class WriteProtocol:
 
         Unless `start_offline` is true, the source fails if its first call fails.
         """
+        self.source = opening.source
         self._open = opening
         self._sessions = sessions
-        self._outbox, self._builder, self._clock, self._reports = parts
+        self.outbox, self._builder, self._clock, self._reports = parts
         self._start_offline = start_offline
-        self._policy = SendPolicy(self._outbox.limit)
+        self._policy = SendPolicy(self.outbox.limit)
         # Called for a frame that the server has refused, with its batch and its number. Frames that
         # fail the recheck are in `PendingAppend.refusals` instead.
         self.on_refusal: Callable[[list[RefusedFrames], Batch, int], object] = lambda *_: None
@@ -96,7 +95,7 @@ class WriteProtocol:
     @property
     def is_drained(self) -> bool:
         """Whether the server has acknowledged every frame, and every change to a channel."""
-        return not (self._outbox.pending or self._in_flight or self._builder.channels.unsent)
+        return not (self.outbox.pending or self._in_flight or self._builder.channels.unsent)
 
     @property
     def is_described(self) -> bool:
@@ -116,10 +115,10 @@ class WriteProtocol:
 
         Returns the id of the last batch that has them.
         """
-        for jump in self._outbox.open_jumps():
+        for jump in self.outbox.open_jumps():
             jump.conclude()
-        self._outbox.seal()
-        self._awaited = self._outbox.last_id
+        self.outbox.seal()
+        self._awaited = self.outbox.last_id
         return self._awaited
 
     def opening(self, now: float) -> pb.WriteRequest:
@@ -133,7 +132,7 @@ class WriteProtocol:
             self._opened(reply.opened, now)
             return True
         self._acknowledged(reply.ack, now)
-        is_idle = not (self._outbox.pending or self._unsent or self._policy.awaited)
+        is_idle = not (self.outbox.pending or self._unsent or self._policy.awaited)
         if self.finishing or len(self._sessions) > 1 or not is_idle:
             return True
         self.wake_at_size = 0
@@ -145,7 +144,7 @@ class WriteProtocol:
         After None, `wake_at_size` and `wake_at_time` say when to ask again. An empty request renews
         the lease.
         """
-        policy, outbox = self._policy, self._outbox
+        policy, outbox = self._policy, self.outbox
         self.wake_at_size = NEVER
         self.wake_at_time = policy.last_sent + transport.LEASE_SECONDS / 5
         if not self.connected:
@@ -195,7 +194,7 @@ class WriteProtocol:
             return True
         elif self._is_temporary(error):
             if type(error) is not type(self.obstacle):
-                text = f"source {self._open.source!r} queues its frames: {error}"
+                text = f"source {self.source!r} queues its frames: {error}"
                 (self._reports.warn if isinstance(error, BLOCKING) else log.warning)(text)
             self.obstacle = error
         else:
@@ -208,14 +207,14 @@ class WriteProtocol:
 
         If a spool keeps the frames, the error only says so.
         """
-        count = self._outbox.pending
+        count = self.outbox.pending
         if self.keeps_frames:
             kept = f"; the spool keeps its {counted(count, 'frame')}" if count else ""
             return self._reports.final_error(type(error)(f"{error}{kept}"), 0, [])
-        for jump in self._outbox.open_jumps():
+        for jump in self.outbox.open_jumps():
             jump.conclude()
         blocks = []
-        for batch in self._outbox.abandon():
+        for batch in self.outbox.abandon():
             with suppress(Exception):  # the source may have failed in making this very block
                 blocks.append(settled_block(batch, batch.first, batch.end))
         self._in_flight.clear()
@@ -240,7 +239,7 @@ class WriteProtocol:
 
     def _opened(self, opened: pb.Opened, now: float) -> None:
         """Handle the first reply: learn the ring's state, and rewind to what must be resent."""
-        session, outbox, clock = self._sessions[0], self._outbox, self._clock
+        session, outbox, clock = self._sessions[0], self.outbox, self._clock
         # The first release's server would refuse all frames after a dropped one.
         if not opened.HasField("arrival"):
             raise Unavailable("the server is of an earlier release than this client: upgrade it")
@@ -257,7 +256,7 @@ class WriteProtocol:
                 self._builder.shift(shift, session.leads)
                 clock.settle(shift)
         channels = {each.name: decode_channel(each) for each in opened.channels}
-        self._builder.adopt(channels, last_times if is_own else {})
+        self._builder.adopt(channels, last_times if is_own else {}, written=None)
         self._recheck = Recheck(channels, opened.last_times, clock.true_horizon())
         self._last_old_id = outbox.last_id
 
@@ -283,21 +282,20 @@ class WriteProtocol:
 
     def _note_ring(self, opened: pb.Opened) -> None:
         """Report a ring that was replaced or has lost frames, and prepare the next `Open`."""
-        source = self._open.source
         if self._open.ring_id not in ("", opened.ring_id):
             self._unsent.update(self._sessions[0].registered)
             log.warning(
                 "source %r: its ring is gone, so it starts a new one, or goes on in a restored one",
-                source,
+                self.source,
             )
         elif opened.sequence < self._stored:
             self._reports.warn(
-                f"source {source!r}: its ring lacks {self._stored - opened.sequence:,} frames that"
-                " were acknowledged, as if an older copy of the server's folder was put back"
+                f"source {self.source!r}: its ring lacks {self._stored - opened.sequence:,} frames"
+                " that were acknowledged, as if an older copy of the server's folder was put back"
             )
         for note in () if self.ever_opened else opened.warnings:
             self._reports.warn(
-                f"source {source!r}: {note}; opening a ring never shrinks it,"
+                f"source {self.source!r}: {note}; opening a ring never shrinks it,"
                 " but `rbnb ring resize` does"
             )
         self._open.ring_id, self._open.takeover = opened.ring_id, False
@@ -311,7 +309,7 @@ class WriteProtocol:
             self._complete(last := self._in_flight.popleft())
             size += last.size
         self._stored = self._finished = max(self._finished, last.end)
-        self._outbox.acknowledge(self._sessions[0], self._finished)
+        self.outbox.acknowledge(self._sessions[0], self._finished)
         if not last.defer_ack:
             self._policy.acknowledge(size, last.size, now - last.sent)
         seen = self._server.latest_arrival
@@ -328,9 +326,9 @@ class WriteProtocol:
 
     def _resend_channels(self, append: PendingAppend) -> None:
         registered = self._sessions[0].registered
-        self._unsent.update(
-            {name: registered[name] for name in append.channels if name in registered}
-        )
+        for name in append.channels:
+            if name in registered:
+                self._unsent[name] = registered[name]
 
     def _isolate(self, cause: str) -> bool:
         """Narrow down what the server has refused, which is in the oldest append with no ack.
@@ -356,7 +354,7 @@ class WriteProtocol:
             self._reports.add_refusal(refusal)
             self.on_refusal([refusal], batch, first)
             self._finished, self._search = append.end, None
-            self._outbox.acknowledge(self._sessions[0], self._finished)
+            self.outbox.acknowledge(self._sessions[0], self._finished)
         return True
 
     def _is_temporary(self, error: Error) -> bool:
@@ -368,14 +366,14 @@ class WriteProtocol:
     def _review_jumps(self, now: float) -> None:
         """Give the verdicts that are due on open `LagJump`s, and plan to wake for the next."""
         stamp = self._clock.now()
-        for jump in self._outbox.open_jumps():
+        for jump in self.outbox.open_jumps():
             jump.review(stamp, self._builder.stamper.waits.last_full)
-        for jump in self._outbox.open_jumps():
+        for jump in self.outbox.open_jumps():
             self.wake_at_time = min(self.wake_at_time, now + (jump.deadline - stamp) / SECOND)
 
     def _next_append(self, now: float, urgent: bool) -> PendingAppend | None:
         """Return the next append if one should go now. Changes to channels go before frames."""
-        outbox, policy = self._outbox, self._policy
+        outbox, policy = self.outbox, self._policy
         needed = policy.needed
         if needed is None:
             return None
@@ -403,7 +401,7 @@ class WriteProtocol:
         first, count = max(batch.first, self._cursor), batch.end - batch.first
         if first >= batch.end:  # it was stored before the spool gave it back
             self._next_id = batch.id + 1
-            self._outbox.acknowledge(batch.session, self._finished)
+            self.outbox.acknowledge(batch.session, self._finished)
             self.progress += 1
             return True
         room, is_old = self._policy.append_bytes, batch.id <= self._last_old_id

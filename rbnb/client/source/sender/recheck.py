@@ -51,15 +51,14 @@ class Recheck:
 
     def _surely_fits(self, track: Track, horizon: int) -> bool:
         """Return True if a quick test shows that all frames of the track will be accepted."""
-        try:
-            track.timing.check("")
-        except InvalidFrame:
+        if not track.timing.is_valid():
             return False
-        in_time = self._last_of(track) <= track.timing.first and track.timing.last <= horizon
+        last = max(map(self._last_time, track.names))
+        in_time = last <= track.timing.first and track.timing.last <= horizon
         return in_time and not any(self._other_types(column) for column in track.columns)
 
-    def _last_of(self, track: Track) -> int:
-        return max([self._last.get(name, MIN_TIME) for name in track.names])
+    def _last_time(self, name: str) -> int:
+        return self._last.get(name, MIN_TIME)
 
     def _other_types(self, column: Column) -> bool:
         """Return whether the ring has another type for any channel of the column."""
@@ -94,13 +93,11 @@ class Recheck:
             ends = times[bounds[:-1]].tolist(), times[bounds[1:] - 1].tolist()
             for place, first, last in zip(as_array(layout.frames).tolist(), *ends, strict=True):
                 spans[place].append((number, first, last))
-        lasts, moved = [*map(self._last_of, block.tracks)], set()
+        lasts, moved = [max(map(self._last_time, each.names)) for each in block.tracks], set()
         for place, own in enumerate(spans):
             for number, first, last in own if place not in causes else ():
                 if first < lasts[number]:
-                    name = max(
-                        block.tracks[number].names, key=lambda n: self._last.get(n, MIN_TIME)
-                    )
+                    name = max(block.tracks[number].names, key=self._last_time)
                     causes[place] = str(going_back(name, first, lasts[number]))
                 elif last > horizon:
                     causes[place] = str(too_far_ahead(block.tracks[number].names[0], last))
@@ -118,16 +115,13 @@ class Recheck:
                 alone = column.pick(row, name)
                 if self._other_types(alone):
                     channel, values = self._channels[name], column.values(row, 0, len(column))
-                    # Raises if the types differ.
                     if {channel.dtype, column.type.dtype} & {*STRING_DTYPES}:
-                        channel.updated(name, Channel(*column.type))
+                        channel.updated(name, Channel(*column.type))  # raises if the types differ
                     alone = to_column(name, values, channel, many=True) or alone
                 yield alone
 
-        tracks = [
-            track._replace(
-                columns=stack_columns([c for each in track.columns for c in converted(each)])
-            )
-            for track in block.tracks
-        ]
+        tracks = []
+        for track in block.tracks:
+            columns = [each for column in track.columns for each in converted(column)]
+            tracks.append(track._replace(columns=stack_columns(columns)))
         return Block(block.first, block.count, tracks)

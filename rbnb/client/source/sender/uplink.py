@@ -1,12 +1,11 @@
 """The threads that carry a source's messages, and reconnect after a lost connection."""
 
-import logging
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from rbnb.client import log
 from rbnb.client.connection import Connection, reconnect_backoff
-from rbnb.client.source.queue.outbox import Outbox
 from rbnb.client.source.sender.appends import PendingAppend
 from rbnb.client.source.sender.protocol import NEVER, WriteProtocol
 from rbnb.client.source.spool.spooler import Spooler
@@ -17,8 +16,6 @@ from rbnb.system.clocks import steady_ns
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 from rbnb.wire.endpoint import Endpoint
-
-log = logging.getLogger("rbnb.client")
 
 _LARGE_BYTES = 128 << 10
 
@@ -51,17 +48,11 @@ class Uplink:
     """
 
     def __init__(
-        self,
-        endpoint: Endpoint,
-        source: str,
-        protocol: WriteProtocol,
-        outbox: Outbox,
-        spooler: Spooler | None,
+        self, endpoint: Endpoint, protocol: WriteProtocol, spooler: Spooler | None
     ) -> None:
-        self._connection = Connection(endpoint, home=source)
-        self._source = source
+        self._connection = Connection(endpoint, home=protocol.source)
         self._protocol = protocol
-        self._outbox = outbox
+        self._outbox = protocol.outbox
         self._spooler = spooler
         self._attempt = _Attempt()
         self._retry = Wakeup()
@@ -134,7 +125,7 @@ class Uplink:
         except Error as error:
             return error
         except Exception as error:
-            log.exception("source %r failed", self._source)
+            log.exception("source %r failed", self._protocol.source)
             return Error(f"the source failed: {error!r}")
         return Unavailable("the server ended the call")
 
@@ -158,7 +149,7 @@ class Uplink:
     def _requests(self, attempt: _Attempt) -> Iterator[pb.WriteRequest | bytes]:
         protocol, lock = self._protocol, self._outbox.lock
         with lock:
-            opening = protocol.opening(_now()) if not attempt.over else None
+            opening = None if attempt.over else protocol.opening(_now())
         if opening:
             yield opening
         try:

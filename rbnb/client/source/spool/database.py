@@ -165,12 +165,10 @@ class Spool:
         try:
             notes = {topic: json.loads(text) for topic, text in found}
             shift = notes["clock"].pop("shift")
-            channels = {
-                each: Channel(
-                    **fields | {"shape": None if (s := fields["shape"]) is None else (*s,)}
-                )
-                for each, fields in notes["channels"].items()
-            }
+            channels = {}
+            for channel, fields in notes["channels"].items():
+                shape = None if fields["shape"] is None else tuple(fields["shape"])
+                channels[channel] = Channel(**fields | {"shape": shape})
             scale, stamps = Timescale(**notes["clock"]), notes["first_stamps"]
             session = WriteSession(scale, name, channels, stamps, shift, notes["leads"])
             session.limits, source = bytes.fromhex(notes["limits"]), notes["source"]
@@ -205,12 +203,11 @@ class Spool:
     @contextmanager
     def _explained(self) -> Iterator[None]:
         """Translate the errors of SQLite and of the system into rbnb's."""
+        unusable = f"cannot use {self.folder} as a spool"
         try:
             yield
         except OSError as error:
-            raise InvalidArgument(
-                f"cannot use {self.folder} as a spool: {error.strerror}"
-            ) from None
+            raise InvalidArgument(f"{unusable}: {error.strerror}") from None
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
                 raise SourceBusy(
@@ -218,7 +215,7 @@ class Spool:
                     " process: each needs a folder of its own"
                 ) from None
             kind = StorageFull if error.sqlite_errorcode == sqlite3.SQLITE_FULL else InvalidArgument
-            raise kind(f"cannot use {self.folder} as a spool: {error}") from None
+            raise kind(f"{unusable}: {error}") from None
         except sqlite3.DatabaseError as error:
             raise Damaged(
                 f"the spool {self.folder} is damaged: {error}; move it away to start a new one"
@@ -260,8 +257,8 @@ def to_batch(row: SpoolRow, session: WriteSession) -> tuple[Batch, bool]:
     if row.crc != _crc(batch, row.data):
         return batch, False
     text, _, message = row.data.partition(b"\n")
-    head, (block, bulk) = json.loads(text), parse(pb.Block, message)
-    batch.content = decode_block(block, 0, bulk)
+    head, (block, sample_bytes) = json.loads(text), parse(pb.Block, message)
+    batch.content = decode_block(block, 0, sample_bytes)
     batch.allow_future, batch.provisional = head["allow_future"], frozenset(head["provisional"])
     return batch, True
 
@@ -280,9 +277,8 @@ def _copy_readable(damaged: sqlite3.Connection, fresh: sqlite3.Connection) -> No
         fresh.execute("BEGIN")
         for _, *note in _readable(damaged, "notes", "session, topic, json"):
             fresh.execute("REPLACE INTO notes VALUES (?, ?, ?)", note)
-        for *head, length in _readable(
-            damaged, "batches", "session, first, end, crc, length(data)"
-        ):
+        columns = "session, first, end, crc, length(data)"
+        for *head, length in _readable(damaged, "batches", columns):
             try:
                 query = "SELECT data FROM batches WHERE id = ?"
                 (data,) = damaged.execute(query, head[:1]).fetchone()

@@ -5,7 +5,6 @@ that have none. So it writes nothing while acks keep up. Frames that the ring re
 files beside the spool.
 """
 
-import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate, takewhile
@@ -13,6 +12,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from rbnb.client import log
 from rbnb.client.source.queue.outbox import Batch, Outbox
 from rbnb.client.source.queue.sessions import WriteSession
 from rbnb.client.source.reports import RefusedFrames, Reports, as_series
@@ -21,10 +21,8 @@ from rbnb.client.source.timing.clock import SourceClock
 from rbnb.client.thread_waits import Wakeup
 from rbnb.model.block import Block, merge
 from rbnb.model.channel import Channel
-from rbnb.model.errors import Error, InvalidFrame
+from rbnb.model.errors import Error
 from rbnb.model.plurals import counted
-
-log = logging.getLogger("rbnb.client")
 
 POLL_SECONDS = 0.15
 ACK_WAIT_SECONDS = 0.5
@@ -35,11 +33,7 @@ class Spooler:
     """Writes late batches to the spool, deletes acknowledged ones, and reads the spill back."""
 
     def __init__(
-        self,
-        folder: Path,
-        source: str,
-        capacity: int,
-        parts: tuple[Outbox, SourceClock, Reports],
+        self, folder: Path, source: str, capacity: int, parts: tuple[Outbox, SourceClock, Reports]
     ) -> None:
         """Open the spool. The frames that earlier runs left there go to the front of the outbox."""
         self._outbox, self._clock, self._reports = outbox, _, _ = parts
@@ -53,7 +47,6 @@ class Spooler:
         self._is_urgent = self._closed = False
         self._tentative: set[Batch] = set()  # written before the verdict on their times
         self._refused = RefusedFiles(folder, source)
-        self._has_rows = False
         try:
             backlogs = self._spool.backlogs()
         except BaseException:
@@ -62,9 +55,9 @@ class Spooler:
         self.sessions = [*(each.session for each in backlogs), outbox.session]
         # The notes that the spool holds on each session, so that only changes are written.
         self._notes = {each.session: self._spool.notes_on(each.session) for each in backlogs}
-        for session, frames, size, last_id in backlogs:
-            outbox.recover(session, frames, size, last_id)
-            self._has_rows = True
+        self._has_rows = bool(backlogs)
+        for backlog in backlogs:
+            outbox.recover(*backlog)
         outbox.use_spool(self._room)
 
     def start(self, on_read: Callable[[], object]) -> None:
@@ -135,9 +128,8 @@ class Spooler:
     def _fail(self, error: Error) -> None:
         with self._outbox.lock:
             if self.failure is None:
-                self._reports.warn(
-                    f"source {self._source!r} keeps new frames only in memory: {error}"
-                )
+                text = f"source {self._source!r} keeps new frames only in memory: {error}"
+                self._reports.warn(text)
             self.failure = error
             self._outbox.use_spool(None)
             self._outbox.changed.notify_all()
@@ -154,9 +146,7 @@ class Spooler:
             held = {each for each in batches if each.is_held}
             obsolete = [*outbox.obsolete]
             notes = self._changed_notes(bool(batches))
-            is_empty = not (
-                batches or outbox.spill.frames or any(b.spooled for b in outbox.batches)
-            )
+            is_in_use = batches or outbox.spill.frames or any(b.spooled for b in outbox.batches)
         rows = [*map(to_row, batches)]
         if batches or obsolete or notes:
             changed = {key: note for own in notes.values() for key, note in own.items()}
@@ -168,7 +158,7 @@ class Spooler:
             if batches:
                 self._note_written(batches, [len(row.data) for row in rows], held)
         self._has_rows |= bool(batches)
-        if is_empty and self._has_rows:
+        if self._has_rows and not is_in_use:
             self._spool.shrink()
             self._has_rows, self._notes = False, {}
 
@@ -270,18 +260,9 @@ def _in_order(blocks: Sequence[Block]) -> Iterator[Block]:
     if len(kinds) == len(dict(kinds)):
         firsts = accumulate((each.count for each in blocks), initial=0)
         whole = merge([*map(Block.renumbered, blocks, firsts)])
-        if whole.count == 1 or _rises(whole):
+        if whole.count == 1 or all(track.timing.is_valid() for track in whole.tracks):
             yield whole
             return
         blocks = whole.slice(0, whole.count // 2), whole.slice(whole.count // 2)
     yield from _in_order(blocks[: len(blocks) // 2])
     yield from _in_order(blocks[len(blocks) // 2 :])
-
-
-def _rises(block: Block) -> bool:
-    try:
-        for track in block.tracks:
-            track.timing.check("")
-    except InvalidFrame:
-        return False
-    return True

@@ -14,7 +14,7 @@ from rbnb.model.clocks import SLEW
 from rbnb.model.times import SECOND
 from rbnb.model.timing import Run, time_in
 
-_TOLERANCE = 2_000_000
+_TOLERANCE = 2_000_000  # nanoseconds of drift that are left alone
 _SHORTEST_STRETCH = 2 * SECOND
 _LONGEST_STRETCH = 30 * SECOND
 _FLUSHES_IN_STRETCH = 8

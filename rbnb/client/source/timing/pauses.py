@@ -134,14 +134,11 @@ class WaitLog:
     def add(self, start: int, end: int) -> None:
         """Record that this thread has waited between two readings of the steady clock."""
         channels, waits = self.thread.channels, self._waits
-        if end - start >= _SHORTEST_WAIT:
-            if (
-                waits
-                and waits[-1].channels is channels
-                and start < waits[-1].end + 10 * _SHORTEST_WAIT
-            ):
-                start = waits.pop().start  # join the waits of a call that timed out and was retried
-            waits.append(_Wait(start, end, channels))
+        if end - start < _SHORTEST_WAIT:
+            return
+        if waits and waits[-1].channels is channels and start < waits[-1].end + 10 * _SHORTEST_WAIT:
+            start = waits.pop().start  # join the waits of a call that timed out and was retried
+        waits.append(_Wait(start, end, channels))
 
     def between(self, channel: str, start: int, end: int) -> int:
         """Return for how long, between two stamps, waits may have delayed this channel's flush."""
@@ -166,11 +163,7 @@ class Flush(NamedTuple):
 
 
 def follow(
-    run: OpenRun,
-    flush: Flush,
-    last_lag: int,
-    waits: WaitLog,
-    on_pause: Callable[[int], object],
+    run: OpenRun, flush: Flush, last_lag: int, waits: WaitLog, on_pause: Callable[[int], object]
 ) -> OpenRun:
     """Return the run that the samples of a late flush belong to.
 

@@ -5,7 +5,6 @@ only if the whole frame is accepted. The lag of a flush is the clock's time at t
 time of its last sample.
 """
 
-import logging
 from collections.abc import Callable
 from functools import partial
 from math import isnan
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from rbnb.client import log
 from rbnb.client.source.timing.clock import NOTABLE, SourceClock
 from rbnb.client.source.timing.drift import Drift, track
 from rbnb.client.source.timing.pauses import LEAST_JUMP, Flush, OpenRun, WaitLog, exact_rate, follow
@@ -20,8 +20,6 @@ from rbnb.model.clocks import SLEW
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, format_time, from_float, to_time, to_times
 from rbnb.model.timing import Run, Timing, anchor_of
-
-log = logging.getLogger("rbnb.client")
 
 _LEAST_STEP = 1000
 _FAR_BEHIND = 5 * SECOND
@@ -36,7 +34,7 @@ class RunProgress(NamedTuple):
 
     run: OpenRun
     end: int  # the index of its next sample
-    # At its last flush; None if `time=` anchored the run, which is then never moved.
+    # The lag of its last flush. None if `time=` anchored the run, which is then never moved.
     lag: int | None = None
     drift: Drift | None = None
 
