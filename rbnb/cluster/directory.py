@@ -32,7 +32,7 @@ class Directory:
         self.ids: dict[str, str] = {}  # of the rings, by name
         self.deleted: dict[str, int] = {}  # by id, the last known end of each deleted ring
         self.on_change: Callable[[str], object] = lambda name: None
-        self.damage = ""
+        self.damage = ""  # why the log cannot be followed, if it is damaged
         self.heard = monotonic()  # when JetStream last had a quorum for it
         self._nats = nats
         self._log = StreamLog(nats, _KEY, "the list of rings")
@@ -95,14 +95,15 @@ class Directory:
         is_gone = isinstance(error, JetStreamError) and error.code == NO_STREAM
         return self._log.cut_short() if is_gone else error
 
-    async def _info(self) -> dict[str, dict[str, int]]:
+    async def _info(self) -> Any:
+        """Return JetStream's report on the log, after creating that if it is missing."""
         try:
-            return dict(await self._log.info())
+            return await self._log.info()
         except JetStreamError as refusal:
             if refusal.code != NO_STREAM:
                 raise
         await self._log.create("the names of rbnb's rings")
-        return dict(await self._log.info())
+        return await self._log.info()
 
     async def _add(self, **entry: object) -> None:
         """Append an entry and apply it. It is safe to retry, since a second one changes nothing."""

@@ -38,20 +38,18 @@ class LogEntry(NamedTuple):
     @classmethod
     def of(cls, change: Change) -> "LogEntry":
         assert change.kind, "a change needs a kind before a cluster can log it"
-        head = {"kind": change.kind, **change.to_record(), **_clock_fields(change.now)}
+        now = change.now
+        head = {"kind": change.kind, **change.to_record(), "now": now.wall, "clock": now[1:]}
         return cls(head, change.block, change.channels)
 
     def to_change(self, name: str) -> Change:
         """Return the change that this entry makes to the ring `name`."""
-        head = self.head
-        if not (kind := Change.by_kind.get(head["kind"])):
-            raise Damaged(
-                f"the log of ring {name!r} has an entry {head['kind']!r} of a later release"
-            )
-        arguments = kind.from_record(head)
-        return kind(
-            name, now=_clock_of(head), block=self.block, channels=self.channels, **arguments
-        )
+        head, block, channels = self
+        kind = head["kind"]
+        if not (make := Change.by_kind.get(kind)):
+            raise Damaged(f"the log of ring {name!r} has an entry {kind!r} of a later release")
+        arguments = make.from_record(head)
+        return make(name, now=_clock_of(head), block=block, channels=channels, **arguments)
 
     def encode(self) -> bytes:
         described = pb.Append(channels=[encode_channel(*item) for item in self.channels])
@@ -107,11 +105,7 @@ def fence(change: Change, ring: Ring | None) -> Error | None:
     return None
 
 
-def _clock_fields(now: ClockReading) -> dict[str, Any]:
-    return {"now": now.wall, "clock": now[1:]}
-
-
 def _clock_of(head: dict[str, Any]) -> ClockReading:
-    """A log may have entries with the wall clock alone, and openings with no time at all."""
+    """Return an entry's time. An older one has the wall clock alone or, if it opens, no time."""
     wall = head.get("now", 0)
     return ClockReading(wall, *head["clock"]) if "clock" in head else ClockReading.of_wall(wall)

@@ -34,6 +34,9 @@ NO_MESSAGE, NO_STREAM = 10037, 10059
 _NO_LEADER = 10008
 _NOT_ENABLED = (10039, 10076)
 _TOO_FEW_NODES = (10005, 10074)
+# These soon pass if they pass at all: a node that has just started may not yet know of the others,
+# or of a new stream.
+_BRIEF = (*_TOO_FEW_NODES, NO_STREAM)
 _NO_ROOM = (10002, 10023, 10027, 10028, 10047)
 
 
@@ -128,10 +131,7 @@ class JetStream:
                 await subscription.unsubscribe()
 
     async def send(self, subject: str, data: bytes) -> asyncio.Future[Msg | None]:
-        """Send a request, in the order of these calls.
-
-        Give the result to `answer`, or cancel it.
-        """
+        """Send a request, in the order of the calls. Give the result to `answer`, or cancel it."""
         if not self.is_connected:  # or it would be kept, and sent long after its caller gave up
             raise self._lost()
         inbox = f"{self._inbox}.{next(self._numbers)}"
@@ -196,12 +196,8 @@ class JetStream:
             try:
                 return await work()
             except Unreachable as error:
-                # A node that has just started may not yet know of the others, or of a new stream.
-                settled = isinstance(error, JetStreamError) and error.code in (
-                    *_TOO_FEW_NODES,
-                    NO_STREAM,
-                )
-                limit = _CONNECT_SECONDS if settled else FAILOVER_SECONDS
+                is_brief = isinstance(error, JetStreamError) and error.code in _BRIEF
+                limit = _CONNECT_SECONDS if is_brief else FAILOVER_SECONDS
                 if monotonic() > began + limit:
                     raise
             await asyncio.sleep(_RETRY_SECONDS)

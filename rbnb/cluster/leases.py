@@ -3,16 +3,18 @@
 A lease only makes other writers wait. What keeps a stale writer's frames out is `entries.fence`.
 """
 
-import asyncio
 from collections.abc import Collection
-from time import monotonic
-
 from rbnb.cluster.entries import position_of
-from rbnb.cluster.members import Members, ReplicaStatus
+from rbnb.cluster.members import Members
+from rbnb.cluster.members import ReplicaStatus
 from rbnb.cluster.store import ClusterStore
-from rbnb.server.leases import Lease, Leases, busy
+from rbnb.server.leases import Lease
+from rbnb.server.leases import Leases
+from rbnb.server.leases import busy
 from rbnb.store import WriterState
 from rbnb.wire import transport
+from time import monotonic
+import asyncio
 
 _ASK_SECONDS = 0.1
 
@@ -33,15 +35,9 @@ class ClusterLeases(Leases):
         if ring is None:
             return None
         if lease is None:
-            return ReplicaStatus(position_of(ring), ring.end, sinks, "", "", 0)
-        return ReplicaStatus(
-            position_of(ring),
-            ring.end,
-            sinks,
-            lease.session,
-            lease.peer or "",
-            monotonic() - lease.heartbeat.heard,
-        )
+            return ReplicaStatus(position_of(ring), ring.end, sinks)
+        peer, silent = lease.peer or "", monotonic() - lease.heartbeat.heard
+        return ReplicaStatus(position_of(ring), ring.end, sinks, lease.session, peer, silent)
 
     async def connected(self, sources: Collection[str]) -> set[str]:
         found = await super().connected(sources)
@@ -71,7 +67,7 @@ class ClusterLeases(Leases):
         if not ring or state.session == session or source in self._leases:
             return None
         replicas = (await self._members.poll([source]))[source].values()
-        if self._state(source).session != state.session:  # the claim will name the one by then
+        if self._state(source).session != state.session:  # another has opened it meanwhile
             return await self._elsewhere(source, session)
         # A session over HTTP is stored as closed all along.
         held = [

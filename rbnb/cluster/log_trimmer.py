@@ -8,6 +8,7 @@ entries starts from the checkpoint instead.
 
 import asyncio
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from rbnb.cluster.entries import LogEntry, position_of
@@ -51,27 +52,21 @@ class _Checkpoint(NamedTuple):
     end: int  # the ring's end there
 
 
+@dataclass
 class LogTrimmer:
     """Writes checkpoints and purges one log, on the server that writes to it.
 
     Whatever fails is simply done the next time.
     """
 
-    def __init__(
-        self,
-        name: str,
-        ring_id: str,
-        log: StreamLog,
-        local: LocalStore,
-        reader: ThreadPool,
-        spawn: Spawn,
-    ) -> None:
-        self._name = name
-        self._ring_id = ring_id
-        self._log = log
-        self._local = local
-        self._reader = reader
-        self._spawn = spawn
+    name: str
+    ring_id: str
+    log: StreamLog
+    local: LocalStore
+    reader: ThreadPool  # in which checkpoints are made, since that reads the archive
+    spawn: Spawn
+
+    def __post_init__(self) -> None:
         self._grown = 0  # the bytes that were logged since the last checkpoint
         self._due_at = MIN_BYTES  # the growth at which the next one is due
         self._searched = 0  # no checkpoint up to this position is of further use
@@ -79,7 +74,7 @@ class LogTrimmer:
         self._has_no_more = False  # True once a search has found no later checkpoint
         self._task: asyncio.Task[None] | None = None
         self._is_stale = False  # True if the log has grown since it was last trimmed
-        self._is_new = True
+        self._is_new = True  # until it has written a checkpoint
 
     def note(self, change: Change, nbytes: int) -> None:
         """Count a change that this server has logged, and trim the log soon."""
@@ -88,13 +83,13 @@ class LogTrimmer:
             self._due_at = 0
         self._is_stale = True
         if self._task is None or self._task.done():
-            self._task = self._spawn(self._run())
+            self._task = self.spawn(self._run())
 
     async def _run(self) -> None:
         while self._is_stale:
             await asyncio.sleep(PERIOD_SECONDS)
-            self._is_stale, ring = False, self._local.rings.get(self._name)
-            if ring and ring.id == self._ring_id:
+            self._is_stale, ring = False, self.local.rings.get(self.name)
+            if ring and ring.id == self.ring_id:
                 with suppress(Error):
                     await self._trim(ring)
 
@@ -103,29 +98,30 @@ class LogTrimmer:
         # A server that never lasts long enough for a checkpoint to be due must still write some.
         if self._grown >= self._due_at or (self._is_new and ring.first):
             self._grown, self._due_at, self._is_new = 0, MIN_BYTES, False
-            data = await asyncio.wrap_future(self._reader.submit(self._encoded_checkpoint))
+            data = await asyncio.wrap_future(self.reader.submit(self._encoded_checkpoint))
             self._has_no_more = False
-            await self._log.append(new_tag(), data, CHECKPOINT)
-            held = (await self._log.info())["state"]["bytes"]
+            await self.log.append(new_tag(), data, CHECKPOINT)
+            held = (await self.log.info())["state"]["bytes"]
+            # It stays 0 if a clear has come meanwhile.
             self._due_at = self._due_at and checkpoint_interval_bytes(held, len(data))
         position = 0
         while (found := await self._next_checkpoint()) and found.end <= ring.first:
             position, self._searched, self._next = max(position, found.position), found.at, None
         if position:
-            await self._log.purge(position)
+            await self.log.purge(position)
 
     def _encoded_checkpoint(self) -> bytes:
-        with self._local.snapshot() as snapshot:
-            ring = snapshot.rings.existing(self._name)
-            if ring.id != self._ring_id:
-                raise NotFound(f"ring {self._name!r} was deleted")
-            state = checkpoint_of(snapshot.view(self._name))
+        with self.local.snapshot() as snapshot:
+            ring = snapshot.rings.existing(self.name)
+            if ring.id != self.ring_id:
+                raise NotFound(f"ring {self.name!r} was deleted")
+            state = checkpoint_of(snapshot.view(self.name))
         head = {"kind": CHECKPOINT, "place": position_of(ring), **state}
         return LogEntry(head, None, [*ring.catalog.channels.items()]).encode()
 
     async def _next_checkpoint(self) -> _Checkpoint | None:
         if self._next is None and not self._has_no_more:
-            if found := await self._log.find(CHECKPOINT, self._searched + 1):
+            if found := await self.log.find(CHECKPOINT, self._searched + 1):
                 head = LogEntry.decode(found[1]).head
                 self._next = _Checkpoint(found[0], head["place"], head["end"])
             self._has_no_more = not found

@@ -32,9 +32,9 @@ class ReplicaStatus(NamedTuple):
     position: int
     end: int
     sinks: int
-    session: str  # that has a lease there
-    peer: str  # its address, while it is connected
-    silent: float  # seconds since its last message
+    session: str = ""  # that has a lease there
+    peer: str = ""  # its address, while it is connected
+    silent: float = 0  # seconds since its last message
 
 
 @dataclass(slots=True)
@@ -58,10 +58,10 @@ class Members:
         own: Callable[[], tuple[list[str], list[str]]],
         replica_status: Callable[[str], ReplicaStatus | None],
     ) -> None:
-        self.id = secrets.token_hex(4)  # and that of its bus
+        self.id = secrets.token_hex(4)  # this server's, which its plugin registry uses too
         self.handlers: dict[str, Handler] = {"roll": self._answer_poll}
         self.changed = asyncio.Event()  # set it to have the others told at once
-        self.present = asyncio.Event()
+        self.present = asyncio.Event()  # set once this server has announced itself
         self._nats = nats
         self._own = own
         self.replica_status = replica_status
@@ -81,7 +81,7 @@ class Members:
             nats.listening(self._subject(self.id), self._answer),
         ):
             try:
-                with suppress(Unreachable):  # the others answer a newcomer with their own beats
+                with suppress(Unreachable):  # the others answer a newcomer with their heartbeats
                     await nats.request(heartbeats, self._heartbeat(), HEARTBEAT_SECONDS)
                 self.present.set()
                 while True:
@@ -101,7 +101,7 @@ class Members:
         try:
             return await self._nats.request(self._subject(member), data, seconds)
         except Unreachable:
-            self._others.pop(member, None)  # until its next beat
+            self._others.pop(member, None)  # until its next heartbeat
             raise Unreachable("another server of the cluster has stopped answering") from None
 
     async def poll(self, names: Collection[str] = ()) -> dict[str, dict[str, ReplicaStatus]]:

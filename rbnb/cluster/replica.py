@@ -150,13 +150,10 @@ class Replica:
         await self._catch_up(await self._log.nats.retrying(end))
 
     async def write(self, change: Change, seconds: float = 0) -> Ring:
-        """Log a change, and return the ring as it left it.
-
-        Entries keep the order of these calls.
-        """
+        """Log a change, and return the ring as it left it. The log keeps the order of the calls."""
         entry = LogEntry.of(change)
         tag, data, positions = new_tag(), entry.encode(), range(1)
-        change = entry.to_change(self.name)  # as the other servers will read it
+        change = entry.to_change(self.name)  # so that this server, too, applies only the record
         nbytes, before = len(data), self.position
         self._outcomes[tag] = Unreachable(f"ring {self.name!r} changed at another server meanwhile")
         try:
@@ -235,6 +232,7 @@ class Replica:
     async def _advance(self) -> None:
         """Apply the next batch: this server's own entries if they come next, or else NATS's."""
         batch = [*self._own_batch()]
+        # After a pause, check that the log has not lost its end, unless an own append comes next.
         goes_on = batch and isinstance(batch[0].change, Append)
         if not goes_on and monotonic() > self._moved + ELECTION_SECONDS:
             await self._log.check(self.position, self._tag)
@@ -252,6 +250,7 @@ class Replica:
         self._moved, self.problem = monotonic(), None
 
     def _own_batch(self) -> Iterator[_Logged]:
+        """Yield this server's entries that come next in the log, up to one that is no append."""
         position, size = self.position, 0
         while (logged := self._own.get(position + 1)) and size < _BATCH_BYTES:
             yield logged

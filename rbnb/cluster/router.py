@@ -27,6 +27,7 @@ from rbnb.wire.links import Link
 
 _LISTINGS = ("ListSources", "ListChannels")
 _ON_ONE_RING = ("Write", "ResizeRing", "PreviewResize", "ClearRing")
+_ON_NO_RING = ("ListServices", "GetStatus")
 _COMPUTING = ("Request", "Overview", "ListChannels")
 
 
@@ -114,19 +115,15 @@ class ClusterRouter(Router):
     async def attending(
         self, method: str, call: ServerCall, first: Any, subject: str | Selection
     ) -> AsyncIterator[None]:
+        """Refresh the replicas that a call needs, and follow their logs if it waits for frames."""
         if isinstance(subject, str):
             reaches: Callable[[str], bool] = subject.__eq__
             concerned = method in _ON_ONE_RING and not is_servers_own(subject)
         else:
-            selection = (
-                RequestPlan(self._registry, call.hub, subject).inputs
-                if method in _COMPUTING
-                else subject
-            )
-            reaches = selection.reaches
-            concerned = method not in ("ListServices", "GetStatus") and not concerns_only_own(
-                selection
-            )
+            if method in _COMPUTING:
+                subject = RequestPlan(self._registry, call.hub, subject).inputs
+            reaches = subject.reaches
+            concerned = method not in _ON_NO_RING and not concerns_only_own(subject)
         window = first.window if method == "Overview" else first
         waits = isinstance(window, pb.WindowRequest) and window.wait > 0
         if concerned:
@@ -167,8 +164,8 @@ class ClusterRouter(Router):
 
     async def _computed(self, call: ServerCall, selection: Selection) -> dict[str, Subcall]:
         """Group the patterns of computed channels by the server to ask, preferring this one."""
-        firsts = {pattern.source for pattern in selection.patterns}
-        if firsts - {None} - self._store.directory.ids.keys():
+        sources = {pattern.source for pattern in selection.patterns}
+        if sources - {None} - self._store.directory.ids.keys():
             await self._members.poll()
         subcalls: dict[str, Subcall] = {}
         for rank, pattern in enumerate(selection.patterns):
@@ -181,9 +178,8 @@ class ClusterRouter(Router):
             member = self._members.id if is_here else random.choice(others)
             if call.requester.depth >= MAX_CHAIN:
                 raise InvalidArgument(f"a chain can have {MAX_CHAIN} plugins: this may be a loop")
-            subcalls.setdefault(member, Subcall(self._link(member, call))).patterns[
-                pattern.text
-            ] = rank
+            subcall = subcalls.setdefault(member, Subcall(self._link(member, call)))
+            subcall.patterns[pattern.text] = rank
         return subcalls
 
     async def _describers(self, selection: Selection) -> dict[str, set[str]]:
@@ -200,9 +196,8 @@ class ClusterRouter(Router):
         for name, replicas in (await self._members.poll(names)).items():
             if own := self._members.replica_status(name):
                 replicas[me] = own
-            describers.setdefault(
-                max(replicas.items(), key=merit)[0] if replicas else me, set()
-            ).add(name)
+            best = max(replicas.items(), key=merit)[0] if replicas else me
+            describers.setdefault(best, set()).add(name)
         return describers
 
 

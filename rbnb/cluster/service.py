@@ -66,7 +66,8 @@ class ClusterService(RingsService):
         self._kept = ExitStack()
         self._cut_off = False
         self._stalls: dict[str, Error] = {}
-        self._problem_found = asyncio.Event()  # set and cleared again and again while either holds
+        # Pulsed by `_watch` for as long as the server is cut off, or a replica is stalled.
+        self._problem_found = asyncio.Event()
         super().__init__(hub, interceptor, config)
         self.reporter.conditions.append(self._conditions)
         interceptor.is_healthy = lambda: self._store.nats.is_connected and not self._cut_off
@@ -131,14 +132,12 @@ class ClusterService(RingsService):
         await directory.refresh()
         if name not in directory.ids:
             raise not_found("source", name, filter(call.caller.may_read, directory.ids))
-        replicas = [
-            self._members.replica_status(name),
-            *(await self._members.poll([name]))[name].values(),
-        ]
-        if peer := next((replica.peer for replica in replicas if replica and replica.peer), None):
+        own = self._members.replica_status(name)
+        others = (await self._members.poll([name]))[name].values()
+        replicas = [own, *others] if own else others
+        if peer := next((replica.peer for replica in replicas if replica.peer), None):
             raise still_written(name, peer)
-        end = max((replica.end for replica in replicas if replica), default=0)
-        await self._store.delete(name, end)
+        await self._store.delete(name, max((replica.end for replica in replicas), default=0))
         self.hub.log.info("ring %r was deleted by %s", name, call)
         await call.send(pb.DeleteRingReply())
 
@@ -190,7 +189,5 @@ class ClusterService(RingsService):
             for node in store.directory.absent_nodes:
                 yield Condition(f"node {node!r} of NATS is down or far behind", healthy=False)
         for name, replica in store.replicas.items():
-            if replica.problem:
-                yield Condition(
-                    f"the copy of ring {name!r} waits: {replica.problem}", healthy=False
-                )
+            if problem := replica.problem:
+                yield Condition(f"the copy of ring {name!r} waits: {problem}", healthy=False)

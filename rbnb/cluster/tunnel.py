@@ -39,7 +39,7 @@ class RelayedCall(ServerCall):
     """This server's part of a call that has been split among the cluster. It is not split again."""
 
     only: Collection[str] | None = None  # the sources that it is limited to
-    depth = 0  # as for a `Requester`
+    depth = 0  # how many plugins on other servers wait for it
 
     @property
     def requester(self) -> Requester:
@@ -160,11 +160,7 @@ class TunnelServer:
     """Serves the calls that other servers make to this one."""
 
     def __init__(
-        self,
-        members: Members,
-        part_bytes: int,
-        service: Dispatcher,
-        spawn: Spawn,
+        self, members: Members, part_bytes: int, service: Dispatcher, spawn: Spawn
     ) -> None:
         self.members = members
         self.part_bytes = part_bytes

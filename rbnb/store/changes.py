@@ -101,7 +101,10 @@ class Change:
 
     @property
     def purpose(self) -> Purpose:
-        """What it needs the disk for, which decides how much of the reserve it may use."""
+        """What it needs the disk for, which decides how much of the reserve it may use.
+
+        By default, a change with nothing to store counts as one that frees room.
+        """
         return Purpose.FRAMES if self.block or self.channels else Purpose.DELETING
 
     @property

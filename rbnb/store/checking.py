@@ -145,9 +145,8 @@ class _RingCheck:
         frames = f"frames {stored.first} to {stored.end - 1}"
         for track in stored.header.tracks:
             for name in track.names:
-                key = keys.entry(
-                    ring.number, ring.catalog.numbers[name], track.last_time, stored.end
-                )
+                number = ring.catalog.numbers[name]
+                key = keys.entry(ring.number, number, track.last_time, stored.end)
                 what = f"ring {ring.name!r}: the index of channel {name!r} for {frames}"
                 _check_doubled(transaction, key, what, self._report)
 

@@ -24,11 +24,7 @@ from rbnb.store.archive import FORMAT_VERSION, keys
 from rbnb.store.archive.commit import Commit, PreparedBlock
 from rbnb.store.archive.disk_space import DiskSpace, Purpose
 from rbnb.store.archive.environment import Archive
-from rbnb.store.archive.folder_id import (
-    new_server_id,
-    read_id,
-    write_id,
-)
+from rbnb.store.archive.folder_id import new_server_id, read_id, write_id
 from rbnb.store.archive.loader import load_rings
 from rbnb.store.budget import MemoryBudget
 from rbnb.store.changes import Change, ChangeContext
@@ -182,7 +178,10 @@ class LocalStore(Store):
         return fresh
 
     def _load(self) -> None:
-        """Load the rings. That writes if it salvages damage, so it may have to make room first."""
+        """Load the rings, and note in `unopened`, by number, why the others cannot be opened.
+
+        Loading writes if it salvages damage, so it may have to make room first.
+        """
         while True:
             commit = Commit(self._archive)
             try:
@@ -205,7 +204,7 @@ class LocalStore(Store):
             with self._archive.reading() as transaction:
                 yield transaction
         except lmdb.Error as error:
-            raise Damaged(f"cannot read the archive in {self._archive.folder}: {error}") from None
+            raise Damaged(f"cannot read the archive in {self.folder}: {error}") from None
 
     def _write(self) -> None:
         """Run the writer thread, until `close`."""

@@ -21,10 +21,8 @@ class Snapshot:
         self._transaction = transaction
 
     def view(self, name: str) -> RingView:
-        ring = self.rings[name]
-        return RingView(
-            ring, ArchiveBlocks(self._transaction, ring), ArchiveKeyValues(self._transaction)
-        )
+        ring, transaction = self.rings[name], self._transaction
+        return RingView(ring, ArchiveBlocks(transaction, ring), ArchiveKeyValues(transaction))
 
     def headers(self, name: str) -> Iterator[BlockHeader]:
         """Yield the headers of all blocks of a ring, oldest first. A damaged one is estimated."""
@@ -51,7 +49,7 @@ class Snapshot:
     def records(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes | None]]:
         """Yield what `SaveRecords` wrote under a prefix, from the key `start`.
 
-        Damage gives None.
+        The value of a damaged record is None.
         """
         for key, value in scan(self._transaction, prefix, start):
             try:

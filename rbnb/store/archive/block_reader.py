@@ -31,9 +31,8 @@ class ArchiveBlocks:
     def blocks(self, frame: int, names: Collection[str]) -> Iterator[Block]:
         first, few = self.start_of(frame), len(names) * _FEW <= len(self._ring.catalog.channels)
         while first < self._ring.cache.first:
-            block = (few and self._some_of(first, names)) or next(
-                self.stored(first, first + 1)
-            ).block
+            indexed = few and self._some_of(first, names)
+            block = indexed or next(self.stored(first, first + 1)).block
             if block.end > frame:
                 yield block
             first = block.end

@@ -54,16 +54,13 @@ class PackedBlock:
             tracks.append({"reach": extent[1:], "columns": columns, "sizes": [*map(len, sections)]})
         steps = header.arrivals.astype("<i8")
         steps[1:] -= header.arrivals[:-1]
-        plain = _described(
-            {
-                "first": block.first,
-                "count": block.count,
-                "tracks": tracks,
-                "time_bytes": header.time_bytes,
-            },
-            steps.tobytes(),
-            header.sizes.astype("<u4").tobytes(),
-        )
+        description = {
+            "first": block.first,
+            "count": block.count,
+            "tracks": tracks,
+            "time_bytes": header.time_bytes,
+        }
+        plain = _described(description, steps.tobytes(), header.sizes.astype("<u4").tobytes())
         packer = zlib.compressobj(1, wbits=11, memLevel=3)  # larger tables take long to clear
         self._header = packer.compress(plain) + packer.flush()
 
@@ -122,9 +119,8 @@ def unpack_channel(record: RecordReader, entry: IndexEntry, kind: SampleType) ->
     """Read one channel of a block without the others."""
     count = entry.end - entry.first
     layout, timing = _unpack_timing(_verified(record, *entry.timing), count)
-    column = _unpack_column(
-        entry.extent.names, kind, timing.count, _verified(record, *entry.values)
-    )
+    values = _verified(record, *entry.values)
+    column = _unpack_column(entry.extent.names, kind, timing.count, values)
     return Block(entry.first, count, [Track(layout, timing, (column,))])
 
 

@@ -8,9 +8,11 @@ import lmdb
 
 from rbnb.model.block import Block
 from rbnb.model.column import Buffer
-from rbnb.store.archive import block_record, doubled, keys, record_parts
+from rbnb.store.archive import doubled, keys, record_parts
 from rbnb.store.archive.block_reader import ArchiveBlocks, ArchiveKeyValues
+from rbnb.store.archive.block_record import PackedBlock, PackedBody
 from rbnb.store.archive.environment import Archive
+from rbnb.store.archive.record_parts import cut
 from rbnb.store.archive.ring_records import changed_records
 from rbnb.store.archive.time_index import IndexEntry
 from rbnb.store.damage import DamagedFrames
@@ -23,12 +25,12 @@ from rbnb.store.summary.tree import SummaryTreeWriter, summary_prefix
 class PreparedBlock(NamedTuple):
     """The work of storing a block that needs no transaction, so that another thread can do it."""
 
-    body: block_record.PackedBody
+    body: PackedBody
     summary: BlockSummary
 
     @classmethod
     def of(cls, block: Block) -> "PreparedBlock":
-        return cls(block_record.PackedBody(block), summarize(block))
+        return cls(PackedBody(block), summarize(block))
 
 
 class Commit:
@@ -60,18 +62,12 @@ class Commit:
         """
         block = stored.block
         # A block keeps its timing object unless it is merged, which makes the preparation useless.
-        same = (
-            done
-            for given, done in self.prepared
-            if given.tracks[0].timing is block.tracks[0].timing
-        )
-        ready = next((done.result() for done in same), None)
-        packed = block_record.PackedBlock(
-            stored, ready.body if ready else block_record.PackedBody(block)
-        )
-        for key, part in record_parts.cut(
-            ring.number, stored.first, packed.sections(), self._part_bytes
-        ):
+        ready = None
+        for given, done in self.prepared:
+            if given.tracks[0].timing is block.tracks[0].timing:
+                ready = done.result()
+        packed = PackedBlock(stored, ready.body if ready else PackedBody(block))
+        for key, part in cut(ring.number, stored.first, packed.sections(), self._part_bytes):
             self.put(key, part)
         if sealed:
             self.put_entries(ring, packed.entries())

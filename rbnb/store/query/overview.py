@@ -58,12 +58,12 @@ class OverviewQuery:
         for ends, low, high in filter(None, [*starmap(coverage_of, spans.values()), *beside]):
             before = covered.get(ends, (low, high))
             covered[ends] = min(low, before[0]), max(high, before[1])
-        self.grids = grids = {ends: Grid.over(*times, points) for ends, times in covered.items()}
+        self.grids = {ends: Grid.over(*times, points) for ends, times in covered.items()}
         self._plans = deque(
             _Plan(
                 *(view.ring.name, view.name, view.ring.id, view.channel, span),
                 *(view.ring.first, view.extent.last_frame + 1 if view.extent else 0),
-                grids.get(span[:2], Grid()),
+                self.grids.get(span[:2], Grid()),
             )
             for view, span in spans.values()
         )

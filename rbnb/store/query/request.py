@@ -131,7 +131,8 @@ class RequestQuery:
         chunk_end = min((reader.chunk_end(quota) for reader in self._readers), default=ENDLESS)
         pieces, unparked = [], 0
         for reader in self._readers:
-            if unparked < INSTANT_BYTES:  # a parked sample is never earlier than the horizon
+            # A sample that stays parked is never earlier than the chunk's end, so it can wait.
+            if unparked < INSTANT_BYTES:
                 unparked += reader.unpark(snapshot, chunk_end, quota)
             if piece := reader.take(chunk_end, quota):
                 pieces.append(piece)

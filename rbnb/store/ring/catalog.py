@@ -86,10 +86,8 @@ class Catalog(NamedTuple):
                         raise going_back(name, first_time, extent.last_time)
                 elif name in dropped and first_time <= dropped[name].last_time:
                     # A cleared channel starts over: its new samples are not a window that expired.
-                    dropped = {
-                        **dropped,
-                        name: DroppedSamples(MAX_TIME, MIN_TIME, dropped[name].last_frame),
-                    }
+                    no_times = DroppedSamples(MAX_TIME, MIN_TIME, dropped[name].last_frame)
+                    dropped = {**dropped, name: no_times}
                 extents[name] = ChannelExtent(held + samples, last_time, last_frame)
         return Catalog(self.channels, self.numbers, extents, dropped)
 

@@ -69,9 +69,8 @@ class RingView:
         return self._sources[-1 if frame >= self.ring.cache.first else 0].arrival(frame)
 
     def channel(self, name: str) -> "ChannelView":
-        return ChannelView(
-            self.ring, self._sources, SummaryTree(self._records, self.ring.number), name
-        )
+        tree = SummaryTree(self._records, self.ring.number)
+        return ChannelView(self.ring, self._sources, tree, name)
 
     def _blocks(self, first: int, names: frozenset[str]) -> Iterator[Block]:
         for source in self._sources[-1:] if first >= self.ring.cache.first else self._sources:
@@ -133,9 +132,8 @@ class ChannelView:
         if self._expired is None:
             return before
         _, _, since, last_time, last_frame = self._expired
-        return DroppedSamples(
-            min(before.first_time, since) if before else since, last_time, last_frame
-        )
+        first_time = min(before.first_time, since) if before else since
+        return DroppedSamples(first_time, last_time, last_frame)
 
     def has_dropped_from(self, frame: int) -> bool:
         """Return whether the ring has dropped any of its samples in this frame or a later one."""

@@ -118,18 +118,14 @@ def combine(children: Iterable[list[ChannelCells]], tier: int) -> list[ChannelCe
         most = _most_cells(tier, size, len(channels), parts[0].cells.stats.shape[3])
         level = max(_finest_level(first, last, most), *(part.level for part in parts))
         if level == _NO_LEVEL:
-            combined.append(
-                ChannelCells(channels, size, first, last, level, _no_cells(len(channels)))
-            )
-            continue
-        cells = [
-            Cells(
-                part.cells.keys >> (level - part.level),
-                part.cells.stats[[places[channel][place] for channel in channels]],
-            )
-            for place, part in zip(found, parts, strict=True)
-        ]
-        combined.append(ChannelCells(channels, size, first, last, level, Cells.join(cells)))
+            cells = _no_cells(len(channels))
+        else:
+            coarser = []
+            for place, part in zip(found, parts, strict=True):
+                stats = part.cells.stats[[places[channel][place] for channel in channels]]
+                coarser.append(Cells(part.cells.keys >> (level - part.level), stats))
+            cells = Cells.join(coarser)
+        combined.append(ChannelCells(channels, size, first, last, level, cells))
     return combined
 
 
@@ -208,17 +204,14 @@ class Summary:
         if any(crc32(body[row.stats_at :][:size], keys_crc) != row.checksum for row in rows):
             raise ChecksumError
         stats = np.frombuffer(body[head.stats_at :][: size * len(rows)], "<f8")
-        return Cells(
-            np.frombuffer(keys, "<i8"), stats.reshape(len(rows), 4, head.cells, head.numbers)
-        )
+        shape = len(rows), 4, head.cells, head.numbers
+        return Cells(np.frombuffer(keys, "<i8"), stats.reshape(shape))
 
     def groups(self) -> Iterator[ChannelCells]:
-        in_place = sorted(
-            map(DirectoryRow._make, self._rows.tolist()), key=lambda row: row.stats_at
-        )
+        every = map(DirectoryRow._make, self._rows.tolist())
+        in_place = sorted(every, key=lambda row: row.stats_at)
         for _, same in groupby(in_place, key=lambda row: row.keys_at):
             head, *_ = rows = list(same)
             extent = head.sample_bytes, head.first_time, head.last_time
-            yield ChannelCells(
-                [row.channel for row in rows], *extent, head.level, self.cells(*rows)
-            )
+            channels = [row.channel for row in rows]
+            yield ChannelCells(channels, *extent, head.level, self.cells(*rows))

@@ -143,9 +143,8 @@ class SummaryTreeWriter(SummaryTree):
             sample_bytes = sum(each.sample_bytes for each, _ in sound)
             shares = [each.sample_bytes / each.nbytes for each, _ in sound]
             # The children's views end with the first write, so the parent is packed before it.
-            roots[-len(children) :] = [
-                self._put(children[0].first, tier, block.end, sample_bytes, groups)
-            ]
+            parent = self._put(children[0].first, tier, block.end, sample_bytes, groups)
+            roots[-len(children) :] = [parent]
             for child, share in zip(children, shares, strict=True):
                 if share < _MAX_SHARE:
                     self._records.delete(child.key)
