@@ -3,18 +3,16 @@
 A lease only makes other writers wait. What keeps a stale writer's frames out is `entries.fence`.
 """
 
+import asyncio
 from collections.abc import Collection
+from time import monotonic
+
 from rbnb.cluster.entries import position_of
-from rbnb.cluster.members import Members
-from rbnb.cluster.members import ReplicaStatus
+from rbnb.cluster.members import Members, ReplicaStatus
 from rbnb.cluster.store import ClusterStore
-from rbnb.server.leases import Lease
-from rbnb.server.leases import Leases
-from rbnb.server.leases import busy
+from rbnb.server.leases import Lease, Leases, busy
 from rbnb.store import WriterState
 from rbnb.wire import transport
-from time import monotonic
-import asyncio
 
 _ASK_SECONDS = 0.1
 
