@@ -11,7 +11,7 @@ from rbnb.client import log
 from rbnb.client.channel_map import ChannelMap, received
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
-from rbnb.model.errors import Damaged, DataWarning, Error, InvalidFrame
+from rbnb.model.errors import Damaged, DataWarning, Error, InvalidFrame, with_hint
 from rbnb.model.plurals import counted
 from rbnb.model.series import Series
 
@@ -90,9 +90,12 @@ class Reports:
         return self._taken(error, count, blocks)
 
     def with_frames(self, error: Error, count: int, blocks: Sequence[Block] = ()) -> Error:
-        """Return a copy of an error that counts the unacknowledged frames, and carries them."""
+        """Return a copy of an error that counts the unacknowledged frames, and carries them.
+
+        The count is the copy's hint, so that `cause_of` leaves it out.
+        """
         frames = counted(count, "frame") + (" was" if count == 1 else " were")
-        copy = type(error)(f"{error} ({frames} not acknowledged)" if count else str(error))
+        copy = with_hint(type(error)(str(error)), f" ({frames} not acknowledged)" if count else "")
         copy.unacknowledged = count
         copy.frames = _Frames(self._source, blocks, self._channel_of) if blocks else ()
         return copy

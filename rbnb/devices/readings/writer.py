@@ -322,7 +322,7 @@ class ReadingWriter:
         """
         if lost := error.unacknowledged - len(error.frames):
             self._tally.count(LOST, f"{lost:,} readings are lost: {error}")
-        why = str(error).partition(" (")[0]
+        why = cause_of(error)
         no_room = self.quota.note_refusal(why)
         # Use the last stamp and not the present time, since readings that are still waiting arrived
         # before now.

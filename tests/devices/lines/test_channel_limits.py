@@ -110,3 +110,14 @@ def test_the_servers_limit_costs_no_value(push_file, sink, timing):
     assert [(text.split()[0], text.split()[-1]) for text in kept["unfit"]] == [
         ("new", f"-{n}") for n in (1, 2, 3)
     ]
+
+
+def test_the_cause_of_a_refusal_is_reported_whole(push_file, sink, monkeypatch, caplog):
+    def refuse_first_frame(self, added, rings):
+        if added and "refused a frame" not in caplog.text:
+            raise rbnb.InvalidFrame("channel 'temp (C)' is not welcome")
+
+    monkeypatch.setattr(budget.MemoryBudget, "check_channels", refuse_first_frame)
+    result = push_file(lines({"temp (C)": 21}))
+    assert "channel 'temp (C)' is not welcome; the value is kept in" in result.err
+    assert values(sink, "temp (C)/unfit")[0].endswith(" 21")
