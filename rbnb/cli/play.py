@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import signal
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 import click
@@ -40,7 +40,7 @@ def play(
         card = choose(list_cards(), device, "output")
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.default_int_handler)
-        with Player(card, gain, try_note) as player, suppress(KeyboardInterrupt):
+        with closing(Player(card, gain, try_note)) as player, suppress(KeyboardInterrupt):
             if has_window:
                 chunks = sink.request_chunks(info.name, **window)
                 player.play_window(each[info.name] for each in chunks)

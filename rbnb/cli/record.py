@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -88,7 +88,7 @@ def record(
         with rbnb.Sink(server) as sink:
             if asks := lookups.can_ask(server, spool):
                 check_channel(sink, channel, form, try_note)
-            capture = stack.enter_context(Capture(card, cards, form, try_note))
+            capture = stack.enter_context(closing(Capture(card, cards, form, try_note)))
             settings |= {"on_full": "raise", "spool": spool, "wait": spool is None}
             source = stack.enter_context(rbnb.Source(ring, server, **settings))
             if asks and (kept := seconds_kept(sink, ring, form)) < seconds:
@@ -114,8 +114,8 @@ def _summary(recorder: SoundRecorder, channel: str, rate: float) -> list[str]:
         causes = ", ".join(f"{count:,} since {cause}" for cause, count in gaps.items())
         lost = f"{counted(gaps.total(), 'gap')} of {recorder.lost_seconds:,.2f} s in all"
         lines.append(f"It has {lost}: {causes}.")
-    if recorder.cut_short:
-        lines.append(f"Its end is missing, since {recorder.cut_short}.")
+    if recorder.gap_cause:
+        lines.append(f"Its end is missing, since {recorder.gap_cause}.")
     return lines
 
 

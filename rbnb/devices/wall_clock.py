@@ -20,8 +20,7 @@ class WallClock:
         if (now := steady_ns()) >= self._stale_at:
             try:
                 date = to_time(self._source.now())
-            # The source uses the server's clock, and has not reached it yet.
-            except rbnb.Unavailable:
+            except rbnb.Unavailable:  # it uses the server's clock, and has not reached the server
                 date = time.time_ns()
             self._offset, self._stale_at = date - steady_ns(), now + SECOND // 10
         return steady + self._offset

@@ -62,21 +62,15 @@ def write_folder(chunks: Iterable[Mapping[str, Series]], path: Path) -> None:
 
 
 def _write_files(folder: Path, chunks: Iterable[Mapping[str, Series]]) -> None:
-    namers: dict[str, _FileNamer] = {}
     with (folder / _INDEX).open("x", encoding="utf-8", newline="") as index:
         index.write(csv_line(_COLUMNS))
         for number, chunk in enumerate(chunks):
             if number == 0:
                 namers = _write_metadata(folder, chunk)
-            samples = [
-                (time, name, blob)
-                for name, series in chunk.items()
-                for time, blob in zip(
-                    np.datetime_as_string(series.times, timezone="UTC").tolist(),
-                    series.values,
-                    strict=True,
-                )
-            ]
+            samples = []
+            for name, series in chunk.items():
+                times = np.datetime_as_string(series.times, timezone="UTC").tolist()
+                samples += [(at, name, blob) for at, blob in zip(times, series.values, strict=True)]
             for time, name, blob in sorted(samples, key=lambda sample: sample[0]):
                 file_name = namers[name].next_for(time, blob)
                 with (folder / file_name).open("xb") as file:
@@ -184,10 +178,10 @@ class FolderRecording:
     Without `channels.json`, a channel's MIME type is guessed from the name of its first file.
     """
 
+    dated = True
+
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.dated = True
-        self.notes: list[str] = []
         if not (path / _INDEX).is_file():
             raise InvalidArgument(
                 f"{path} is a folder with no {_INDEX}, which lists the time, channel and file"
@@ -202,11 +196,9 @@ class FolderRecording:
         self._names = short_names(metadata | first_files)
         self._channels: dict[str, Channel] = {}
         for name, file in first_files.items():
-            guessed = {"mime": mimetypes.guess_type(file.name, strict=False)[0]}
-            self._channels[name] = channel_from_metadata(
-                name, "blob", (), metadata.get(name, guessed)
-            )
-        self.notes += [
+            about = metadata.get(name, {"mime": mimetypes.guess_type(file.name, strict=False)[0]})
+            self._channels[name] = channel_from_metadata(name, "blob", (), about)
+        self.notes = [
             f"Channel {name!r} has no samples." for name in metadata if name not in first_files
         ]
 

@@ -45,7 +45,7 @@ def save(chunks: Chunks, destination: str | os.PathLike[str], options: ExportOpt
     first = [next(rest)]
     kind = options.format or _format_for(given, first[0])
     options = checked_options(options._replace(format=kind))
-    chunks = chain(map(list.pop, [first]), rest)
+    chunks = chain(map(list.pop, [first]), rest)  # popped, to free the first chunk once it is used
     path = Path(given)
     if options.format == "folder":
         from rbnb.formats.blob_folder import write_folder

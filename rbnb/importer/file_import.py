@@ -160,11 +160,8 @@ def _checksums(view: RecordingView, windows: _Windows) -> dict[str, tuple[int, i
             times = frame[name].times.view(np.int64)
             inside = slice(*times.searchsorted(windows[name]))
             values = frame[name].values[inside]
-            data = (
-                "".join(map(repr, values)).encode() if values.dtype == object else values.tobytes()
-            )
-            sums[name] = (
-                zlib.crc32(times[inside].tobytes(), sums[name][0]),
-                zlib.crc32(data, sums[name][1]),
-            )
+            strings = values.dtype == object
+            data = "".join(map(repr, values)).encode() if strings else values.tobytes()
+            of_times, of_values = sums[name]
+            sums[name] = zlib.crc32(times[inside].tobytes(), of_times), zlib.crc32(data, of_values)
     return sums

@@ -50,7 +50,7 @@ def open_recording(
     source: str,
     hints: Hints,
     progress: Callable[[int], object],
-    types: Mapping[str, str | None] | None = None,
+    types: Mapping[str, str | None],
 ) -> Recording:
     """Open a file with the reader that its suffix calls for.
 

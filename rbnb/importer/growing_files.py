@@ -125,7 +125,8 @@ class FileFollower:
         self, path: Path, state: _FileState, finished: bool, several: bool
     ) -> tuple[ImportPlan, _StoredFile]:
         """Plan only a file's new rows if its reader can resume, and otherwise reread all of it."""
-        importer, (was, self._growing) = self._importer, (self._growing, None)
+        importer, was = self._importer, self._growing
+        self._growing = None
         assert importer.sink
         if was and was[0] == path and path in self._stored and not finished and was[1].grow():
             added, seen = importer.place(was[1]), self._stored[path]
@@ -137,10 +138,8 @@ class FileFollower:
             if several:
                 raise InvalidArgument("it has no dates, so follow it alone")
             self._importer = importer.with_hints(start=whole.view.shift)
-        survey = whole.survey
-        return importer.fit(whole), _StoredFile(
-            state, survey.first_time, survey.last_time, finished
-        )
+        seen = _StoredFile(state, whole.survey.first_time, whole.survey.last_time, finished)
+        return importer.fit(whole), seen
 
 
 def _replaced(path: Path) -> str:

@@ -15,6 +15,7 @@ from rbnb.model.errors import Error, InvalidArgument, InvalidFrame
 from rbnb.model.limits import UNLIMITED, Limits, LimitsRequest, format_size
 from rbnb.model.times import MAX_TIME, MIN_TIME, format_time, to_duration, to_time
 
+_ANOTHER = "choose another --source"
 _OWN_SOURCE = "import the file into a source of its own, with another --source"
 
 
@@ -63,12 +64,11 @@ def fit_to_ring(
 
     With `all_new`, the caller knows that there are none, and no samples are compared.
     """
-    for ring in sink.sources(source):
-        known = channels_in(sink, source)
-        _check_types(plan.survey, known)
-        if not all_new:
-            return _without_old(plan, sink, ring, known)
-    return plan
+    if not (rings := sink.sources(source)):
+        return plan
+    known = channels_in(sink, source)
+    _check_types(plan.survey, known)
+    return plan if all_new else _without_old(plan, sink, rings[0], known)
 
 
 def channels_in(sink: rbnb.Sink, source: str) -> dict[str, rbnb.ChannelInfo]:
@@ -80,24 +80,19 @@ def _check_types(survey: Survey, known: dict[str, rbnb.ChannelInfo]) -> None:
     """Refuse a file whose channels differ from the ring's in type, bits or unit."""
     check_channel_count(len({*known, *survey.contents} - {SHARED_UNFIT}))
     for name, content in survey.contents.items():
-        if info := known.get(name):
-            try:
-                Channel(info.dtype, info.shape).updated(info.name, content.channel)
-            except InvalidFrame as error:
-                marks = "; --missing names marks that are no text" * (
-                    content.channel.dtype == "text"
-                )
-                raise InvalidArgument(f"{error}{marks}") from None
-            bits = content.channel.attributes.get("bits")
-            if bits and (had := info.attributes.get("bits", bits)) != bits:
-                raise InvalidArgument(
-                    f"{info.name} has {had}-bit samples, not {bits}-bit; choose another --source"
-                )
-            if info.unit and content.channel.unit not in (None, info.unit):
-                raise InvalidArgument(
-                    f"{info.name} is in {info.unit}, not {content.channel.unit};"
-                    " choose another --source"
-                )
+        if not (info := known.get(name)):
+            continue
+        channel = content.channel
+        try:
+            Channel(info.dtype, info.shape).updated(info.name, channel)
+        except InvalidFrame as error:
+            advice = "; --missing names marks that are no text" * (channel.dtype == "text")
+            raise InvalidArgument(f"{error}{advice}") from None
+        bits = channel.attributes.get("bits")
+        if bits and (had := info.attributes.get("bits", bits)) != bits:
+            raise InvalidArgument(f"{info.name} has {had}-bit samples, not {bits}-bit; {_ANOTHER}")
+        if info.unit and channel.unit not in (None, info.unit):
+            raise InvalidArgument(f"{info.name} is in {info.unit}, not {channel.unit}; {_ANOTHER}")
 
 
 def _without_old(
@@ -106,8 +101,8 @@ def _without_old(
     held = {}
     for name, content in plan.survey.filled.items():
         # A rare channel may have lost all its samples, and they were then before the ring's oldest.
-        emptied = ring.oldest if ring.frames.start and name in known and known[name].dtype else None
         info = known.get(name)
+        emptied = ring.oldest if ring.frames.start and info and info.dtype else None
         oldest, newest = (info.oldest, info.newest) if info and info.samples else (emptied, emptied)
         if oldest is not None and newest is not None and content.first_time <= to_time(newest):
             held[name] = to_time(oldest) if ring.frames.start else MIN_TIME - 1, to_time(newest)
@@ -150,10 +145,8 @@ def _check_overlap(overlap: Overlap, source: str, placed_now: bool) -> list[str]
 
 
 def _rows(rows: RowCount) -> str:
-    first = format_time(rows.first_time)
-    return (
-        f"1 row, at {first}, is" if rows.count == 1 else f"{rows.count:,} rows, from {first}, are"
-    )
+    first, count = format_time(rows.first_time), rows.count
+    return f"1 row, at {first}, is" if count == 1 else f"{count:,} rows, from {first}, are"
 
 
 def check_room(

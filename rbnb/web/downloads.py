@@ -131,7 +131,7 @@ async def _wav(window: TwoPassReader, close_gaps: bool) -> ResponseParts:
         yield header
         async for chunk in chunks:
             if (values := audio.take(apply_divisors(chunk))) is not None:
-                yield audio.encoded(values)
+                yield audio.fmt.packed(values)
     yield padding
 
 

@@ -5,6 +5,7 @@ it does not shift the times of those after it.
 """
 
 import math
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -25,6 +26,7 @@ _ROW_BYTES = 24
 _SLACK = 2 * SECOND
 
 
+@dataclass(eq=False)
 class FixedRateWriter:
     """Gathers readings into rows, and flushes them as runs at the given rate.
 
@@ -32,21 +34,14 @@ class FixedRateWriter:
     run, which begins at `start` or else ends about now.
     """
 
-    def __init__(
-        self,
-        writer: ReadingWriter,
-        tally: Tally,
-        rate: Fraction,
-        start: int | None,
-        *,
-        live: bool | None,
-    ) -> None:
-        """If `live` is None, the input counts as a file if it comes much faster than the rate."""
-        self._writer = writer
-        self._tally = tally
-        self._rate = rate
-        self._start = start
-        self._live = live if start is None else False
+    writer: ReadingWriter
+    tally: Tally
+    rate: Fraction
+    start: int | None
+    live: bool | None  # if None, the input counts as a file if it comes much faster than the rate
+
+    def __post_init__(self) -> None:
+        self.live = self.live if self.start is None else False
         self._run: Run | None = None  # the samples of the last flush, counted from the first
         self._began = self._arrived = 0  # when the first row arrived, and the last
         self._fillers: dict[str, Any] = {}  # each channel's value for a missing sample
@@ -58,28 +53,28 @@ class FixedRateWriter:
 
     def add(self, fields: Fields, arrival: int) -> None:
         row = {}
-        for name, value in self._writer.fitted(fields, arrival).items():
+        for name, value in self.writer.fitted(fields, arrival).items():
             try:
                 plain = type(value) is float and type(self._fillers.get(name)) is float
                 row[name] = value if plain else self._sample(name, value)
             except InvalidFrame as error:
-                self._writer.keep_unfit(name, value, arrival, str(error))
-        self._writer.stored += bool(row)
+                self.writer.keep_unfit(name, value, arrival, str(error))
+        self.writer.stored += bool(row)
         self._began, self._arrived = self._began or arrival, arrival
         self._append(row)
 
     def skip(self) -> None:
         """Add a row of fillers for a line that could not be read."""
         if self._fillers and (self._rows or not self._gap):
-            self._tally.report_once(
+            self.tally.report_once(
                 "NaN", "a skipped line counts as one sample of NaN, so the next keep their times"
             )
-            self._arrived = self._writer.now()
+            self._arrived = self.writer.now()
             self._append({})
 
     def interrupt(self) -> None:
         """Leave a gap in live input: the device or its port restarted, and lines may be missing."""
-        if self._live is not False and self._fillers and not self._is_faster_than_rate():
+        if self.live is not False and self._fillers and not self._is_faster_than_rate():
             self.flush()
             self._gap = True
 
@@ -91,10 +86,10 @@ class FixedRateWriter:
     def end(self) -> None:
         """Flush the last rows, and warn if a file's samples reach into the future."""
         self.flush()
-        if self._run and self._live is False and self._start is None:
+        if self._run and self.live is False and self.start is None:
             last = time_in(self._run, self._run.count - 1)
-            if last > self._writer.date_of(self._writer.now()) + _SLACK:
-                self._tally.report(
+            if last > self.writer.date_of(self.writer.now()) + _SLACK:
+                self.tally.report(
                     f"the samples reach into the future, to {format_time(last)};"
                     " --start says when the first was taken"
                 )
@@ -103,8 +98,8 @@ class FixedRateWriter:
         self._leave_out_refused()
         if not (self._rows and self._fillers):
             return
-        if self._live is None and self._is_faster_than_rate():
-            self._live = False
+        if self.live is None and self._is_faster_than_rate():
+            self.live = False
         rows, self._rows, self._text_bytes = self._rows, [], 0
         frame = {
             name: np.array(
@@ -116,7 +111,7 @@ class FixedRateWriter:
             self._send(frame, len(rows))
         except Unreadable as error:
             advice = "--start says when the first line was taken"
-            if self._start is not None and "goes back" in str(error):
+            if self.start is not None and "goes back" in str(error):
                 advice = "give a later --start"
             raise InvalidFrame(f"{error}; {advice}") from None
         self._gap = False
@@ -126,7 +121,7 @@ class FixedRateWriter:
 
         One such channel would otherwise get every frame refused.
         """
-        writer = self._writer
+        writer = self.writer
         writer.retry_refused()
         if self._new:
             writer.confirm_channels(self._new)
@@ -142,40 +137,38 @@ class FixedRateWriter:
 
     def _send(self, frame: dict[str, np.ndarray], count: int) -> None:
         """Flush a frame of `count` rows, as part of a file's exact run or as live samples."""
-        flush, rate, last = self._writer.flush, self._rate, self._run
-        if not (last or self._start is not None or self._writer.source.connected):
-            self._live = True  # the date may be wrong, and only the source's stamps are corrected
+        flush, rate, last = self.writer.flush, self.rate, self._run
+        if not (last or self.start is not None or self.writer.source.connected):
+            self.live = True  # the date may be wrong, and only the source's stamps are corrected
         if last:
-            run = self._run = Run(anchor_of(last), rate, last.first + last.count, count)
+            self._run = Run(anchor_of(last), rate, last.first + last.count, count)
         else:
-            run = self._run = Run(self._anchor(count), rate, 0, count)
-        if self._live is False:
-            timing = Timing([run])
+            self._run = Run(self._anchor(count), rate, 0, count)
+        if self.live is False:
+            timing = Timing([self._run])
             try:
-                return flush(
-                    {name: Series(name, Channel(), timing, v) for name, v in frame.items()}
-                )
+                return flush({name: Series(name, Channel(), timing, frame[name]) for name in frame})
             except Unreadable:
-                if self._start is not None:
+                if self.start is not None:
                     raise
-                self._live = True  # it clashes with lines already stored as live
+                self.live = True  # it clashes with lines already stored as live
         return flush(frame, rate=rate, gap=self._gap, time=ArrivalTime(self._arrived))
 
     def _anchor(self, count: int) -> int:
         """Return the first sample's time: the rows end now, but follow the ring's newest."""
-        if self._start is not None:
-            return self._start
-        anchor = self._writer.date_of(self._arrived) - self._span(count - 1)
-        return max(anchor, self._writer.newest(self._fillers) + self._span(1))
+        if self.start is not None:
+            return self.start
+        anchor = self.writer.date_of(self._arrived) - self._span(count - 1)
+        return max(anchor, self.writer.newest(self._fillers) + self._span(1))
 
     def _is_faster_than_rate(self) -> bool:
         """Whether far more lines have come than a device at this rate could have sent."""
         count = len(self._rows) + (self._run.first + self._run.count if self._run else 0)
-        elapsed = self._writer.now() - self._began
-        return not self._live and self._span(count - 1) > 2 * elapsed + _SLACK
+        elapsed = self.writer.now() - self._began
+        return not self.live and self._span(count - 1) > 2 * elapsed + _SLACK
 
     def _span(self, count: int) -> int:
-        return count * SECOND // self._rate
+        return count * SECOND // self.rate
 
     def _append(self, row: dict[str, Any]) -> None:
         self._rows.append(row)
@@ -191,13 +184,13 @@ class FixedRateWriter:
         else:
             value = np.asarray(value, float)  # only floats have a NaN
             filler = np.full(value.shape, math.nan) if value.shape else math.nan
-        dtype = self._writer.dtypes.get(name, "")
+        dtype = self.writer.dtypes.get(name, "")
         dtype = "text" if isinstance(value, str) else dtype if "float" in dtype else "float64"
         if name not in self._fillers or np.shape(filler) != np.shape(self._fillers[name]):
-            self._writer.source.register(name, dtype=dtype, shape=np.shape(value))
-            if name not in self._writer.dtypes:
+            self.writer.source.register(name, dtype=dtype, shape=np.shape(value))
+            if name not in self.writer.dtypes:
                 self._new[name] = SampleType(dtype, np.shape(value))
-            self._writer.note_written({name: value})
+            self.writer.note_written({name: value})
             self._fillers[name] = filler
             self._row_bytes += 8 * np.size(value)
         return value

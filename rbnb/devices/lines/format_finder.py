@@ -125,10 +125,7 @@ class FormatFinder:
         return line.fault or "it is not a line of data"
 
     def _is_conclusive(self, shape: LineShape, rows: _Lines) -> bool:
-        """Whether enough lines agree.
-
-        Two adjacent ones will do if they hold several numbers only.
-        """
+        """Whether enough lines agree. Two adjacent ones do, if they have columns and no words."""
         if len(rows) >= CONCLUSIVE_LINES:
             return True
         traits = self._traits(rows[0].text)

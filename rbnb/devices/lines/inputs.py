@@ -89,8 +89,6 @@ class SerialPort:
         self._closed = threading.Event()
         try:
             self._port = self._open()
-        except Unavailable:
-            raise
         except ValueError as error:
             raise InvalidArgument(f"serial port {name}: {error}") from None
         except OSError as error:
@@ -112,11 +110,7 @@ class SerialPort:
                     f"lost {self._name}; what it sends is missed until it can be reopened",
                 )
             yield InputEvent.CUT
-            lost = time.monotonic()
-            if self._reopen(tally, stopped):
-                tally.count(
-                    "reopenings", f"reopened {self._name} after {time.monotonic() - lost:,.1f} s"
-                )
+            self._reopen(tally, stopped)
 
     def close(self) -> None:
         self._closed.set()
@@ -125,10 +119,9 @@ class SerialPort:
     def _open(self) -> serial.Serial:
         # Check for other readers before opening the port, since opening changes its speed and
         # discards the bytes that they have yet to read.
-        if readers := self._other_readers():
+        if readers := ", ".join(self._other_readers()):
             raise Unavailable(
-                f"serial port {self._name} is in use by another program, {', '.join(readers)},"
-                f" which {_RISK}"
+                f"serial port {self._name} is in use by another program, {readers}, which {_RISK}"
             )
         return serial.Serial(self._name, self._baud, timeout=_POLL_SECONDS, exclusive=True)
 
@@ -136,10 +129,7 @@ class SerialPort:
         return [] if self._shared else other_readers(self._name)
 
     def _watch(self, tally: Tally) -> None:
-        """Report programs that open the port later.
-
-        To lock them out would also bar mere writers.
-        """
+        """Report programs that open the port later. A lock would also bar those that only write."""
         known = set[str]()
         while not self._closed.wait(WATCH_SECONDS):
             readers = set(self._other_readers()) if self._port.is_open else known
@@ -147,7 +137,8 @@ class SerialPort:
                 tally.count(SHARED, f"{reader} has opened {self._name} too, and {_RISK}")
             known = readers
 
-    def _reopen(self, tally: Tally, stopped: Callable[[], bool]) -> bool:
+    def _reopen(self, tally: Tally, stopped: Callable[[], bool]) -> None:
+        lost = time.monotonic()
         while not stopped():
             time.sleep(_RETRY_SECONDS)
             try:
@@ -157,8 +148,8 @@ class SerialPort:
             except Exception:  # a port that is half there fails in each driver's own way
                 continue
             else:
-                return True
-        return False
+                seconds = time.monotonic() - lost
+                return tally.count("reopenings", f"reopened {self._name} after {seconds:,.1f} s")
 
 
 def _why_not(name: str, error: OSError) -> str:

@@ -4,6 +4,7 @@ Each line is either passed on or skipped, in order, and never both.
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from rbnb.devices.lines.format_finder import FormatFinder, LineFormat, LineShape, Wait
 from rbnb.devices.lines.named_formats import PlotterFormat
@@ -13,24 +14,20 @@ from rbnb.devices.readings.fields import Fields, Unreadable
 _MAX_HELD = 100
 
 
+@dataclass(eq=False)
 class LineParser:
     """Parses lines by the current format, and switches format when the lines call for it.
 
     Lines that cannot be read are held, since together with later ones they may reveal a format.
     """
 
-    def __init__(
-        self,
-        finder: FormatFinder,
-        use: Callable[[InputLine, Fields | None], object],
-        skip: Callable[[InputLine, str], object],
-    ) -> None:
-        """`use` gets each reading, and may raise `Unreadable`. `skip` gets other lines, and why."""
+    finder: FormatFinder
+    use: Callable[[InputLine, Fields | None], object]  # gets each reading; may raise `Unreadable`
+    skip: Callable[[InputLine, str], object]  # gets each other line, and why it is skipped
+
+    def __post_init__(self) -> None:
         self.line_format: LineFormat | None = None
         self.ever_read = False
-        self._finder = finder
-        self._use = use
-        self._skip = skip
         self._shape: LineShape | None = None
         self._read = 0  # lines that the current format has read
         self._held: list[tuple[InputLine, str]] = []  # each with the reason why it was refused
@@ -45,7 +42,7 @@ class LineParser:
             self._take(line)
             if len(self._held) >= _MAX_HELD:
                 self.find_format(Wait.NOT)
-                self._skip_held(len(self._held) - _MAX_HELD // 2)
+                self._skip_held(keep=_MAX_HELD // 2)
         self.find_format(Wait.NOT)
 
     def find_format(self, wait: Wait) -> None:
@@ -53,27 +50,26 @@ class LineParser:
         while self._held:
             current = self._shape if self._read > 1 or wait is not Wait.NOT else None
             lines = [line for line, _ in self._held]
-            # A format that has read only one line gives way to two lines of another, but not to
-            # one.
+            # A format that has read only one line gives way to two lines of another, not to one.
             if self.line_format and not current and len(lines) < 2:
                 break
-            if not (found := self._finder.find(lines, wait, current)):
+            if not (found := self.finder.find(lines, wait, current)):
                 break
             self._shape, self.line_format, self._read = found.shape, found.line_format, 0
             self.ever_read = True
-            self._finder.earlier[found.shape] = found.line_format
+            self.finder.earlier[found.shape] = found.line_format
             self._held = []
             at = lines.index(found.first)
             for line in lines[:at]:
                 if line is not found.header:
                     half = "it may be only the end of a line" if line.start else ""
-                    self._skip(line, line.fault or half or "it comes before the data")
+                    self.skip(line, line.fault or half or "it comes before the data")
             self._take(found.first)
-            self._skip_held(len(self._held))
+            self._skip_held()
             for line in lines[at + 1 :]:
                 self._take(line)
         if wait is Wait.OVER:
-            self._skip_held(len(self._held))
+            self._skip_held()
             self.line_format, self._shape, self._read = None, None, 0
 
     def _take(self, line: InputLine) -> None:
@@ -93,15 +89,15 @@ class LineParser:
                 self._take(earlier)
             else:
                 self._held.append((earlier, why))
-            self._skip_held(len(self._held))
+            self._skip_held()
         self._read += 1
         try:
-            self._use(line, fields)
+            self.use(line, fields)
         except Unreadable as error:
-            self._skip(line, str(error))
+            self.skip(line, str(error))
 
-    def _skip_held(self, count: int) -> None:
-        """Give up on the oldest `count` held lines."""
-        for line, why in self._held[: max(count, 0)]:
-            self._skip(line, why or self._finder.why_not(line))
-        del self._held[: max(count, 0)]
+    def _skip_held(self, keep: int = 0) -> None:
+        """Give up on the held lines, except for the newest `keep`."""
+        while len(self._held) > keep:
+            line, why = self._held.pop(0)
+            self.skip(line, why or self.finder.why_not(line))

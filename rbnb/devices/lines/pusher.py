@@ -1,6 +1,7 @@
 """The main loop of `rbnb push`, which turns the bytes of an input into the frames of a source."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from rbnb.devices.lines.delimited_format import REPEATED, DelimitedFormat
 from rbnb.devices.lines.fixed_rate import FixedRateWriter
@@ -21,29 +22,24 @@ _SECOND_LINE_WAIT = 12 * SECOND // 10
 _NO_DATA_WAIT = 5 * SECOND
 
 
+@dataclass(eq=False)
 class Pusher:
     """Splits an input into lines, parses them, and stores each reading.
 
     `timing` says how readings get their times: from a field or their arrival, or by a fixed rate.
     """
 
-    def __init__(
-        self,
-        writer: ReadingWriter,
-        tally: Tally,
-        finder: FormatFinder,
-        timing: TimeFieldReader | FixedRateWriter,
-        encoding: str = "utf-8",
-        advice: str = "",
-    ) -> None:
-        """`advice` is added to the message for when no line can be read."""
-        self._writer = writer
-        self._tally = tally
-        self._time_reader = timing if isinstance(timing, TimeFieldReader) else None
-        self._fixed_rate = timing if isinstance(timing, FixedRateWriter) else None
-        self._advice = advice
-        self._splitter = LineSplitter(encoding)
-        self._parser = LineParser(finder, self._use, self._skip)
+    writer: ReadingWriter
+    tally: Tally
+    finder: FormatFinder
+    timing: TimeFieldReader | FixedRateWriter
+    encoding: str = "utf-8"
+    advice: str = ""  # added to the message for when no line can be read
+
+    def __post_init__(self) -> None:
+        self._fixed_rate = self.timing if isinstance(self.timing, FixedRateWriter) else None
+        self._splitter = LineSplitter(self.encoding)
+        self._parser = LineParser(self.finder, self._use, self._skip)
         self._names: list[str] | None = None  # the column names of the last delimited format
         self._waited: int | None = None  # the `held_since` for which the wait has already run out
         self._first_arrival: int | None = None
@@ -51,7 +47,7 @@ class Pusher:
     def run(self, arrivals: Iterable[bytes | InputEvent]) -> None:
         splitter, parser, fixed_rate = self._splitter, self._parser, self._fixed_rate
         for each in arrivals:
-            now = self._writer.now()
+            now = self.writer.now()
             if isinstance(each, bytes):
                 self._first_arrival = self._first_arrival or now
                 parser.take(splitter.take(each, now))
@@ -79,7 +75,7 @@ class Pusher:
             return "no bytes came"
         if self._parser.ever_read:
             return "no line had a value that its channel could take"
-        return f"no line of data was found in {count:,} bytes{self._advice}"
+        return f"no line of data was found in {count:,} bytes{self.advice}"
 
     def _check_timers(self, now: int) -> None:
         """Judge lines that have waited long for another, and warn if there is still no data."""
@@ -89,7 +85,7 @@ class Pusher:
             self._parser.find_format(Wait.LONG)
         first = self._first_arrival
         if first and now - first > _NO_DATA_WAIT and not self._parser.ever_read:
-            self._tally.report_once("nothing", f"so far, {self.why_nothing()}")
+            self.tally.report_once("nothing", f"so far, {self.why_nothing()}")
 
     def _use(self, line: InputLine, fields: Fields | None) -> None:
         """Store a parsed line. `fields` is None for a new header."""
@@ -98,32 +94,32 @@ class Pusher:
             self._note_columns(line_format, line)
         if fields is None:
             return
-        if self._fixed_rate:
-            self._fixed_rate.add(fields, line.arrival)
-        elif self._time_reader:
-            time = self._time_reader.take(fields, self._writer.date_of(line.arrival))
-            self._writer.store(fields, line.arrival, time)
+        if isinstance(self.timing, FixedRateWriter):
+            self.timing.add(fields, line.arrival)
+        else:
+            time = self.timing.take(fields, self.writer.date_of(line.arrival))
+            self.writer.store(fields, line.arrival, time)
 
     def _note_columns(self, table: DelimitedFormat, line: InputLine) -> None:
         """Report new column names, and pass on which columns hold text and which dates."""
         names = ", ".join(table.names[:10]) + ", …" * (len(table.names) > 10)
         if self._names is None and table.names[0] == "col1" and table.header is None:
-            self._tally.report(f"no header came, so the channels are {names}; --columns names them")
+            self.tally.report(f"no header came, so the channels are {names}; --columns names them")
         elif self._names not in (None, table.names):
-            self._tally.count(
+            self.tally.count(
                 "changes of columns", f"from line {line.number:,}, the columns are {names}"
             )
         self._names = table.names
-        self._writer.texts = {name for name, kind in table.kinds.items() if kind == "text"}
-        if self._time_reader:
-            self._time_reader.column_of_dates = table.dates
+        self.writer.texts = {name for name, kind in table.kinds.items() if kind == "text"}
+        if isinstance(self.timing, TimeFieldReader):
+            self.timing.column_of_dates = table.dates
 
     def _skip(self, line: InputLine, why: str) -> None:
         """Report a skipped line.
 
         At a fixed rate, a repeated header means that the device restarted.
         """
-        self._tally.count(SKIPPED, f"skipped {line}: {why}")
+        self.tally.count(SKIPPED, f"skipped {line}: {why}")
         if self._fixed_rate and why == REPEATED:
             self._fixed_rate.interrupt()
         elif self._fixed_rate and not line.text.startswith("#"):

@@ -36,6 +36,8 @@ _NEVER_EXPIRES = 0xFFFFFFFF
 # How many messages the broker may send before any is acknowledged. It is high, since brokers queue
 # only a few more, and drop the rest.
 _UNACKNOWLEDGED = 60_000
+# Refusals after which a retry may succeed.
+_TEMPORARY = ("Server unavailable", "Server busy", "Connection rate exceeded")
 
 
 @dataclass(eq=False, slots=True)
@@ -54,34 +56,28 @@ class BrokerConnection:
     filters: dict[int, str] = field(default_factory=dict)
 
 
+@dataclass(eq=False)
 class BrokerSession:
     """Connects, subscribes and reconnects on its own thread, and passes messages to `receive`.
 
     If it gives up, it sets `failure`. It does so only before its first subscription has succeeded.
     """
 
-    def __init__(
-        self,
-        broker: Broker,
-        filters: Sequence[str],
-        tally: Tally,
-        receive: Callable[[BrokerConnection, paho.MQTTMessage], None],
-        *,
-        knows_ring: bool,
-    ) -> None:
-        """`knows_ring` says that retained messages can be compared with the ring's values."""
+    broker: Broker
+    filters: Sequence[str]
+    tally: Tally
+    receive: Callable[[BrokerConnection, paho.MQTTMessage], None]
+    knows_ring: bool  # retained messages can be compared with the ring's values
+
+    def __post_init__(self) -> None:
         self.failure: Error | None = None
-        self._broker = broker
-        self._filters = filters
-        self._tally = tally
-        self._receive = receive
-        self._unknown_past = False if knows_ring else None  # if None, the first connection decides
+        # As in `BrokerConnection`. If it is None, the first connection decides.
+        self._unknown_past = False if self.knows_ring else None
         self._protocol = paho.MQTTv5
         self._ever_subscribed = False
         self._conn: BrokerConnection | None = None
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="rbnb-mqtt", daemon=True)
-        self._thread.start()
+        threading.Thread(target=self._run, name="rbnb-mqtt", daemon=True).start()
 
     def close(self) -> None:
         """Disconnect, after sending the acknowledgements that are queued."""
@@ -100,19 +96,19 @@ class BrokerSession:
             if self._closing.is_set() or self.failure:
                 return
             if conn.accepted:
-                self._tally.count("losses of the broker", f"lost {self._broker}: {conn.reason}")
+                self.tally.count("losses of the broker", f"lost {self.broker}: {conn.reason}")
                 reported = ""
                 if monotonic() - tried > delay:  # a connection that ends at once is no success
                     backoff.reset()
                     delay = backoff.next_delay()
             elif self._try_older_protocol(conn):
                 continue
-            elif not self._ever_subscribed and conn.refusal is not None and _is_final(conn.refusal):
+            elif not self._ever_subscribed and conn.refusal not in (None, *_TEMPORARY):
                 self.failure = Denied(conn.reason)
             elif not self._ever_subscribed and monotonic() - began > FIRST_CONNECT_SECONDS:
                 self.failure = Unavailable(conn.reason)
             elif reported != conn.reason:
-                self._tally.report(f"{(reported := conn.reason)}; trying again")
+                self.tally.report(f"{(reported := conn.reason)}; trying again")
             self._closing.wait(delay)
             delay = backoff.next_delay() if self._ever_subscribed else delay
 
@@ -128,7 +124,7 @@ class BrokerSession:
         return older
 
     def _new_connection(self) -> BrokerConnection:
-        broker = self._broker
+        broker = self.broker
         client = paho.Client(
             CallbackAPIVersion.VERSION2,
             broker.client_id,
@@ -145,18 +141,16 @@ class BrokerSession:
         client.on_connect = self._on_connect
         client.on_subscribe = self._on_subscribe
         client.on_disconnect = self._on_disconnect
-        client.on_message = lambda client, conn, message: self._receive(conn, message)
+        client.on_message = lambda client, conn, message: self.receive(conn, message)
         return conn
 
     def _run_connection(self, conn: BrokerConnection) -> None:
         """Connect, and block until the connection ends. The cause is left in its `reason`."""
-        broker, client, session = self._broker, conn.client, dict[str, Any]()
+        broker, client, session = self.broker, conn.client, dict[str, Any]()
         if self._protocol == paho.MQTTv5:
-            asked = _properties(
-                PacketTypes.CONNECT,
-                SessionExpiryInterval=_NEVER_EXPIRES,
-                ReceiveMaximum=_UNACKNOWLEDGED,
-            )
+            asked: Any = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+            asked.SessionExpiryInterval = _NEVER_EXPIRES
+            asked.ReceiveMaximum = _UNACKNOWLEDGED
             session = {"clean_start": False, "properties": asked}
         try:
             client.connect(broker.host.strip("[]"), broker.port, _KEEPALIVE_SECONDS, **session)
@@ -176,9 +170,8 @@ class BrokerSession:
             conn.reason = f"{broker} refused the login: {str(conn.refusal).lower()}"
             conn.reason += "; give --user and --password" * (broker.user is None)
         elif not conn.accepted:
-            conn.reason = f"{broker} does not answer in MQTT" + (
-                "; it may want a certificate" if broker.tls else "; it may need --broker-tls"
-            )
+            advice = "it may want a certificate" if broker.tls else "it may need --broker-tls"
+            conn.reason = f"{broker} does not answer in MQTT; {advice}"
 
     def _on_connect(
         self, _: Any, conn: BrokerConnection, flags: Any, reason: ReasonCode, offered: Any
@@ -192,15 +185,15 @@ class BrokerSession:
             self._unknown_past = conn.resumed
         conn.unknown_past = self._unknown_past
         if self._ever_subscribed and not conn.resumed:
-            self._tally.count(
+            self.tally.count(
                 "sessions lost",
-                f"{self._broker} has forgotten this session, so what it was sent meanwhile is lost",
+                f"{self.broker} has forgotten this session, so what it was sent meanwhile is lost",
             )
-        for each in self._filters:
+        for each in self.filters:
             if self._protocol == paho.MQTTv5:
                 # Subscription ids distinguish the duplicates that overlapping filters cause from a
                 # value that was really sent twice.
-                asked = _properties(PacketTypes.SUBSCRIBE)
+                asked: Any = Properties(PacketTypes.SUBSCRIBE)  # type: ignore[no-untyped-call]
                 if getattr(offered, "SubscriptionIdentifierAvailable", True):
                     asked.SubscriptionIdentifier = zlib.crc32(each.encode()) % (2**28 - 1) + 1
                 # With 1, retained messages come only for a filter that is new to the session.
@@ -215,43 +208,29 @@ class BrokerSession:
     ) -> None:
         each, reason = conn.filters.pop(packet), reasons[0]
         if reason.is_failure:
-            text = f"{self._broker} refused the subscription to {each!r}: {str(reason).lower()}"
+            text = f"{self.broker} refused the subscription to {each!r}: {str(reason).lower()}"
             if self._ever_subscribed:
-                self._tally.count("subscriptions refused", text)
+                self.tally.count("subscriptions refused", text)
             else:
                 self.failure = Denied(text)
         elif reason.value == 0:
-            self._tally.report_once(
-                each, f"{self._broker} gives {each!r} only QoS 0, so its messages can be lost"
+            self.tally.report_once(
+                each, f"{self.broker} gives {each!r} only QoS 0, so its messages can be lost"
             )
         if not (conn.filters or self.failure):
             self._ever_subscribed = True
-            self._tally.report(
-                f"subscribed to {', '.join(self._filters)} at {self._broker.host}:"
-                f"{self._broker.port}, in {'the' if conn.resumed else 'a new'} session"
-                f" of {self._broker.client_id}"
-                + "; what it kept is stamped now, unless it has its own time"
-                * conn.resumed
+            kept = "; what it kept is stamped now, unless it has its own time" * conn.resumed
+            self.tally.report(
+                f"subscribed to {', '.join(self.filters)} at {self.broker.host}:"
+                f"{self.broker.port}, in {'the' if conn.resumed else 'a new'} session"
+                f" of {self.broker.client_id}{kept}"
             )
 
     def _on_disconnect(
         self, _: Any, conn: BrokerConnection, flags: Any, reason: ReasonCode, __: Any
     ) -> None:
         said = flags.is_disconnect_packet_from_server or reason == "Keep alive timeout"
-        conn.reason = conn.reason or (
-            str(reason).lower() if said else "it has stopped, or another client has the same id"
-        )
+        why = str(reason).lower() if said else "it has stopped, or another client has the same id"
+        conn.reason = conn.reason or why
         conn.over.set()
         conn.answered.set()
-
-
-def _is_final(refusal: ReasonCode) -> bool:
-    """Whether a broker's refusal is permanent, so that a retry cannot help."""
-    return str(refusal) not in ("Server unavailable", "Server busy", "Connection rate exceeded")
-
-
-def _properties(packet: int, **values: int) -> Any:
-    properties = Properties(packet)  # type: ignore[no-untyped-call]
-    for name, value in values.items():
-        setattr(properties, name, value)
-    return properties

@@ -4,8 +4,8 @@ A message is acknowledged only once the ring or the spool has it.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import tzinfo
-from functools import partial
 from time import monotonic, sleep
 from typing import Any
 
@@ -36,44 +36,35 @@ SHUTDOWN_SECONDS = 3.0
 _MAX_JSON_BYTES = 4 << 20
 
 
+@dataclass(slots=True)
 class _Topic:
     """What the recorder remembers about one topic."""
 
-    def __init__(self, topic: str, wanted: bool, time_reader: TimeFieldReader) -> None:
-        self.name = legal_name(topic)
-        self.wanted = wanted
-        self.time_reader = time_reader
-        self.history = TopicHistory()
-        self.subscriptions = frozenset[int]()  # those that delivered its last live message
+    name: str  # as a legal channel name
+    wanted: bool  # a filter of this run matches it
+    time_reader: TimeFieldReader
+    history: TopicHistory = field(default_factory=TopicHistory)
+    subscriptions: frozenset[int] = frozenset()  # those that delivered its last live message
 
 
+@dataclass(eq=False)
 class MqttRecorder:
     """Takes batches of messages from a broker, stores those that are new, and acknowledges them."""
 
-    def __init__(
-        self,
-        writer: ReadingWriter,
-        tally: Tally,
-        filters: Sequence[str],
-        newest: Mapping[str, Any] | None,
-        redeliveries: RedeliveryLog,
-        time_field: str | None = None,
-        zone: tzinfo | None = None,
-    ) -> None:
-        """`newest` has the ring's last value of each channel, or is None if they are unknown."""
-        self._writer = writer
-        self._tally = tally
-        self._filters = filters
-        self._newest = newest
-        self._redeliveries = redeliveries
-        self._new_time_reader = partial(TimeFieldReader, tally, time_field, zone, lenient=True)
-        self._topics: dict[str, _Topic] = {}
+    writer: ReadingWriter
+    tally: Tally
+    filters: Sequence[str]
+    newest: Mapping[str, Any] | None  # the ring's last value of each channel, if they are known
+    redeliveries: RedeliveryLog
+    time_field: str | None
+    zone: tzinfo | None
+    _topics: dict[str, _Topic] = field(default_factory=dict, init=False)
 
     def run(self, broker: Broker, stopped: Callable[[], bool]) -> None:
         """Record until `stopped` is true or the session fails, and then store what has arrived."""
-        inbox = MqttInbox(self._writer.now, self._tally)
+        inbox = MqttInbox(self.writer.now, self.tally)
         session = BrokerSession(
-            broker, self._filters, self._tally, inbox.put, knows_ring=self._newest is not None
+            broker, self.filters, self.tally, inbox.put, knows_ring=self.newest is not None
         )
         batch: list[MqttMessage] = []
         try:
@@ -81,10 +72,10 @@ class MqttRecorder:
                 if ending := stopped() or session.failure is not None:
                     inbox.close()
                 if batch := inbox.take(0 if ending else POLL_SECONDS):
-                    self._redeliveries.expect(batch)
+                    self.redeliveries.expect(batch)
                     for message in batch:
                         self.store(message)
-                        self._redeliveries.write()
+                        self.redeliveries.write()
                     self._sync(stopped)
                     inbox.acknowledge(batch)
                 elif ending:
@@ -93,7 +84,7 @@ class MqttRecorder:
             inbox.close()
             for message in (*batch, *inbox.waiting):
                 if message.packet is None:
-                    self._tally.count(DROPPED, f"dropped {message.topic}, which has QoS 0")
+                    self.tally.count(DROPPED, f"dropped {message.topic}, which has QoS 0")
             session.close()
         if session.failure:
             raise session.failure
@@ -104,7 +95,7 @@ class MqttRecorder:
         if message.repeat:
             return
         if not topic.wanted:
-            self._tally.count(
+            self.tally.count(
                 "messages left out",
                 f"left out {message.topic}, which only an earlier run of this session asked for",
             )
@@ -114,7 +105,7 @@ class MqttRecorder:
         fields = self._fields(topic.name, message.payload)
         given = dict(fields)
         time = topic.time_reader.take(
-            fields, self._writer.date_of(message.arrival), f"{topic.name}/"
+            fields, self.writer.date_of(message.arrival), f"{topic.name}/"
         )
         if not fields:  # the time is its only field, so store that as a value
             fields, time = given, None
@@ -125,12 +116,12 @@ class MqttRecorder:
         elif freshness is Freshness.OLD:
             return
         elif not fields:
-            self._tally.count("messages with no value", f"{message.topic} sent no value")
-        elif self._redeliveries.may_be_stored(message, fields):
+            self.tally.count("messages with no value", f"{message.topic} sent no value")
+        elif self.redeliveries.may_be_stored(message, fields):
             why = f"the last run may have stored this message of {message.topic} already"
             self._set_aside(topic, message, why)
         else:
-            self._writer.store(fields, message.arrival, time)
+            self.writer.store(fields, message.arrival, time)
 
     def _topic(self, message: MqttMessage) -> _Topic:
         """Return the state of a message's topic. The least recently used is evicted if needed."""
@@ -138,8 +129,9 @@ class MqttRecorder:
         if not (topic := self._topics.pop(name, None)):
             if len(self._topics) >= 2 * MAX_CHANNELS:
                 del self._topics[next(iter(self._topics))]
-            wanted = any(topic_matches_sub(_unshared(each), name) for each in self._filters)
-            topic = _Topic(name, wanted, self._new_time_reader())
+            wanted = any(topic_matches_sub(_unshared(each), name) for each in self.filters)
+            time_reader = TimeFieldReader(self.tally, self.time_field, self.zone, lenient=True)
+            topic = _Topic(legal_name(name), wanted, time_reader)
         self._topics[name] = topic
         return topic
 
@@ -158,30 +150,30 @@ class MqttRecorder:
     ) -> Freshness:
         """Decide whether a message is new. A live one always is, and a retained one may not be."""
         history = topic.history
-        has_past = message.conn.unknown_past or any(name in self._writer.dtypes for name in fields)
+        has_past = message.conn.unknown_past or any(name in self.writer.dtypes for name in fields)
         if not message.retained:
             history.note_live(message, digest, has_past=has_past)
             return Freshness.NEW
         topic.subscriptions = frozenset()
         if time is not None:
-            is_held = time <= self._writer.newest(fields)
+            is_held = time <= self.writer.newest(fields)
         else:  # the ring's values are those from before this run
             is_first = not (history.last or history.aside)
             is_held = is_first and self._is_held(topic, message, fields)
-        is_dated = time is not None and self._newest is not None
+        is_dated = time is not None and self.newest is not None
         return history.classify(
             message, digest, is_held=is_held, has_past=has_past, is_dated=is_dated
         )
 
     def _set_aside(self, topic: _Topic, message: MqttMessage, why: str) -> None:
         """Keep a message's payload in the topic's `unfit` channel, and not as a reading."""
-        self._writer.keep_unfit(
+        self.writer.keep_unfit(
             topic.name, to_text(message.payload) or message.payload, message.arrival, why
         )
 
     def _fields(self, name: str, payload: bytes) -> Fields:
         """Parse a payload as JSON, a single value or a blob, with fields named after the topic."""
-        dtype = self._writer.dtypes.get(name)
+        dtype = self.writer.dtypes.get(name)
         if dtype == "blob" or (text := to_text(payload.removesuffix(b"\0"))) is None:
             return {name: payload} if payload else {}
         start = text.lstrip()[:1]
@@ -196,10 +188,10 @@ class MqttRecorder:
         """Whether this retained message is the last that an earlier run has stored or set aside."""
         if self._ends_unfit(topic.name, to_text(message.payload) or message.payload, fields):
             return True
-        newest = self._newest or {}
+        newest = self.newest or {}
         for name, value in fields.items():
             try:
-                fit = self._writer.fit(name, value)
+                fit = self.writer.fit(name, value)
             except Unreadable:
                 fit = value
             if fit is None or self._ends_unfit(name, value, [name]):
@@ -211,8 +203,8 @@ class MqttRecorder:
     def _ends_unfit(self, name: str, value: Any, channels: Iterable[str]) -> bool:
         """Whether this is the ring's last unfit value, and the channels have no later sample."""
         place, kept = unfit_channel(name, value)
-        is_last = _same((self._newest or {}).get(place), kept)
-        return is_last and self._writer.newest([place]) >= self._writer.newest(channels)
+        is_last = _same((self.newest or {}).get(place), kept)
+        return is_last and self.writer.newest([place]) >= self.writer.newest(channels)
 
     def _sync(self, stopped: Callable[[], bool]) -> None:
         """Wait until the frames are stored or spooled, however long a full disk or an outage lasts.
@@ -223,7 +215,7 @@ class MqttRecorder:
         deadline = monotonic() + SHUTDOWN_SECONDS
         while True:
             try:
-                return self._writer.sync()
+                return self.writer.sync()
             except SERVER_ERRORS as error:
                 if not stopped():
                     deadline = monotonic() + SHUTDOWN_SECONDS

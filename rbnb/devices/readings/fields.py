@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 import re
 import unicodedata
 from decimal import Decimal
@@ -79,10 +78,7 @@ def json_fields(text: str, prefix: str = "") -> Fields | None:
 
 @lru_cache(maxsize=1 << 14)
 def legal_name(text: str) -> str:
-    """Turn any text into a legal channel name, by escaping and shortening.
-
-    A legal one is unchanged.
-    """
+    """Escape and shorten any text to a legal channel name. A legal name is not changed."""
     name = _ILLEGAL.sub(lambda found: f"%{ord(found[0]):02X}", unicodedata.normalize("NFC", text))
     name = "/".join({"": "_", "...": "%2E.."}.get(level, level) for level in name.split("/"))
     if len(data := name.encode()) <= MAX_NAME_BYTES:
@@ -142,6 +138,5 @@ def _array(items: list[Any]) -> np.ndarray | None:
     if kinds == {bool}:
         return array.astype(bool)
     if kinds <= {float, Decimal, type(None)}:
-        numbers = [math.nan if each is None else each for each in array.flat]
-        return np.array(numbers, float).reshape(array.shape)
+        return array.astype(float)  # a null becomes NaN
     return None

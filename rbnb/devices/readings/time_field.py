@@ -5,6 +5,7 @@ device's `millis()` is stored as a channel, and never becomes a day in 1970.
 """
 
 import re
+from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from decimal import Decimal
 from functools import lru_cache
@@ -28,6 +29,7 @@ _UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 _MAX_LENGTH = 64
 
 
+@dataclass(eq=False)
 class TimeFieldReader:
     """Takes the time out of one device's readings.
 
@@ -36,15 +38,13 @@ class TimeFieldReader:
     value, since the time of arrival is nearer the truth.
     """
 
-    def __init__(
-        self, tally: Tally, wanted: str | None, zone: tzinfo | None, *, lenient: bool = False
-    ) -> None:
-        # A column that counts as the time, whatever its name.
-        self.column_of_dates: str | None = None
-        self._tally = tally
-        self._wanted = wanted
-        self._zone = zone
-        self._lenient = lenient
+    tally: Tally
+    wanted: str | None
+    zone: tzinfo | None
+    lenient: bool = False
+    column_of_dates: str | None = None  # a column that counts as the time, whatever its name
+
+    def __post_init__(self) -> None:
         self._known: str | None = None  # the field that has given times
         # The last date, to tell apart the two passes of an hour that daylight saving repeats.
         self._last = -MAX_TIME
@@ -56,10 +56,10 @@ class TimeFieldReader:
 
     def take(self, fields: Fields, now: int, prefix: str = "") -> int | None:
         """Remove the time from `fields` and return it, or return None if the reading has none."""
-        if self._known and self._known in fields and not self._lenient:
+        if self._known and self._known in fields and not self.lenient:
             names = [self._known]
-        elif self._wanted:
-            names = [] if self._wanted == "none" else [prefix + self._wanted]
+        elif self.wanted:
+            names = [] if self.wanted == "none" else [prefix + self.wanted]
         else:
             names = [name for name in fields if is_time_name(name.removeprefix(prefix))]
             names += filter(None, [self.column_of_dates])
@@ -69,9 +69,9 @@ class TimeFieldReader:
             try:
                 time = self._read(name, fields, now, prefix)
             except Unreadable as error:
-                if name == self._known and not self._lenient:
+                if name == self._known and not self.lenient:
                     raise
-                self._tally.report_once(
+                self.tally.report_once(
                     "no time", f"{error}, so it is stored as a channel, and stamped on arrival"
                 )
             else:
@@ -79,16 +79,14 @@ class TimeFieldReader:
                 del fields[name]
                 self._behind = frozenset(fields if time < now - HOUR else ())
                 return time
-        if self._known and not self._lenient:
+        if self._known and not self.lenient:
             # If this reading were stamped now, all the old readings after it would be too early for
             # its channels.
             if not self._behind.isdisjoint(fields):
                 raise Unreadable(f"its {self._known} is missing")
-            self._tally.report_once(
-                "untimed", f"lines with no {self._known} are stamped on arrival"
-            )
-        if self._wanted and not self._known and names and names[0] not in fields:
-            self._tally.report_once("no field", f"there is no {names[0]!r} to take the time from")
+            self.tally.report_once("untimed", f"lines with no {self._known} are stamped on arrival")
+        if self.wanted and not self._known and names and names[0] not in fields:
+            self.tally.report_once("no field", f"there is no {names[0]!r} to take the time from")
         return None
 
     def _read(self, name: str, fields: Fields, now: int, prefix: str) -> int:
@@ -107,7 +105,7 @@ class TimeFieldReader:
         if isinstance(value, float | Decimal) and (number := Decimal(str(value))).is_finite():
             found = _NAME.fullmatch(name.removeprefix(prefix))
             units = [_UNITS[found["unit"].lower()]] if found and found["unit"] else _UNITS.values()
-            earliest = EARLIEST // 10 if self._wanted else EARLIEST
+            earliest = EARLIEST // 10 if self.wanted else EARLIEST
             for unit in units:
                 if earliest <= (time := round(number * unit)) <= now + DAY:
                     return time
@@ -123,20 +121,20 @@ class TimeFieldReader:
         except InvalidArgument:
             raise Unreadable(f"{what} is not an ISO 8601 date") from None
         if moment.tzinfo is None:
-            if self._zone is None and self._lenient:
+            if self.zone is None and self.lenient:
                 raise Unreadable(f"{what} has no zone (--timezone gives one)")
-            if self._zone is None:
-                self._tally.report_once(
+            if self.zone is None:
+                self.tally.report_once(
                     "UTC", "times with no zone are read as UTC; --timezone names another"
                 )
-            moment = moment.replace(tzinfo=self._zone or UTC)
+            moment = moment.replace(tzinfo=self.zone or UTC)
             if moment.utcoffset() != moment.replace(fold=1).utcoffset():
-                self._tally.report_once(
-                    "fold", f"{what} falls where the clocks change in {self._zone}"
+                self.tally.report_once(
+                    "fold", f"{what} falls where the clocks change in {self.zone}"
                 )
                 moment = moment.replace(fold=from_datetime(moment) < self._last)
         time = self._last = from_datetime(moment) + nanoseconds
-        if not (EARLIEST if self._lenient else -MAX_TIME) <= time <= MAX_TIME:
+        if not (EARLIEST if self.lenient else -MAX_TIME) <= time <= MAX_TIME:
             raise Unreadable(f"{what} is not a likely date")
         return time
 

@@ -98,10 +98,7 @@ class ReadingWriter:
         self.date_of = WallClock(source).date_of
 
     def now(self) -> int:
-        """Return the steady clock's time, in which arrivals are noted.
-
-        The source makes them stamps.
-        """
+        """Return the steady clock's time. Arrivals are noted by it, and the source dates them."""
         return steady_ns()
 
     def attribute(self, key: str) -> dict[str, Any]:
@@ -242,7 +239,7 @@ class ReadingWriter:
     ) -> None:
         """Store a value in an `unfit` channel, and report `why`.
 
-        Its own `time` is written before it.
+        If the value has its own `time`, that is put before it in the text.
         """
         text = _text_of(value) if time is None else f"{format_time(time)} {_text_of(value)}"
         own, kept = unfit_channel(name, value if isinstance(value, bytes) else text)
@@ -266,7 +263,7 @@ class ReadingWriter:
     def flush(self, frame: Any, **timing: Any) -> None:
         """Flush a frame, waiting for room in the queue unless stopped.
 
-        `Unreadable` if it is refused.
+        Raises `Unreadable` if the source refuses the frame.
         """
         while True:
             try:

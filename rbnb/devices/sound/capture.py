@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
 from time import monotonic
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -140,12 +140,6 @@ class Capture:
         self._watcher.join(_CLOSE_SECONDS)
         if self._watcher.is_alive():
             abandon_portaudio()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def _open(self, card: Card) -> Any:
         return self._audio.RawInputStream(

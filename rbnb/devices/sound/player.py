@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from time import monotonic
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -74,7 +74,7 @@ class Player:
             (series,) = frame.values()
             if not len(series) or series.times[-1] == stale:
                 continue
-            if frame.skipped != 0:
+            if frame.skipped != 0:  # None means an unknown number
                 self.skipped += frame.skipped or 0
                 self._last = None
                 self._say_once("skipped", "skipping ahead, to stay live")
@@ -87,10 +87,7 @@ class Player:
                     self._pause(min(missing, _CUSHION_SECONDS))
                 ran_dry, fed = self._play(sound), monotonic()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         if self._stream is not None:
             self._stream.close()
 

@@ -84,18 +84,13 @@ class SoundRecorder:
         self.lost_seconds = 0.0
         self.meter = Meter(self._fmt.rate, say)
         self._end: float | None = None  # when the stored sound ends, by the monotonic clock
-        self._cause = ""  # why samples have been lost since then, if any have
+        self.gap_cause = ""  # why samples have been lost since then, or "" if none have
         self._resume_at = math.inf  # store nothing while more frames than this are pending
         self._reports: deque[float] = deque(maxlen=_REPORTS_PER_MINUTE)
         self._muted = False
         self._date_of = WallClock(source).date_of
         attributes = {**self._fmt.attributes, "device": capture.card.name}
         source.register(name, dtype=self._fmt.dtype, shape=self._fmt.shape, attributes=attributes)
-
-    @property
-    def cut_short(self) -> str:
-        """Why the recording ended in a gap, or "" if it did not."""
-        return self._cause
 
     def run(self, stopped: Callable[[], bool]) -> None:
         """Record until the wanted number of samples is stored, or `stopped` is true."""
@@ -111,7 +106,7 @@ class SoundRecorder:
             self._store(detector.add(buffer))
         self._store(detector.finish())
         if capture.away and self.samples < self._wanted:
-            self._cause = self._cause or "the device was away"
+            self.gap_cause = self.gap_cause or "the device was away"
 
     def await_server(self, stopped: Callable[[], bool]) -> None:
         """Wait until the server has all frames, or `stopped` is true.
@@ -129,7 +124,7 @@ class SoundRecorder:
         for timed in released:
             if self.samples >= self._wanted:
                 return
-            self._cause = self._cause or timed.cause
+            self.gap_cause = self.gap_cause or timed.cause
             if self._source.pending > self._resume_at:
                 continue
             values = self._fmt.values(timed.data)
@@ -137,18 +132,18 @@ class SoundRecorder:
             try:
                 self._flush(values, timed.start)
             except rbnb.QueueFull:
-                self._cause = "the queue for the server was full"
+                self.gap_cause = "the queue for the server was full"
                 self._resume_at = self._source.pending * _RESUME_AT
                 self._report_gap("the queue for the server is full, so sound is being lost")
                 continue
-            self._cause, self._resume_at = "", math.inf
+            self.gap_cause, self._resume_at = "", math.inf
             self._end = timed.start + len(values) / self._fmt.rate
             self.samples += len(values)
             self.meter.take(to_unit_scale(values, self._fmt.attributes))
 
     def _flush(self, values: np.ndarray, start: float) -> None:
         """Flush samples with their time of arrival, so a delay of this thread shifts nothing."""
-        rate, begins = self._fmt.rate, self._end is None or bool(self._cause)
+        rate, begins = self._fmt.rate, self._end is None or bool(self.gap_cause)
         first = steady_ns() - round((monotonic() - start) * SECOND)
         arrival: Any = ArrivalTime(first + round((len(values) - 1) / rate * SECOND))
         self._source.flush({self._name: values}, rate=rate, time=arrival, gap=begins)
@@ -159,10 +154,10 @@ class SoundRecorder:
             self.began = when
         else:
             lost = max(start - self._end, 0)
-            self.gaps[self._cause] += 1
+            self.gaps[self.gap_cause] += 1
             self.lost_seconds += lost
             self._report_gap(
-                f"a gap of {lost:,.2f} s, since {self._cause}; recording resumes at {when}"
+                f"a gap of {lost:,.2f} s, since {self.gap_cause}; recording resumes at {when}"
             )
 
     def _report_gap(self, text: str) -> None:

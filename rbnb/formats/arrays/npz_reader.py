@@ -58,9 +58,7 @@ class NpzRecording:
 
     def frames(self) -> Iterator[Mapping[str, Series]]:
         with self._opened() as archive:
-            cursors = [
-                _ChannelCursor(archive, name, metadata) for name, metadata in self._channels.items()
-            ]
+            cursors = [_ChannelCursor(archive, *each) for each in self._channels.items()]
             total = sum(each.nbytes for each in cursors)
             for each in cursors:
                 each.budget = max(FRAME_BYTES * each.nbytes // total, _MIN_BUDGET)
@@ -238,9 +236,8 @@ class _ChannelCursor:
             start, stop = max(index, done), min(index + run.count, len(times))
             if start < stop:
                 part = Timing([cut_segment(run, start - index, stop - index)])
-                if (part.first, part.last) == (times[start], times[stop - 1]) and np.array_equal(
-                    part.to_array(), times[start:stop]
-                ):
+                same_ends = (part.first, part.last) == (times[start], times[stop - 1])
+                if same_ends and np.array_equal(part.to_array(), times[start:stop]):
                     segments += [times[done:start], *part.segments]
                     done = stop
             if index + run.count > len(times):
@@ -274,10 +271,8 @@ def _export_channels(archive: zipfile.ZipFile) -> dict[str, dict[str, Any]] | No
     if not text.startswith('{"rbnb":'):
         return None
     metadata = json.loads(text)
-    if metadata["rbnb"] != VERSION:
-        raise InvalidArgument(
-            f"its layout has version {metadata['rbnb']}, and this reads {VERSION}"
-        )
+    if (version := metadata["rbnb"]) != VERSION:
+        raise InvalidArgument(f"its layout has version {version}, and this reads {VERSION}")
     channels = metadata.get("channels")
     if not isinstance(channels, dict) or not all(
         isinstance(each, dict) and "key" in each for each in channels.values()

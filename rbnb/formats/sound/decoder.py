@@ -79,11 +79,10 @@ class SoundDecoder:
                 path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "as24.flac"
                 copy_as_24_bits(self._path, path)
             try:
-                file = _UnseekableFile(path)
+                file = stack.enter_context(_UnseekableFile(path))
             except soundfile.LibsndfileError as error:
                 raise self._unreadable(error) from None
-            with file:
-                yield file
+            yield file
 
     def _copy_with_sizes(self, copy: Path) -> None:
         """Copy a WAV file whose header lacks its sizes, with the true ones in the copy's header."""

@@ -56,7 +56,7 @@ class FlacWriter:
         if fmt.rate > (65_535 if fmt.rate % 10 else 655_350):
             raise InvalidArgument(f"FLAC cannot hold the rate {fmt.rate} of {name!r}: use WAV")
         self._path, self._name = path, name
-        self._shift = 32 - 8 * fmt.width
+        self._shift = 32 - 8 * fmt.width  # libsndfile takes integers at the full scale of int32
         self._count = 0
         try:
             self._file = soundfile.SoundFile(

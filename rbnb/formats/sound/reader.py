@@ -31,6 +31,7 @@ CHANNEL = "audio"
 _NAMES_SHOWN = 8
 _CHANGED = "Its samples were changed after the export. Its times still fit them, and are kept."
 
+_BROADCAST_TIME = re.compile(rb"(\d{4}).(\d\d).(\d\d)(\d\d).(\d\d).(\d\d)")
 _EXTENSIBLE = 0xFFFE
 _PLAIN_DTYPES = {
     (PCM, 1): "uint8",
@@ -176,31 +177,25 @@ class SoundFile:
         self.batches: Callable[[int], Iterator[np.ndarray]] = self._plain_batches
         if not self._read_plain_format():
             self._read_coded_format()
-        if made := re.match(
-            rb"(\d{4}).(\d\d).(\d\d)(\d\d).(\d\d).(\d\d)", self._wav.broadcast[320:]
-        ):
-            text = b"%s-%s-%s %s:%s:%s" % made.groups()
-            self.notes.append(
-                f"Its Broadcast WAV time, {text.decode()}, has no zone and is not used."
-            )
+        if made := _BROADCAST_TIME.match(self._wav.broadcast, 320):
+            text = (b"%s-%s-%s %s:%s:%s" % made.groups()).decode()
+            self.notes.append(f"Its Broadcast WAV time, {text}, has no zone and is not used.")
 
     def _read_plain_format(self) -> bool:
         """Take the format from the header if this is uncompressed WAV, and return whether it is."""
-        chunks = self._wav
-        if not chunks.start or len(chunks.format) < 16:
+        wav = self._wav
+        if not wav.start or len(wav.format) < 16:
             return False
-        tag, columns, rate, _, row, bits = struct.unpack_from(
-            chunks.order + "HHIIHH", chunks.format
-        )
+        tag, columns, rate, _, row, bits = struct.unpack_from(wav.order + "HHIIHH", wav.format)
         width = -(-bits // 8)
-        if tag == _EXTENSIBLE and len(chunks.format) >= 28:
+        if tag == _EXTENSIBLE and len(wav.format) >= 28:
             # The real tag starts a GUID, where big-endian writers give it 16 bits or 32.
-            valid, *halves = struct.unpack_from(chunks.order + "H4xHH", chunks.format, 18)
+            valid, *halves = struct.unpack_from(wav.order + "H4xHH", wav.format, 18)
             tag, bits = max(halves), valid or bits
         dtype = _PLAIN_DTYPES.get((tag, width))
         if not (dtype and rate and columns and row == columns * width):
             return False
-        self.fmt, self.count = (SampleFormat(rate, columns, dtype, width), chunks.nbytes // row)
+        self.fmt, self.count = SampleFormat(rate, columns, dtype, width), wav.nbytes // row
         if bits < 8 * width:
             self.notes.append(
                 f"Its samples have {bits} valid bits in {8 * width}, and are kept as stored,"
@@ -210,11 +205,10 @@ class SoundFile:
 
     def _plain_batches(self, size: int) -> Iterator[np.ndarray]:
         assert self.count is not None
-        row = self.fmt.columns * self.fmt.width
         with self._path.open("rb") as file:
             file.seek(self._wav.start)
             for done in range(0, self.count, size):
-                wanted = min(size, self.count - done) * row
+                wanted = min(size, self.count - done) * self.fmt.row_bytes
                 if len(data := file.read(wanted)) < wanted:
                     raise InvalidArgument(f"{self._path} became shorter while it was read")
                 yield self.fmt.unpacked(data, big_endian=self._wav.order == ">")
@@ -224,6 +218,6 @@ class SoundFile:
         from rbnb.formats.sound.decoder import SoundDecoder
 
         decoder = SoundDecoder(self._path, self._wav, self._flac)
-        self.fmt, self.count, self.batches = (decoder.fmt, decoder.count, decoder.batches)
+        self.fmt, self.count, self.batches = decoder.fmt, decoder.count, decoder.batches
         self.notes += decoder.notes
         self.exported |= decoder.exported

@@ -20,6 +20,10 @@ class SampleFormat(NamedTuple):
     dtype: str  # the narrowest that holds a value
     width: int  # bytes of a value in the file
 
+    @property
+    def row_bytes(self) -> int:
+        return self.columns * self.width
+
     def packed(self, values: np.ndarray) -> bytes:
         """Return values as little-endian bytes, `width` for each."""
         if self.width == values.itemsize:

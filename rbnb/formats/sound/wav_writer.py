@@ -93,13 +93,9 @@ class WavStream(WavEncoder):
     def header(self) -> bytes:
         """Return the header for all the samples that `take` has seen."""
         self.require_samples()
-        count = self.nbytes // (self.fmt.columns * self.fmt.width)
+        count = self.nbytes // self.fmt.row_bytes
         body = b"WAVE" + _format(self.name, self.fmt, count) + head(b"data", self.nbytes)
         return head(b"RIFF", len(body) + self.nbytes + self.nbytes % 2) + body
-
-    def encoded(self, values: np.ndarray) -> bytes:
-        """Return a result of `take` as the bytes that follow the header."""
-        return self.fmt.packed(values)
 
 
 class WavWriter:
@@ -143,7 +139,7 @@ class WavWriter:
 
     def _header(self, file_bytes: int) -> bytes:
         whole, data = max(file_bytes - 8, 0), self._nbytes
-        count = data // (self._fmt.columns * self._fmt.width)
+        count = data // self._fmt.row_bytes
         if whole > _MAX_WAV_BYTES:
             kind, sizes = b"RF64", chunk(b"ds64", struct.pack("<QQQI", whole, data, count, 0))
             whole = data = count = wav_chunks.UNKNOWN_SIZE
@@ -158,7 +154,7 @@ def _format(name: str, fmt: SampleFormat, count: int) -> bytes:
 
     The extensible format is never used, since Python 3.11's `wave` cannot read it.
     """
-    tag, row = (FLOAT if fmt.dtype.startswith("float") else PCM, fmt.width * fmt.columns)
+    tag, row = FLOAT if fmt.dtype.startswith("float") else PCM, fmt.row_bytes
     try:
         body = struct.pack(
             "<HHIIHH", tag, fmt.columns, fmt.rate, fmt.rate * row, row, 8 * fmt.width

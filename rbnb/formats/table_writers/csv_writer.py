@@ -10,7 +10,7 @@ import numpy as np
 
 from rbnb.formats.formula_escape import escape_formula
 from rbnb.formats.table_writers import cell_text
-from rbnb.formats.table_writers.cell_text import PLACEHOLDER, concat_cells
+from rbnb.formats.table_writers.cell_text import PLACEHOLDER, concat_cells, format_numbers
 from rbnb.formats.table_writers.row_alignment import (
     AlignedSamples,
     labels_of,
@@ -41,7 +41,12 @@ def write_csv(
         if number == 0:
             file.write(csv_header(chunk, escape).encode())
             if units:
-                file.write(_units(chunk, escape).encode())
+                cells = (
+                    each.unit or ""
+                    for each in chunk.values()
+                    for _ in np.ndindex(each.values.shape[1:])
+                )
+                file.write(csv_line(["UTC", *cells], escape).encode())
         file.writelines(_rows(chunk, _CELLS_AT_ONCE, escape))
 
 
@@ -61,28 +66,18 @@ def csv_line(texts: Iterable[str], escape: Callable[[str], str] = str) -> str:
     return ",".join(_cell(text, escape) for text in texts) + "\r\n"
 
 
-def _units(chunk: Mapping[str, Series], escape: Callable[[str], str]) -> str:
-    units = ["UTC"]
-    for each in chunk.values():
-        units += [each.unit or ""] * math.prod(each.values.shape[1:])
-    return csv_line(units, escape)
-
-
 def _rows(chunk: Mapping[str, Series], cells: int, escape: Callable[[str], str]) -> Iterator[bytes]:
     for times, parts in row_batches(list(chunk.values()), cells):
         columns: list[np.ndarray | bytes] = [cell_text.format_times(times)]
         deferred = []
-        formatted = cell_text.format_arrays(
-            [part.values for part in parts], cell_text.format_numbers
-        )
+        formatted = cell_text.format_arrays([part.values for part in parts], format_numbers)
         for (rows, values), texts in zip(parts, formatted, strict=True):
             if not len(rows):
                 columns.append(b"," * math.prod(values.shape[1:]))
                 continue
             if texts is None:
-                deferred.append(
-                    AlignedSamples(rows, np.array([_text(each, escape) for each in values], object))
-                )
+                samples = [_text(each, escape) for each in values]
+                deferred.append(AlignedSamples(rows, np.array(samples, object)))
                 texts = np.full((len(rows), 1), ord(PLACEHOLDER), np.uint8)
             texts = spread_rows(texts, rows, len(times))
             if values.ndim == 1:

@@ -14,6 +14,7 @@ from rbnb.formats.table_writers import cell_text
 from rbnb.formats.table_writers.cell_text import PLACEHOLDER, as_cells, concat_cells
 from rbnb.formats.table_writers.row_alignment import (
     AlignedSamples,
+    as_pairs,
     row_batches,
     split_chunks,
     spread_rows,
@@ -46,7 +47,7 @@ def _rows(
     for times, parts in row_batches(list(chunk.values()), cells, nested=True):
         columns: list[np.ndarray | bytes] = [b'{"time":"', cell_text.format_times(times), b'"']
         deferred = []
-        formatted = cell_text.format_arrays([_paired(part.values) for part in parts], _numbers)
+        formatted = cell_text.format_arrays([as_pairs(part.values) for part in parts], _numbers)
         for key, (rows, values), texts in zip(keys, parts, formatted, strict=True):
             if not len(rows):
                 continue
@@ -59,19 +60,12 @@ def _rows(
                 columns.append(spread_rows(concat_cells(key, texts), rows, len(times)))
                 continue
             else:
-                samples = cell_text.to_bytes(concat_cells(_lists(texts), PLACEHOLDER)).split(
-                    PLACEHOLDER
-                )[:-1]
+                lists = cell_text.to_bytes(concat_cells(_lists(texts), PLACEHOLDER))
+                samples = lists.split(PLACEHOLDER)[:-1]
             deferred.append(AlignedSamples(rows, np.array(samples, object)))
-            columns.append(
-                spread_rows(as_cells(np.full(len(rows), key + PLACEHOLDER)), rows, len(times))
-            )
+            placeholders = as_cells(np.full(len(rows), key + PLACEHOLDER))
+            columns.append(spread_rows(placeholders, rows, len(times)))
         yield cell_text.to_bytes(concat_cells(*columns, end), deferred)
-
-
-def _paired(values: np.ndarray) -> np.ndarray:
-    """Turn each complex number into a pair of its real and imaginary parts."""
-    return np.stack([values.real, values.imag], axis=-1) if values.dtype.kind == "c" else values
 
 
 def _lists(texts: np.ndarray) -> np.ndarray:

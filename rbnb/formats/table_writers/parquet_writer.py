@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from rbnb.formats.metadata import metadata_of
 from rbnb.formats.table_writers.row_alignment import (
     AlignedSamples,
+    as_pairs,
     row_batches,
     split_chunks,
     spread_rows,
@@ -120,8 +121,7 @@ def _column(part: AlignedSamples, dtype: str, length: int) -> Any:
         sizes = np.fromiter(map(len, samples), np.int64, len(samples))
         data = np.frombuffer(b"".join(samples), np.uint8)
         return _array(kind, length, valid, _offsets(spread(sizes)), data)
-    if values.dtype.kind == "c":
-        values = np.stack([values.real, values.imag], axis=-1)
+    values = as_pairs(values)
     if values.ndim == 1:
         return _array(kind, length, valid, spread(values))
     # Lists of a fixed size are avoided, since readers of Parquet fail on a null among them.

@@ -79,6 +79,11 @@ def spread_rows(values: np.ndarray, rows: Int64s, length: int) -> np.ndarray:
     return column
 
 
+def as_pairs(values: np.ndarray) -> np.ndarray:
+    """Turn each complex number into a pair of its real and imaginary parts."""
+    return np.stack([values.real, values.imag], axis=-1) if values.dtype.kind == "c" else values
+
+
 def split_chunks(chunks: Iterable[Mapping[str, Series]]) -> Iterator[Mapping[str, Series]]:
     """Split large chunks by time, so that each can be joined in bounded memory.
 

@@ -12,15 +12,11 @@ FINITE = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
 NUMBER = rf"{FINITE}|^[+-]?(?i:nan|inf|infinity)$"
 # Numbers in forms that are not read, such as with thousands separators or an accountant's minus.
 # They are refused, so that their column is not silently taken for text.
-FOREIGN = "^(?:[+-]?(?:{})|{})$".format(
-    "|".join(
-        [
-            r"[0-9]{1,3}(?:,[0-9]{3})+(?:\.[0-9]+)?",
-            r"[0-9]{1,3}(?:\.[0-9]{3}){1,2}(?:,[0-9]+)?",  # one more group would be an IP address
-            r"[0-9]{1,3}(?:[\pZ'\x{2019}][0-9]{3})+(?:[.,][0-9]+)?",
-        ]
-    ),
-    r"\([0-9]+[.,][0-9]+\)|[0-9][0-9.,]*-",
+FOREIGN = (
+    r"^(?:[+-]?(?:[0-9]{1,3}(?:,[0-9]{3})+(?:\.[0-9]+)?"
+    r"|[0-9]{1,3}(?:\.[0-9]{3}){1,2}(?:,[0-9]+)?"  # one more group would be an IP address
+    r"|[0-9]{1,3}(?:[\pZ'\x{2019}][0-9]{3})+(?:[.,][0-9]+)?)"
+    r"|\([0-9]+[.,][0-9]+\)|[0-9][0-9.,]*-)$"
 )
 # Numbers that have both marks, by their thousands separator. The last mark is the decimal one.
 _GROUPED = {

@@ -105,9 +105,6 @@ class TypedColumn:
         shape = self._shape if self._shape or self._depth > self._dtype.startswith("c") else ()
         return self._metadata.updated(self._label, Channel(self._dtype, shape))
 
-    def notes(self, name: str) -> list[str]:
-        return []
-
     def read(self, cells: pa.Array, lines: Int64s) -> Samples:
         if self._stored in ("text", "blob"):
             cells = cells.cast(pa.large_string() if self._stored == "text" else pa.large_binary())
@@ -308,10 +305,7 @@ def _width(leaf: Any) -> int:
 
 
 def _padding(kind: pa.DataType, count: int = 1) -> int:
-    """Return the bytes that a null takes in memory among lists of a fixed size.
-
-    On disk it has none.
-    """
+    """Return the bytes that a null in a fixed-size list takes in memory, but not on disk."""
     count *= getattr(kind, "list_size", 1)
     if kind.num_fields:
         return sum(_padding(kind.field(at).type, count) for at in range(kind.num_fields))

@@ -8,9 +8,9 @@ change, the table is read again from the start.
 import csv
 import re
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field
 from gzip import BadGzipFile
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from rbnb.formats.tables.number_format import check_decimal_marks
 from rbnb.formats.tables.parquet import ParquetTable
 from rbnb.formats.tables.row_buffer import ParsedRows, RowBuffer
 from rbnb.formats.tables.stray_lines import StrayLines
-from rbnb.formats.tables.table import BadLine, Column, Heading, Table, TableRows, column_indexes
+from rbnb.formats.tables.table import BadLine, Column, Table, TableRows, column_indexes
 from rbnb.formats.tables.text.delimited import DelimitedTable
 from rbnb.formats.tables.text.json_lines import JsonTable
 from rbnb.formats.tables.text.text_file import TextFile
@@ -42,6 +42,7 @@ _DAMAGE = csv.Error, pa.ArrowException, BadGzipFile, zlib.error, EOFError
 _MAX_NAMES_IN_NOTE = 8
 
 
+@dataclass(eq=False)
 class TableRecording:
     """A CSV, JSON Lines or Parquet file as a `Recording`, with a channel for each column.
 
@@ -49,24 +50,22 @@ class TableRecording:
     has the dtypes of the ring's existing channels, which the columns then follow.
     """
 
-    def __init__(
-        self,
-        path: Path,
-        source: str,
-        hints: Hints,
-        progress: Callable[[int], object],
-        types: Mapping[str, str | None] | None = None,
-    ) -> None:
-        self._types = types or {}
-        self._path, self._source, self._hints = path, source, hints
+    path: Path
+    source: str
+    hints: Hints
+    progress: Callable[[int], object]
+    types: Mapping[str, str | None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        path, hints = self.path, self.hints
         self._strays = StrayLines(hints.skip_bad_rows)
         self._columns: dict[int, Column] = {}
         self._names: dict[int, str] = {}
-        self._naming_notes: list[str] = []
+        self._renames: list[str] = []  # notes on columns whose channels have other names
         self._time_notes: list[str] = []
         self._seen = 0  # how many of the table's headings have been looked at
         with self._errors_explained():
-            self._table = _open(path, hints, self._strays, progress)
+            self._table = _open(path, hints, self._strays, self.progress)
             self._row_times = RowTimeReader(self._table, hints, self._strays)
             self.dated = self._row_times.dated
             while not self._read(resume=False):
@@ -75,10 +74,9 @@ class TableRecording:
                 self._strays.no_rows()
                 raise NoRows("it has no values besides its times")
         self._backward = self._falls > self._rises
-        self._timeline = Timeline(
-            self._row_times.zone, hints, bool(self._row_times.indexes), self._cell_on
-        )
-        self._timeline_after = self._timeline
+        timed = bool(self._row_times.indexes)
+        self._timeline = Timeline(self._row_times.zone, hints, timed, self._cell_on)
+        self._timeline_after = self._timeline  # as it is after the last of `frames`
         if self.dated and hints.start is not None:
             first = format_time(int(next(self._buffer.read(self._backward)).times[0]))
             raise InvalidArgument(f"{path} has its own times, from {first}: leave out --start")
@@ -87,18 +85,16 @@ class TableRecording:
     def notes(self) -> list[str]:
         notes = [*self._table.notes, *self._strays.notes, *self._notes, *self._time_notes]
         notes += ["The rows are newest first, and are stored oldest first."] * self._backward
-        for index, column in self._columns.items():
-            notes += column.notes(self._names[index])
-        columns = {self._names[at]: each for at, each in self._columns.items()}
-        notes += notes_on_likely_markers(
-            {at: each for at, each in columns.items() if isinstance(each, ValueColumn)}
-        )
+        columns = {self._names[at]: each for at, each in self._value_columns().items()}
+        for name, column in columns.items():
+            notes += column.notes(name)
+        notes += notes_on_likely_markers(columns)
         if empty := [repr(name) for at, name in self._names.items() if at not in self._filled]:
             more = ", …" * (len(empty) > _MAX_NAMES_IN_NOTE)
             shown = ", ".join(empty[:_MAX_NAMES_IN_NOTE]) + more
             verb = f"Columns {shown} have" if len(empty) > 1 else f"Column {shown} has"
             notes.append(f"{verb} no values.")
-        return notes + self._naming_notes
+        return notes + self._renames
 
     def frames(self) -> Iterator[Mapping[str, Series]]:
         channels = {index: self._channel(index) for index in self._columns}
@@ -133,12 +129,12 @@ class TableRecording:
     def _read(self, *, resume: bool) -> bool:
         """Parse rows into a new buffer.
 
-        Returns false if a meaning changed, so they must be reread.
+        Returns false if a column's type or the order of dates changed, so that they must be reread.
         """
         self._buffer, reader = RowBuffer(), self._row_times.reader
         if not resume:
             self._filled: set[int] = set()
-            self._timed_rows = self._rises = self._falls = 0
+            self._rises = self._falls = 0
             self._last_time = np.empty(0, np.int64)
             self._strays.reset()
             if reader:
@@ -146,7 +142,7 @@ class TableRecording:
         valid = True
         for rows in self._table.chunks(resume=resume):
             self._add_columns()
-            first = not self._timed_rows
+            first = not len(self._last_time)
             parsed = self._parse(rows) if len(rows.lines) else None
             valid &= not self._has_changed() or first
             if parsed and valid:
@@ -169,7 +165,6 @@ class TableRecording:
         if not len(times):
             return None
         self._strays.row_at(rows.lines[-1])
-        self._timed_rows += len(times)
         joined, self._last_time = np.concatenate([self._last_time, times]), times[-1:]
         self._rises += int(np.count_nonzero(joined[1:] > joined[:-1]))
         self._falls += int(np.count_nonzero(joined[1:] < joined[:-1]))
@@ -184,26 +179,39 @@ class TableRecording:
 
     def _add_columns(self) -> None:
         """Make a column and a channel name for each wanted heading that is new."""
-        table, hints = self._table, self._hints
+        table, hints = self._table, self.hints
         if self._seen == len(table.headings):
             return
         chosen = hints.columns if table.has_header else ()
         indexes = set(column_indexes(chosen, table.headings)) if chosen else None
         for index, heading in list(enumerate(table.headings))[self._seen :]:
-            if not (index in indexes if indexes else heading.wanted):
+            wanted = index in indexes if indexes else heading.wanted
+            if not wanted or index in self._row_times.indexes:
                 continue
-            if index not in self._row_times.indexes:
-                named = heading if heading.name else replace(heading, name=f"column {index + 1}")
-                self._names[index], notes = _channel_name_for(
-                    named, self._source, {*self._names.values()}
-                )
-                self._naming_notes += notes
-                column = table.column(index, [*heading.missing, *hints.missing])
-                if isinstance(column, ValueColumn):
-                    column.expect(self._types.get(self._names[index]))
-                self._columns[index] = column
+            self._names[index] = self._channel_name(heading.name or f"column {index + 1}")
+            self._columns[index] = column = table.column(index, [*heading.missing, *hints.missing])
+            if isinstance(column, ValueColumn):
+                column.expect(self.types.get(self._names[index]))
         self._seen = len(table.headings)
         check_channel_count(len(self._columns))
+
+    def _channel_name(self, column: str) -> str:
+        """Return a legal, unused channel name for a column, and add a note if it had to change."""
+        # An export's columns include the source, so an import to that source restores the names.
+        given, taken = column.removeprefix(f"{self.source}/"), {*self._names.values()}
+        text = re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", re.sub(r"[*?]", "_", given))
+        levels = ["_" if each == "..." else each for each in text.split("/") if each]
+        text = "/".join(levels) or "_"
+        if len(text.encode()) > MAX_NAME_BYTES:
+            text = text.encode()[: MAX_NAME_BYTES - 8].decode(errors="ignore").rstrip("/")
+        name, number = channel_name(text), 1
+        while name in taken:
+            name = channel_name(f"{text}_{(number := number + 1)}")
+        if number > 1:
+            self._renames.append(f"Another column is named {given!r}, so its channel is {name!r}.")
+        elif text != given:
+            self._renames.append(f"No channel can be named {given!r}, so it is {name!r}.")
+        return name
 
     def _channel(self, index: int) -> Channel:
         heading, channel = self._table.headings[index], self._columns[index].channel
@@ -212,9 +220,13 @@ class TableRecording:
         described = Channel(unit=heading.unit, description=heading.description)
         return channel.updated(self._names[index], described)
 
+    def _value_columns(self) -> dict[int, ValueColumn]:
+        """Return the columns whose type is inferred from their cells."""
+        return {at: each for at, each in self._columns.items() if isinstance(each, ValueColumn)}
+
     def _check_numbers(self) -> list[str]:
         """After the last row, refuse numbers that are unreadable or ambiguous, and return notes."""
-        columns = [each for each in self._columns.values() if isinstance(each, ValueColumn)]
+        columns = self._value_columns().values()
         for column in columns:
             column.check(alone=len(self._table.headings) == 1)
         number_formats = [each.number_format for each in columns if not each.is_text]
@@ -233,16 +245,16 @@ class TableRecording:
         try:
             yield
         except BadLine as error:
-            noun = "row" if self._path.suffix.lower() in PARQUET else "line"
-            raise InvalidArgument(f"{self._path}, {noun} {error.line}: {error}") from None
+            noun = "row" if self.path.suffix.lower() in PARQUET else "line"
+            raise InvalidArgument(f"{self.path}, {noun} {error.line}: {error}") from None
         except UnicodeError:
             raise InvalidArgument(
-                f"{self._path} is not {self._hints.encoding or 'UTF-8'} text: name its encoding, as"
+                f"{self.path} is not {self.hints.encoding or 'UTF-8'} text: name its encoding, as"
                 " --encoding cp1252 for Windows or utf-16, or save it as 'CSV UTF-8'"
             ) from None
         except (InvalidArgument, *_DAMAGE) as error:
             kind = NoRows if isinstance(error, NoRows) else InvalidArgument
-            raise kind(f"{self._path}: {error}") from None
+            raise kind(f"{self.path}: {error}") from None
 
 
 def _open(path: Path, hints: Hints, strays: StrayLines, progress: Callable[[int], object]) -> Table:
@@ -252,25 +264,3 @@ def _open(path: Path, hints: Hints, strays: StrayLines, progress: Callable[[int]
     if {".jsonl", ".ndjson", ".json"}.intersection(each.lower() for each in path.suffixes[-2:]):
         return JsonTable(file, hints, strays)
     return DelimitedTable(file, hints, strays)
-
-
-def _channel_name_for(
-    heading: Heading, source: str, taken: Collection[str]
-) -> tuple[str, list[str]]:
-    """Return a legal, unused channel name for a column, and a note if it had to be changed."""
-    # An export's columns include the source. Importing it to the same source restores the same
-    # names.
-    given = heading.name.removeprefix(f"{source}/")
-    text = re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", re.sub(r"[*?]", "_", given))
-    levels = ["_" if each == "..." else each for each in text.split("/") if each]
-    text = "/".join(levels) or "_"
-    if len(text.encode()) > MAX_NAME_BYTES:
-        text = text.encode()[: MAX_NAME_BYTES - 8].decode(errors="ignore").rstrip("/")
-    name, number = channel_name(text), 1
-    while name in taken:
-        name = channel_name(f"{text}_{(number := number + 1)}")
-    if number > 1:
-        return name, [f"Another column is named {given!r}, so its channel is {name!r}."]
-    if text != given:
-        return name, [f"No channel can be named {given!r}, so it is {name!r}."]
-    return name, []

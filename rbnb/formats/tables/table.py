@@ -43,7 +43,7 @@ class Heading:
 
     @classmethod
     def of(cls, label: str) -> "Heading":
-        """Make a heading from a label.
+        """Make a heading from a label, which may end in a unit.
 
         `temp (°C)` has a unit, and `CO(GT)` and `mic[0]` have none.
         """
@@ -87,8 +87,6 @@ class Column(Protocol):
     def channel(self) -> Channel: ...
 
     def read(self, cells: pa.Array, lines: Int64s) -> Samples: ...
-
-    def notes(self, name: str) -> list[str]: ...
 
 
 class RowTimes(NamedTuple):

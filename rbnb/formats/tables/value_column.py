@@ -50,7 +50,7 @@ class ValueColumn:
         self._plain = True  # all cells so far have converted without `_tidy`
         self.has_numbers = self._has_fractions = False
         self._first_text: tuple[int, str] | None = None
-        self._only_foreign = False
+        self._only_foreign = False  # its only text is numbers in forms that are not read
         self.least = self.most = 0.0
 
     @property
@@ -160,7 +160,7 @@ class ValueColumn:
     def _integers(self, plain: pa.Array, samples: Samples) -> Samples | None:
         """Convert whole numbers exactly, where a float would round them.
 
-        None if they become text.
+        Returns None if they are too large for 64 bits, which makes the column text.
         """
         if samples.present is not None:
             plain = plain.filter(pa.array(samples.present))

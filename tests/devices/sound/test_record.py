@@ -131,7 +131,7 @@ def test_without_a_server_nothing_is_lost_until_the_queue_is_full(record, server
     def script(mic):
         server.stop()
         mic.deliver(3)
-        until(lambda: recorders[0].cut_short and recorders[0]._capture._queue.empty())
+        until(lambda: recorders[0].gap_cause and recorders[0]._capture._queue.empty())
         server.start()
         until(lambda: not recorders[0]._source.pending)
         mic.deliver(1)

@@ -70,9 +70,8 @@ class JsonColumn(ValueColumn):
         shape, items = list[int](), [value]
         while type(items[0]) is list and len(shape) <= MAX_DIMENSIONS:
             shape.append(len(items[0]))
-            if not shape[-1] or any(
-                type(each) is not list or len(each) != shape[-1] for each in items
-            ):
+            even = all(type(each) is list and len(each) == shape[-1] for each in items)
+            if not (shape[-1] and even):
                 raise BadLine(line, "an array is empty or uneven: choose other fields by --columns")
             items = [item for each in items for item in each]
         if self._shape is None:

@@ -234,9 +234,8 @@ def _headings(layout: TextLayout, hints: Hints) -> list[Heading]:
                 " give their names with --columns, or the header's line with --header-row",
             )
         return [*map(Heading.of, names)]
-    headings = [
-        Heading.of(unescape_formula(each)) for each in _uncommented(header, layout.separator)
-    ]
+    labels = _uncommented(header, layout.separator)
+    headings = [Heading.of(unescape_formula(each)) for each in labels]
     below = [line for line in layout.above if line.number > header.end and line.width]
     aligned = [each for each in below if len(each.cells) >= len(headings) or is_units(each)]
     if aligned and (units := aligned[0]) and may_be_units(units):
@@ -246,10 +245,9 @@ def _headings(layout: TextLayout, hints: Hints) -> list[Heading]:
             unit = unescape_formula(re.sub(r"^[(\[](.*)[)\]]$", r"\1", cell).strip())
             heading.unit = unit if unit.strip("-") else heading.unit
     for index, heading in enumerate(headings):
-        if not heading.name:  # a first column with no name numbers the rows
-            heading.wanted = index > 0 and any(
-                row.cells[index : index + 1] > [""] for row in layout.rows
-            )
+        if not heading.name:  # it is kept if it has values, unless it is the first: row numbers
+            filled = any(index < row.width and row.cells[index] for row in layout.rows)
+            heading.wanted = index > 0 and filled
             if not heading.wanted:
                 layout.notes.append(f"Column {index + 1} has no name, and is left out.")
     if any(line.width for line in layout.above if line.number < header.number):

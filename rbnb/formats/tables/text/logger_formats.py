@@ -29,11 +29,13 @@ def apply_logger_format(layout: TextLayout) -> None:
         _ndbc(layout)
     elif any(map(_HOBO_TITLE.match, starts)) or _HOBO_HEADER.search("|".join(labels)):
         _hobo(layout)
+    else:
+        return
+    layout.notes.clear()  # they are about guesses, and a known format needs none
 
 
 def _campbell(layout: TextLayout, lines: list[SplitLine]) -> None:
     """Apply TOA5's header: lines for the station, names, units, and how values were processed."""
-    layout.notes.clear()
     processing = lines[3].cells if len(lines) > 3 else []
     for index, heading in enumerate(layout.headings):
         heading.missing = ("NAN",)
@@ -43,7 +45,6 @@ def _campbell(layout: TextLayout, lines: list[SplitLine]) -> None:
 
 def _ndbc(layout: TextLayout) -> None:
     """Give each column of a buoy's file its markers for missing values."""
-    layout.notes.clear()
     marks = {name: mark for mark, names in _NDBC_MARKERS.items() for name in names.split()}
     for heading in layout.headings:
         # The columns of a spectrum are named by their frequencies, and a profile's are numbered.
@@ -54,7 +55,6 @@ def _ndbc(layout: TextLayout) -> None:
 
 def _hobo(layout: TextLayout) -> None:
     """Take names and units from labels like `Temp, °F (LGR S/N: 1, SEN S/N: 2, LBL: attic)`."""
-    layout.notes.clear()
     layout.short_rows = layout.short_intervals = True
     parts = [_HOBO_LABEL.fullmatch(" ".join(each.label.split())) for each in layout.headings]
     uses = Counter(each["name"] for each in parts if each)

@@ -47,7 +47,7 @@ class TextFile:
     def head(self) -> list[str]:
         """Return the first lines, with their line ends.
 
-        Raises `UnicodeError` if they seem UTF-16.
+        Raises `UnicodeError` if they are full of zeros, as UTF-16 is when it is read as UTF-8.
         """
         lines: list[str] = []
         size = 0  # in characters, since the file may be compressed

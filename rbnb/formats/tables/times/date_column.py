@@ -31,6 +31,11 @@ class _OrderStats:
     def span(self) -> int:
         return self.most - self.least
 
+    def add(self, times: Int64s) -> None:
+        self.least = min(self.least, int(times.min()))
+        self.most = max(self.most, int(times.max()))
+        self.checksum = zlib.crc32(times.data, self.checksum)
+
 
 class _AmbiguousDate(NamedTuple):
     """A date that could be read in several orders, kept as an example for the user."""
@@ -82,7 +87,7 @@ class DateTimeReader:
             self._narrow({order: valid[order] for order in valid if order in dates.orders} or valid)
             for order, stats in self._candidates.items():
                 if len(times := dates.times[order][valid[order]]):
-                    _record(stats, times)
+                    stats.add(times)
             self._find_example(dates, cells, lines)
         order = next(iter(self._candidates))
         if not self.dated:
@@ -165,9 +170,3 @@ class DateTimeReader:
         """Keep only these orders. If the preferred one changes, the table must be read again."""
         self.needs_reread |= orders[0] != next(iter(self._candidates))
         self._candidates = {order: self._candidates[order] for order in orders}
-
-
-def _record(stats: _OrderStats, times: Int64s) -> None:
-    stats.least = min(stats.least, int(times.min()))
-    stats.most = max(stats.most, int(times.max()))
-    stats.checksum = zlib.crc32(times.data, stats.checksum)

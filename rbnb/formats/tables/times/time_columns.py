@@ -79,9 +79,7 @@ def find_time_columns(headings: list[Heading], row: Sequence[str], hints: Hints)
         # A lone T may be a temperature, so the shortest names count only in the first column.
         if found and (index == 0 or not found["short"])
     ]
-    loose = (
-        [] if hints.rate else [at for at, each in enumerate(labels) if _LOOSE_NAME.fullmatch(each)]
-    )
+    loose = [at for at, each in enumerate(labels) if not hints.rate and _LOOSE_NAME.fullmatch(each)]
     others = [] if hints.rate or named else [*loose, *range(len(labels))]
     candidates = dict.fromkeys([*named, 0, *(loose if named else others)])
     if (date := next((at for at in candidates if _has(row[at], "Yc")), None)) is not None:
@@ -108,10 +106,8 @@ def notes_on_choice(indexes: list[int], headings: list[Heading], row: Sequence[s
     if len(indexes) != 1 or _NAME.fullmatch(labels[0]):
         return []
     rivals = [headings[at].label for at, cell in enumerate(row) if _has(cell, "Yc")]
-    others = [each for each in rivals if each != labels[0]]
-    return [
-        f"The time is {labels[0]!r}, not {each!r}; --time names another." for each in others[:1]
-    ]
+    others = [each for each in rivals if each != labels[0]][:1]
+    return [f"The time is {labels[0]!r}, not {each!r}; --time names another." for each in others]
 
 
 def _is_plain_part(label: str) -> bool:
@@ -183,9 +179,8 @@ def _check_minute(indexes: list[int], labels: list[str]) -> None:
 def _am_pm_after(indexes: list[int], labels: list[str], row: Sequence[str]) -> list[int]:
     """Return the column after the time's, if it holds the time's AM or PM."""
     last, after = indexes[-1], indexes[-1] + 1
-    if after == len(row) or not (
-        _AM_PM.fullmatch(row[after]) and _AM_PM_NAME.fullmatch(labels[after])
-    ):
+    is_am_pm = after < len(row) and _AM_PM.fullmatch(row[after])
+    if not (is_am_pm and _AM_PM_NAME.fullmatch(labels[after])):
         return []
     numbered = any(_names(form, labels[last]) for form in ("%H", "%M", "%S"))
     return [after] * bool(_SMALL_HOUR.fullmatch(row[last]) or (numbered and len(indexes) > 1))

@@ -138,11 +138,9 @@ class RunFinder:
 
     def _continued(self, times: Int64s) -> Run | None:
         """Return these times as a continuation of the last run, or None if they are not one."""
-        if self._last is None:
+        if (last := self._last) is None:
             return None
-        run = Run(
-            anchor_of(self._last), self._rate, self._last.first + self._last.count, len(times)
-        )
+        run = Run(anchor_of(last), self._rate, last.first + last.count, len(times))
         try:
             fits = Timing([run]).to_array() == times
         except OverflowError:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from itertools import product
+from itertools import pairwise, product
 from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
@@ -115,7 +115,8 @@ class LocalTimeConverter:
         self._tail = np.empty(0, np.int64)  # the last rows' times
         # The error to raise if a repeated hour gets no second pass.
         self._entered: BadLine | None = None
-        self._second_pass = self._led_in = False
+        self._second_pass = False
+        self._led_in = False  # a row has come from outside a repeated hour
 
     def to_utc(self, local: Int64s, lines: Int64s) -> Int64s:
         if (fixed := self._zone.utcoffset(None)) is not None:
@@ -130,8 +131,7 @@ class LocalTimeConverter:
             row = never.argmax()
             raise self._fault(local[row], lines[row], "never occurs")
         twice = early > late
-        edges = [0, *(np.flatnonzero(np.diff(twice)) + 1), len(local)]
-        for start, stop in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(twice)) + 1), len(local)]):
             if twice[start]:
                 start_late = start + self._first_pass(local[start:stop], lines[start])
                 early[start_late:stop] = late[start_late:stop]
