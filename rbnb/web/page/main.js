@@ -54,9 +54,8 @@ function openAddress() {
 
 /** With no view in the address, plots the channels that have the attribute `plot`. */
 function showDefaultPlots() {
-  const marked = [...catalog.channels.values()].filter(({ attributes }) =>
-    Number.isFinite(attributes.plot),
-  );
+  const isMarked = ({ attributes }) => Number.isFinite(attributes.plot);
+  const marked = [...catalog.channels.values()].filter(isMarked);
   const plots = Map.groupBy(marked.slice(0, MAX_CHANNELS), (channel) => channel.attributes.plot);
   if (!location.hash) {
     for (const [, channels] of [...plots].sort(([a], [b]) => a - b)) {
@@ -74,14 +73,11 @@ async function fillWelcomeExamples() {
   const secured = sessionStorage.getItem("token") !== null;
   const header = secured ? ` -H "Authorization: Bearer $RBNB_TOKEN"` : "";
   const tls = location.protocol === "https:" ? ", tls=True" : "";
-  setText(
-    byId("by-curl"),
-    `curl${header} -d '{"temp": 21.5}' ${new URL("api/data/lab", location.href)}`,
-  );
-  setText(
-    byId("by-python"),
-    `import rbnb\n\nwith rbnb.Source("lab", "${location.hostname}:${port}"${tls}) as source:\n    source.flush({"temp": 21.5})`,
-  );
+  const url = new URL("api/data/lab", location.href);
+  setText(byId("by-curl"), `curl${header} -d '{"temp": 21.5}' ${url}`);
+  const source = `rbnb.Source("lab", "${location.hostname}:${port}"${tls})`;
+  const python = `import rbnb\n\nwith ${source} as source:\n    source.flush({"temp": 21.5})`;
+  setText(byId("by-python"), python);
 }
 
 function onAnimationFrame(now) {

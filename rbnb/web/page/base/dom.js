@@ -10,6 +10,9 @@ export function createElement(tag, properties = {}, ...children) {
   return element;
 }
 
+export const createSpan = (className, ...children) =>
+  createElement("span", { className }, ...children);
+
 /** Sets an element's text, unless it has that text already, since any change costs a layout. */
 export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;

@@ -32,16 +32,16 @@ export function clockFields(time, zone) {
   const shifted = later(time, offsetAt(time, zone));
   const nanoseconds = remainder(shifted, 1000000000n);
   const text = new Date(Number((shifted - nanoseconds) / 1000000n)).toISOString();
-  return {
-    date: text.slice(0, 10),
-    clock: text.slice(11, 19),
-    decimals: `${nanoseconds}`.padStart(9, "0"),
-  };
+  const decimals = `${nanoseconds}`.padStart(9, "0");
+  return { date: text.slice(0, 10), clock: text.slice(11, 19), decimals };
 }
+
+/** Formats nine decimals as ".250": with 0, 3, 6 or 9 digits, as few as are exact. */
+export const fractionText = (decimals) => `.${decimals}`.replace(/\.0+$|(000)+$/, "");
 
 export function iso(time) {
   const { date, clock, decimals } = clockFields(time, "utc");
-  return `${date}T${clock}${`.${decimals}`.replace(/\.0+$|(000)+$/, "")}Z`;
+  return `${date}T${clock}${fractionText(decimals)}Z`;
 }
 
 /** Returns the time of day, with enough decimals for times that differ by `precision`. */
@@ -51,7 +51,9 @@ export function clockText(time, zone, precision) {
   return digits > 0 ? `${clock}.${decimals.slice(0, digits)}` : clock;
 }
 
-export const dateText = (time, zone) => clockFields(time, zone).date;
+/** As `clockText`, with the date before it. */
+export const dateTimeText = (time, zone, precision) =>
+  `${clockFields(time, zone).date} ${clockText(time, zone, precision)}`;
 
 export function zoneText(time, zone) {
   if (zone === "utc") return "UTC";
@@ -67,15 +69,8 @@ export function zoneText(time, zone) {
 export function parseTime(text, zone = "utc", near = 0n) {
   const found = TIME.exec(text.trim());
   if (!found || !(found[1] || found[2])) return null;
-  const [
-    ,
-    date = dateText(near, zone),
-    hour = "0",
-    minute = "00",
-    second = "00",
-    decimals = "",
-    given,
-  ] = found;
+  const date = found[1] ?? clockFields(near, zone).date;
+  const [hour = "0", minute = "00", second = "00", decimals = "", given] = found.slice(2);
   const suffix = given?.toUpperCase().replace("UTC", "Z") ?? (zone === "utc" ? "Z" : "");
   const whole = Date.parse(`${date}T${hour.padStart(2, "0")}:${minute}:${second}${suffix}`);
   const exists = new Date(`${date}T00:00Z`).getUTCDate() === Number(date.slice(8));

@@ -1,6 +1,6 @@
 // The sidebar: a searchable tree of the sources and plugins, their channels and latest values.
 
-import { byId, createElement, setChildren, setText } from "../base/dom.js";
+import { byId, createElement, createSpan, setChildren, setText } from "../base/dom.js";
 import { counted, digitsFor, rounded, sizeText, withUnit } from "../base/numbers.js";
 import { SECOND, between, iso, lengthText } from "../base/times.js";
 import { sourceOf } from "../data/catalog.js";
@@ -13,8 +13,11 @@ const MAX_NUMBERS_SHOWN = 3;
 const MAX_VALUES_FETCHED = 50;
 
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
+const elementOf = ({ element }) => element;
+const joined = (separator, ...texts) => texts.filter(Boolean).join(separator);
 const folded = (text) => text.normalize().toLowerCase();
 
+/** Keeps a branch for each source and plugin, and a row for each channel of an open branch. */
 export class ChannelTree {
   #branches = new Map();
   #rows = new Map();
@@ -92,18 +95,13 @@ export class ChannelTree {
       const listed = channels.slice(0, Math.min(MAX_ROWS_OF_ONE, MAX_ROWS - rows.size));
       const idle = source.computes && !channels.length ? "Plot a channel to apply this to it." : "";
       setText(branch.more, idle || moreText(channels.length - listed.length));
-      for (const channel of listed) rows.set(channel.name, this.#row(channel));
-      setChildren(
-        branch.list,
-        listed.map((channel) => rows.get(channel.name).element),
-      );
+      const own = listed.map((channel) => this.#row(channel));
+      for (const row of own) rows.set(row.channel.name, row);
+      setChildren(branch.list, own.map(elementOf));
       branches.set(source.name, branch);
     }
     [this.#branches, this.#rows] = [branches, rows];
-    setChildren(
-      byId("tree"),
-      [...branches.values()].map((branch) => branch.element),
-    );
+    setChildren(byId("tree"), [...branches.values()].map(elementOf));
     const nothing = words.length && !sources.length ? this.#whyNothing() : "";
     setText(byId("more"), nothing || moreText(sources.length - MAX_ROWS));
     this.#markPlotted();
@@ -121,19 +119,10 @@ export class ChannelTree {
     const { name } = source;
     let branch = this.#branches.get(name);
     if (!branch) {
-      const [extent, list, more] = [
-        createElement("small"),
-        createElement("ul"),
-        createElement("p"),
-      ];
+      const [extent, list, more] = ["small", "ul", "p"].map((tag) => createElement(tag));
       const summary = createElement("summary", {}, extent, name);
-      branch = {
-        extent,
-        list,
-        more,
-        summary,
-        element: createElement("details", {}, summary, list, more),
-      };
+      const element = createElement("details", {}, summary, list, more);
+      branch = { extent, list, more, summary, element };
       summary.onclick = (event) => {
         event.preventDefault();
         this.#opened.set(name, !branch.element.open);
@@ -155,28 +144,18 @@ export class ChannelTree {
   #row(channel) {
     const row = this.#rows.get(channel.name) ?? this.#newRow(channel.name);
     const type = `${channel.dtype ?? "no type yet"}${channel.shape?.length ? `[${channel.shape}]` : ""}`;
+    const rate = rateText(channel.rate);
     row.channel = channel;
     row.value.classList.toggle("numbers", channel.kind === "lines");
     if (channel.computed) {
-      const known = channel.dtype ? [type, rateText(channel.rate)] : [];
-      row.pick.title = [channel.name, channel.description].filter(Boolean).join("\n");
-      setText(row.extent, known.filter(Boolean).join(" · "));
+      row.pick.title = joined("\n", channel.name, channel.description);
+      setText(row.extent, channel.dtype ? joined(" · ", type, rate) : "");
       setText(row.value, channel.unit ?? "");
       return row;
     }
-    row.pick.title = [
-      channel.name,
-      channel.description,
-      `${counted(channel.samples, "sample")} of ${type}${extentText(channel)}`,
-    ]
-      .filter(Boolean)
-      .join("\n");
-    setText(
-      row.extent,
-      channel.samples
-        ? [heldText(channel), rateText(channel.rate)].filter(Boolean).join(" · ")
-        : "no samples",
-    );
+    const held = `${counted(channel.samples, "sample")} of ${type}${extentText(channel)}`;
+    row.pick.title = joined("\n", channel.name, channel.description, held);
+    setText(row.extent, channel.samples ? joined(" · ", heldText(channel), rate) : "no samples");
     setText(row.age, channel.samples ? ageText(between(channel.newest, this.connection.now)) : "");
     if (!channel.samples) setText(row.value, channel.unit ?? "");
     else if (channel.kind === "picture") setText(row.value, channel.mime ?? "blob");
@@ -186,31 +165,13 @@ export class ChannelTree {
   }
 
   #newRow(name) {
-    const [swatch, label, value] = ["swatch", "name", "value"].map((className) =>
-      createElement("span", { className }),
-    );
-    const [extent, age] = ["extent", "age"].map((className) =>
-      createElement("small", { className }),
-    );
-    label.textContent = name.slice(name.indexOf("/") + 1);
-    const pick = createElement(
-      "button",
-      { className: "pick", ariaLabel: name },
-      swatch,
-      label,
-      value,
-      extent,
-      age,
-    );
-    const join = createElement(
-      "button",
-      {
-        className: "join",
-        ariaLabel: `Add ${name} to the selected plot`,
-        title: "Add to the selected plot",
-      },
-      "+",
-    );
+    const [swatch, value] = [createSpan("swatch"), createSpan("value")];
+    const extent = createElement("small", { className: "extent" });
+    const age = createElement("small", { className: "age" });
+    const pick = createElement("button", { className: "pick", ariaLabel: name });
+    pick.append(swatch, createSpan("name", name.slice(name.indexOf("/") + 1)), value, extent, age);
+    const [title, ariaLabel] = ["Add to the selected plot", `Add ${name} to the selected plot`];
+    const join = createElement("button", { className: "join", ariaLabel, title }, "+");
     pick.onclick = (event) => {
       if (this.#rows.get(name).channel.incomplete) this.#askForOptions(name);
       else if (event.shiftKey && !join.disabled) this.actions.add(name, this.view.selected);
@@ -236,26 +197,15 @@ export class ChannelTree {
   async #fetchValues() {
     const isOnScreen = ({ bottom, top, width }) => width && bottom > 0 && top < innerHeight;
     const due = [...this.#rows.values()]
-      .filter(
-        ({ channel, fetched }) =>
-          channel.samples &&
-          !channel.computed &&
-          channel.kind !== "picture" &&
-          channel.numbers <= MAX_NUMBERS_SHOWN &&
-          fetched !== stateOf(channel),
-      )
+      .filter(({ channel, fetched }) => showsValue(channel) && fetched !== stateOf(channel))
       .filter((row) => isOnScreen(row.element.getBoundingClientRect()))
       .slice(0, MAX_VALUES_FETCHED);
     if (this.#fetching || !due.length) return;
     this.#fetching = true;
     try {
       const channels = due.map((row) => row.channel);
-      const values = Object.assign(
-        {},
-        ...(await this.connection.fetch("api/data", {
-          channel: channels.map((each) => each.name),
-        })),
-      );
+      const query = { channel: channels.map((each) => each.name) };
+      const values = Object.assign({}, ...(await this.connection.fetch("api/data", query)));
       due.forEach((row, index) => {
         row.fetched = stateOf(channels[index]);
         setText(row.value, withUnit(valueText(values[row.channel.name]), row.channel.unit));
@@ -282,6 +232,8 @@ export class ChannelTree {
 
 const moreText = (count) =>
   count > 0 ? `And ${count.toLocaleString("en")} more: search to find them.` : "";
+const showsValue = ({ samples, computed, kind, numbers }) =>
+  samples && !computed && kind !== "picture" && numbers <= MAX_NUMBERS_SHOWN;
 const stateOf = (channel) =>
   `${channel.epoch} ${channel.newest} ${channel.samples} ${channel.unit}`;
 const heldText = ({ oldest, newest }) => lengthText(between(oldest ?? newest, newest), 2);
@@ -304,7 +256,7 @@ function pluginTexts({ description, options, workers }) {
     return `${name}: ${option.type}, ${need}`;
   };
   return {
-    title: [description, ...Object.entries(options).map(optionText)].filter(Boolean).join("\n"),
+    title: joined("\n", description, ...Object.entries(options).map(optionText)),
     extent: `plugin · ${counted(workers.length, "worker")}`,
   };
 }

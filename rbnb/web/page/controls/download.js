@@ -2,7 +2,7 @@
 
 import { createElement, showNotice } from "../base/dom.js";
 import { after, iso } from "../base/times.js";
-import { Refusal } from "../data/connection.js";
+import { refusalText } from "../data/connection.js";
 
 export async function download(connection, view, catalog, format) {
   const window = { start: iso(view.start), end: iso(after(view.end)), format };
@@ -16,13 +16,10 @@ export async function download(connection, view, catalog, format) {
       if (await connection.fetch("api/data", { channel, ...window }, { read })) {
         showNotice("Part of this window has expired. The download has what the ring still holds.");
       }
-      createElement("a", {
-        href: await connection.urlWithTicket("api/data", { channel, ...window }),
-        download: "",
-      }).click();
+      const href = await connection.urlWithTicket("api/data", { channel, ...window });
+      createElement("a", { href, download: "" }).click();
     } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
-      showNotice(`Cannot download this: ${error.message}.`);
+      showNotice(`Cannot download this: ${refusalText(error)}.`);
     }
   }
 }
@@ -35,9 +32,6 @@ function filesOf(view, catalog, format) {
   // In one table, a waterfall would add hundreds of empty cells to each row of the others.
   const isWide = (name) => catalog.channels.get(name).kind === "waterfall";
   const names = known(view.channels);
-  const files = [
-    names.filter((name) => !isWide(name)),
-    ...names.filter(isWide).map((name) => [name]),
-  ];
-  return files.filter((file) => file.length);
+  const narrow = names.filter((name) => !isWide(name));
+  return [narrow, ...names.filter(isWide).map((name) => [name])].filter((file) => file.length);
 }

@@ -34,11 +34,9 @@ export function listenForGestures(view, plotArea, cursor) {
     const [a, b] = pointers.values();
     if (kind === "select") {
       const [from, to] = [a.began, inside(a.place)].sort((x, y) => x - y);
-      const style = {
-        left: `${plotArea.inset + from * plotArea.pixels}px`,
-        width: `${(to - from) * plotArea.pixels}px`,
-      };
-      Object.assign(byId("selection").style, style);
+      const { style } = byId("selection");
+      style.left = `${plotArea.inset + from * plotArea.pixels}px`;
+      style.width = `${(to - from) * plotArea.pixels}px`;
       return;
     }
     const pinched = b && Number(b.time - a.time) / (b.place - a.place);
@@ -88,17 +86,13 @@ export function listenForGestures(view, plotArea, cursor) {
   };
 
   // Over a frame, the wheel zooms or pans. Beside the frames, it scrolls as usual.
-  plots.addEventListener(
-    "wheel",
-    (event) => {
-      if (!isOnFrame(event)) return;
-      event.preventDefault();
-      const [x, y] = [event.deltaX, event.deltaY].map(
-        (delta) => delta * (event.deltaMode ? PIXELS_PER_LINE : 1),
-      );
-      if (Math.abs(x) > Math.abs(y)) view.pan(x / plotArea.pixels);
-      else view.zoom(2 ** (y / WHEEL_PIXELS_TO_DOUBLE), placeOf(event));
-    },
-    { passive: false },
-  );
+  function onWheel(event) {
+    if (!isOnFrame(event)) return;
+    event.preventDefault();
+    const unit = event.deltaMode ? PIXELS_PER_LINE : 1;
+    const [x, y] = [event.deltaX * unit, event.deltaY * unit];
+    if (Math.abs(x) > Math.abs(y)) view.pan(x / plotArea.pixels);
+    else view.zoom(2 ** (y / WHEEL_PIXELS_TO_DOUBLE), placeOf(event));
+  }
+  plots.addEventListener("wheel", onWheel, { passive: false });
 }

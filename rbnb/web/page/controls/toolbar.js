@@ -1,6 +1,6 @@
 // The toolbar, the slider below the plots, and their keyboard shortcuts.
 
-import { byId, createElement, setText, showNotice } from "../base/dom.js";
+import { byId, setText, showNotice } from "../base/dom.js";
 import { clamp } from "../base/numbers.js";
 import { showSidebar, switchTheme } from "../base/theme.js";
 import { MILLISECOND, SECOND, between, later, lengthText, parseTimeNear } from "../base/times.js";
@@ -10,18 +10,6 @@ const SPEEDS = [0.001, 0.01, 0.1, 0.25, 0.5, 1, 2, 5, 10, 60, 600, 3600];
 const SPANS = [1, 10, 100]
   .map((each) => each * MILLISECOND)
   .concat([1, 10, 30, 60, 300, 900, 3600, 6 * 3600, 86400, 7 * 86400].map((each) => each * SECOND));
-const NEED_A_PLOT = [
-  "live",
-  "play",
-  "speed",
-  "out",
-  "span",
-  "in",
-  "all",
-  "goto",
-  "download",
-  "format",
-];
 
 // The keys that a focused control needs for itself.
 const KEYS_OF = [
@@ -30,6 +18,7 @@ const KEYS_OF = [
   ["button, summary, select", /^ $/],
 ];
 
+/** Turns clicks and keys into changes of the view, and keeps the controls in step with it. */
 export class Toolbar {
   #shown = "";
 
@@ -53,25 +42,23 @@ export class Toolbar {
     for (const [id, command] of Object.entries(commands)) byId(id).onclick = command;
     byId("speed").onchange = (event) => (view.speed = Number(event.target.value));
     byId("span").onchange = (event) => view.zoom(event.target.value / view.span);
-    byId("goto").addEventListener(
-      "keydown",
-      (event) => event.key === "Enter" && this.#goTo(event.target),
-    );
+    byId("goto").onkeydown = ({ key, target }) => {
+      if (key === "Enter") this.#goTo(target);
+    };
     byId("scrub").oninput = (event) => this.#scrub(event.target.value / event.target.max);
 
+    // For each key, the id of the button that it presses, or a function.
     const keys = {
-      ...{
-        " ": "play",
-        l: "live",
-        "+": "in",
-        "=": "in",
-        "-": "out",
-        a: "all",
-        u: "zone",
-        d: "download",
-        j: "jobs-open",
-        "?": "help",
-      },
+      " ": "play",
+      l: "live",
+      "+": "in",
+      "=": "in",
+      "-": "out",
+      a: "all",
+      u: "zone",
+      d: "download",
+      j: "jobs-open",
+      "?": "help",
       ArrowLeft: () => view.pan(-0.1),
       ArrowRight: () => view.pan(0.1),
       ",": () => cursor.step(-1, plotArea.pixel),
@@ -83,9 +70,7 @@ export class Toolbar {
         byId("search").focus();
       },
     };
-    addEventListener("keydown", (event) =>
-      this.#press(event, keys[event.key] ?? keys[event.key.toLowerCase()]),
-    );
+    addEventListener("keydown", (event) => this.#press(event, keys));
     // After the mouse has used a control, the keys are for the plots again.
     let byMouse = false;
     addEventListener("pointerdown", () => (byMouse = true));
@@ -107,7 +92,7 @@ export class Toolbar {
       setText(byId("zone"), view.zone === "utc" ? "UTC" : "Local");
       fillOptions(byId("speed"), SPEEDS, view.speed, (speed) => `${speed}×`);
       fillOptions(byId("span"), SPANS, view.span, lengthText);
-      for (const id of NEED_A_PLOT) byId(id).disabled = !plotted;
+      for (const each of document.querySelectorAll("[data-needs-plot]")) each.disabled = !plotted;
     }
     const extent = this.catalog.extent(view.channels);
     if (extent) this.#moveSlider(extent);
@@ -134,10 +119,9 @@ export class Toolbar {
 
   #scrub(place) {
     const extent = this.catalog.extent(this.view.channels);
-    if (extent)
-      this.view.show(
-        later(extent.oldest, place * (between(extent.oldest, extent.newest) + 1 - this.view.span)),
-      );
+    if (!extent) return;
+    const room = between(extent.oldest, extent.newest) + 1 - this.view.span;
+    this.view.show(later(extent.oldest, place * room));
   }
 
   #goTo(input) {
@@ -148,14 +132,13 @@ export class Toolbar {
     input.blur();
   }
 
-  #press(event, action) {
-    const { target } = event;
+  #press(event, keys) {
+    const { target, key } = event;
+    const action = keys[key] ?? keys[key.toLowerCase()];
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     if (document.querySelector("dialog[open]")) return; // even if the dialog lacks the focus
-    if (event.key === "Escape") target.blur();
-    const own = KEYS_OF.some(
-      ([selector, keys]) => target.matches(selector) && keys.test(event.key),
-    );
+    if (key === "Escape") target.blur();
+    const own = KEYS_OF.some(([selector, needed]) => target.matches(selector) && needed.test(key));
     if (!action || own) return;
     event.preventDefault();
     if (typeof action === "string") byId(action).click();
@@ -165,9 +148,6 @@ export class Toolbar {
 
 function fillOptions(select, values, chosen, label) {
   const all = [...new Set([...values, chosen])].sort((a, b) => a - b);
-  select.replaceChildren(
-    ...all.map((value) =>
-      createElement("option", { value, selected: value === chosen }, label(value)),
-    ),
-  );
+  const option = (value) => new Option(label(value), value, false, value === chosen);
+  select.replaceChildren(...all.map(option));
 }

@@ -3,7 +3,7 @@
 import { showNotice } from "../base/dom.js";
 import { clamp } from "../base/numbers.js";
 import { earliest, latest, parseTime } from "../base/times.js";
-import { Refusal, sleep } from "./connection.js";
+import { refusalText, sleep } from "./connection.js";
 import { MAX_LINES } from "./trace.js";
 
 const SMALL_SERVER = 200; // channels
@@ -69,16 +69,13 @@ export class Catalog extends EventTarget {
         await this.#refresh();
         this.dispatchEvent(new Event("change"));
       } catch (error) {
-        if (!(error instanceof Refusal)) throw error;
-        showNotice(error.message);
+        showNotice(refusalText(error));
       }
       this.#refreshes.answered = asked;
       // A listing that is hard on the server is asked for less often.
       const interval = clamp(5 * (performance.now() - began), PERIOD_MS, 10 * PERIOD_MS);
-      await Promise.race([
-        woken,
-        sleep(reconnections === this.#connection.reconnections ? interval : PERIOD_MS),
-      ]);
+      const reconnected = reconnections !== this.#connection.reconnections;
+      await Promise.race([woken, sleep(reconnected ? PERIOD_MS : interval)]);
       await new Promise(requestAnimationFrame); // so a hidden tab stops polling
     }
   }
@@ -92,12 +89,8 @@ export class Catalog extends EventTarget {
     const state = (source) => `${source.ring_id} ${source.channels}`;
     this.small = found.reduce((sum, source) => sum + source.channels, 0) <= SMALL_SERVER;
     const wanted = new Set(this.wanted());
-    const due = found.filter(
-      (each) =>
-        this.small ||
-        wanted.has(each.name) ||
-        (this.needsAll && this.#listed.get(each.name) !== state(each)),
-    );
+    const isStale = (each) => this.needsAll && this.#listed.get(each.name) !== state(each);
+    const due = found.filter((each) => this.small || wanted.has(each.name) || isStale(each));
     const pattern = due.length > MAX_PATTERNS ? ["**", "_*/**"] : due.map((source) => source.name);
     const channels = due.length ? await this.#connection.fetch("api/channels", { pattern }) : [];
 
@@ -106,11 +99,8 @@ export class Catalog extends EventTarget {
       const orphaned = !computed && !sources.has(sourceOf(name));
       if (renewed.has(sourceOf(name)) || orphaned) this.channels.delete(name);
     }
-    for (const channel of channels)
-      this.channels.set(
-        channel.name,
-        describeChannel(channel, sources.get(sourceOf(channel.name))),
-      );
+    for (const info of channels)
+      this.channels.set(info.name, describeChannel(info, sources.get(sourceOf(info.name))));
     for (const name of this.#listed.keys()) if (!sources.has(name)) this.#listed.delete(name);
     for (const source of due) this.#listed.set(source.name, state(source));
     this.sources = sources;
@@ -125,21 +115,15 @@ export class Catalog extends EventTarget {
       old && source.first_frame >= old.first_frame + old.frames && source.frames < old.frames;
     // A short ring empties by itself, and the plots then keep what it had.
     const expires = source.max_age !== null || source.bytes > (source.max_bytes ?? Infinity) / 2;
-    const cleared = emptied && !expires;
-    const epoch =
-      old?.ring_id === source.ring_id && !cleared
-        ? old.epoch
-        : `${source.ring_id} ${source.first_frame}`;
+    const isSameRing = old?.ring_id === source.ring_id && (!emptied || expires);
+    const epoch = isSameRing ? old.epoch : `${source.ring_id} ${source.first_frame}`;
     return { ...withTimes(source), epoch };
   }
 }
 
 function withTimes(info) {
-  return {
-    ...info,
-    oldest: info.oldest && parseTime(info.oldest),
-    newest: info.newest && parseTime(info.newest),
-  };
+  const { oldest, newest } = info;
+  return { ...info, oldest: oldest && parseTime(oldest), newest: newest && parseTime(newest) };
 }
 
 /** Adds to a channel's listing how many `numbers` a sample has, and its `kind` of panel. */

@@ -15,6 +15,7 @@ const TYPING_MS = 250;
 const MAX_REQUESTS = 4;
 const MAX_REQUESTS_OF_ONE = 2; // for one plugin
 
+/** Lists the computed channels of the view and of the search box, and fires "change". */
 export class ComputedCatalog extends EventTarget {
   typed = ""; // the text in the search box, which may name a computed channel
   #entries = new Map(); // for each name in use, its listing and how that went
@@ -62,13 +63,10 @@ export class ComputedCatalog extends EventTarget {
     const suggestions = this.view.channels
       .filter((name) => !isOwn(name) && channels.has(name))
       .map((name) => [context, ...blanks, name].join("/"));
+    const isIncomplete = (name) => blanks.length > 0 && !this.view.channels.includes(name);
     return [...new Set([...suggestions, ...this.view.channels.filter(isOwn)])]
       .filter((name) => !channels.has(name))
-      .map((name) => ({
-        name,
-        computed: true,
-        incomplete: blanks.length > 0 && !this.view.channels.includes(name),
-      }));
+      .map((name) => ({ name, computed: true, incomplete: isIncomplete(name) }));
   }
 
   /** Lists the channels that are due, and drops unused ones. Called at each animation frame. */
@@ -157,20 +155,12 @@ export class ComputedCatalog extends EventTarget {
     entry.sources = catalog.sources;
     if (info) {
       // A channel with no stored input is taken to have samples up to the present.
-      const { samples, oldest, newest } = input ?? {
-        samples: 1,
-        oldest: null,
-        newest: connection.now,
-      };
+      const upToNow = { samples: 1, oldest: null, newest: connection.now };
+      const { samples, oldest, newest } = input ?? upToNow;
       const before = catalog.channels.get(name);
       const moved = before?.newest === newest ? before.moved : before ? performance.now() : null;
-      catalog.channels.set(name, {
-        ...describeChannel(info, entry),
-        samples,
-        oldest,
-        newest,
-        moved,
-      });
+      const channel = describeChannel(info, entry);
+      catalog.channels.set(name, { ...channel, samples, oldest, newest, moved });
     }
     this.dispatchEvent(new Event("change"));
   }

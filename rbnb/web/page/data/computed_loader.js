@@ -5,7 +5,7 @@
 
 import { SECOND, bounded, earliest, later } from "../base/times.js";
 import { RETRY_MS } from "./computed_catalog.js";
-import { Refusal } from "./connection.js";
+import { refusalText } from "./connection.js";
 import { fetchTrace, isUpToDate, windowOf } from "./trace_request.js";
 
 // A load runs at least this long, so that a drag does not start one in each frame.
@@ -15,6 +15,7 @@ const PAUSE_PER_LOAD_TIME = 2; // so that one channel takes at most a third of a
 
 const typeOf = ({ dtype, shape }) => `${dtype} ${shape}`;
 
+/** Starts, aborts and repeats the load of each computed channel, and fires "change". */
 export class ComputedLoader extends EventTarget {
   #slots = new Map(); // for each channel, what is loaded of it and what is under way
 
@@ -119,17 +120,13 @@ export class ComputedLoader extends EventTarget {
       if (found && trace.cells.length) this.computed.updateFromSamples(channel.name, found);
     } catch (error) {
       if (abort.signal.aborted) return;
-      if (!(error instanceof Refusal)) throw error;
-      [slot.trace, slot.refusal] = [null, error.message];
+      [slot.trace, slot.refusal] = [null, refusalText(error)];
     }
     const now = performance.now();
     const least = slot.refusal ? RETRY_MS : MIN_PAUSE_MS[window.mode];
     const proportional = window.mode === "playing" ? 0 : PAUSE_PER_LOAD_TIME * (now - began);
-    Object.assign(slot, {
-      load: null,
-      loaded: window,
-      nextLoadAt: now + Math.max(least, proportional),
-    });
+    const nextLoadAt = now + Math.max(least, proportional);
+    Object.assign(slot, { load: null, loaded: window, nextLoadAt });
     this.dispatchEvent(new Event("change"));
   }
 }

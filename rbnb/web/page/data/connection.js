@@ -11,6 +11,12 @@ const TOLERATED_SKEW = 5 * SECOND;
 /** The server or a plugin refused a request. Trying again at once will not help. */
 export class Refusal extends Error {}
 
+/** Returns the message of a caught `Refusal`, and throws any other error again. */
+export function refusalText(error) {
+  if (error instanceof Refusal) return error.message;
+  throw error;
+}
+
 export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 /** Makes requests, and shows the login dialog or the warning of a lost connection. */
@@ -51,11 +57,8 @@ export class Connection {
       const abort = new AbortController();
       const watch = setInterval(async () => (await isServerUp()) || abort.abort(), TIMEOUT_MS / 2);
       try {
-        const response = await fetch(urlOf(path, query), {
-          headers,
-          signal: signal ? AbortSignal.any([abort.signal, signal]) : abort.signal,
-          ...options,
-        });
+        const either = signal ? AbortSignal.any([abort.signal, signal]) : abort.signal;
+        const response = await fetch(urlOf(path, query), { headers, signal: either, ...options });
         this.#noteClock(response);
         this.#served ||= response.ok;
         if (response.ok) return await read(response);
@@ -130,8 +133,7 @@ function urlOf(path, query) {
 }
 
 async function isServerUp() {
-  const response = await fetch("healthz", { signal: AbortSignal.timeout(TIMEOUT_MS) }).catch(
-    () => null,
-  );
+  const signal = AbortSignal.timeout(TIMEOUT_MS);
+  const response = await fetch("healthz", { signal }).catch(() => null);
   return response?.ok;
 }

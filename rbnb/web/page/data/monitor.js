@@ -23,9 +23,8 @@ export class Monitor {
   /** Asks for the next message, with cells of this `width`, unless one is awaited already. */
   ask(width) {
     if (this.#socket?.readyState !== WebSocket.OPEN || this.#asked) return;
-    this.#socket.send(
-      JSON.stringify(this.#started ? { width } : { width, channels: this.channels }),
-    );
+    const request = this.#started ? { width } : { width, channels: this.channels };
+    this.#socket.send(JSON.stringify(request));
     this.#asked = true;
   }
 

@@ -61,6 +61,7 @@ function cellsOf({ first, last, count, min, max, exact, level, peak, gap }) {
   }));
 }
 
+/** One channel's cells in time order, which can be extended and searched by time. */
 export class Trace {
   version = 0;
   longestStep = 0;
@@ -142,10 +143,8 @@ export class Trace {
 
   /** Returns the cells that touch the range, ends included, and `margin` more on each side. */
   within(start, end, margin = 0) {
-    return this.cells.slice(
-      Math.max(this.indexAt(start) - margin, 0),
-      this.#countUpTo(end) + margin,
-    );
+    const first = Math.max(this.indexAt(start) - margin, 0);
+    return this.cells.slice(first, this.#countUpTo(end) + margin);
   }
 
   around(time, radius) {

@@ -4,7 +4,7 @@ import { showNotice } from "../base/dom.js";
 import { clamp } from "../base/numbers.js";
 import { MAX_TIME, SECOND, between, bounded, later } from "../base/times.js";
 import { ComputedLoader } from "./computed_loader.js";
-import { Refusal, sleep } from "./connection.js";
+import { refusalText, sleep } from "./connection.js";
 import { Monitor } from "./monitor.js";
 import { MAX_POINTS, Trace } from "./trace.js";
 import { fetchTrace, isUpToDate, windowOf } from "./trace_request.js";
@@ -153,9 +153,7 @@ export class TraceLoader {
   async #load(window) {
     [this.#buffered, this.#stale] = [[], false];
     const minimumWait = sleep(window.mode === "playing" ? LEAST_PLAY_PERIOD_MS : 0);
-    const traces = await Promise.all(
-      window.channels.map((channel) => this.#fetch(channel, window)),
-    );
+    const traces = await Promise.all(window.channels.map((each) => this.#fetch(each, window)));
     await minimumWait;
     window.channels.forEach(({ name, epoch }, index) => {
       const same = this.loaded?.channels.some((each) => each.name === name && each.epoch === epoch);
@@ -171,32 +169,24 @@ export class TraceLoader {
   async #fetch(channel, window) {
     const { name } = channel;
     try {
-      const { trace } = await fetchTrace(
-        this.connection.fetch.bind(this.connection),
-        channel,
-        window,
-      );
+      const fetch = this.connection.fetch.bind(this.connection);
+      const { trace } = await fetchTrace(fetch, channel, window);
       this.#refusals.delete(name);
       return trace;
     } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
-      this.#refusals.set(name, error.message);
+      this.#refusals.set(name, refusalText(error));
       return new Trace(name);
     }
   }
 
   #receive({ traces, skipped, first, refusal }) {
     if (refusal) return showNotice(refusal.message);
-    const wentBack = traces.some(
-      (incoming) => incoming.newest < this.#latest.get(incoming.name)?.time,
-    );
+    const wentBack = traces.some(({ name, newest }) => newest < this.#latest.get(name)?.time);
     if (first || skipped || wentBack || this.#buffered?.length > MAX_BUFFERED) this.#stale = true;
     if (this.#stale) this.#buffered &&= [];
+    const at = first ? null : performance.now();
     for (const incoming of traces) {
-      this.#latest.set(incoming.name, {
-        time: incoming.newest,
-        at: first ? null : performance.now(),
-      });
+      this.#latest.set(incoming.name, { time: incoming.newest, at });
       this.#extend(incoming, first);
       this.#buffered?.push(incoming);
     }

@@ -1,6 +1,6 @@
 // Shows the list of agents in the jobs dialog.
 
-import { byId, createElement, renderList, setText } from "../base/dom.js";
+import { byId, createElement, createSpan, renderList, setText } from "../base/dom.js";
 import { asSentence, showState, timeText } from "./format.js";
 
 export function showAgents(agents, zone, now) {
@@ -21,13 +21,8 @@ export function clearAgents() {
 }
 
 function row({ name }) {
-  const part = (className) => createElement("span", { className });
-  return createElement(
-    "li",
-    {},
-    createElement("b", {}, name),
-    ...["state", "room", "tasks", "problem"].map(part),
-  );
+  const parts = ["state", "room", "tasks", "problem"].map((className) => createSpan(className));
+  return createElement("li", {}, createElement("b", {}, name), ...parts);
 }
 
 function roomText({ free_resources: free, resources, jobs, within_schedule: within }) {

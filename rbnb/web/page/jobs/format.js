@@ -1,7 +1,7 @@
 // Formats times, states and the server's messages for the jobs dialog.
 
 import { setText } from "../base/dom.js";
-import { clockFields, parseTime } from "../base/times.js";
+import { clockFields, fractionText, parseTime } from "../base/times.js";
 
 export const asSentence = (text) => text && `${text[0].toUpperCase()}${text.slice(1)}.`;
 
@@ -12,8 +12,7 @@ export function timeText(iso, zone, now = null) {
 }
 
 export function exactTimeText(iso, zone) {
-  const { decimals } = clockFields(parseTime(iso), zone);
-  return timeText(iso, zone) + `.${decimals}`.replace(/\.0+$|(000)+$/, "");
+  return timeText(iso, zone) + fractionText(clockFields(parseTime(iso), zone).decimals);
 }
 
 export function showState(element, state) {

@@ -1,6 +1,6 @@
 // Shows the chosen job's details, with buttons to cancel it, retry it and plot its window.
 
-import { byId, createElement, renderList, setText, showNotice } from "../base/dom.js";
+import { byId, createElement, createSpan, renderList, setText, showNotice } from "../base/dom.js";
 import { narrowScreen, showSidebar } from "../base/theme.js";
 import { SECOND, between, lengthText, parseTime } from "../base/times.js";
 import { Refusal } from "../data/connection.js";
@@ -91,11 +91,8 @@ export class JobDetails {
   }
 
   async #change({ id }, verb) {
-    const job = await this.connection.fetch(
-      `api/jobs/${id}/${verb}`,
-      {},
-      { method: "POST", once: true },
-    );
+    const options = { method: "POST", once: true };
+    const job = await this.connection.fetch(`api/jobs/${id}/${verb}`, {}, options);
     if (id === this.#id) this.#show(job);
     this.#poll.refreshNow();
     this.changed();
@@ -128,8 +125,8 @@ const definition = ([name, value]) =>
   createElement("div", {}, createElement("dt", {}, name), createElement("dd", {}, value));
 
 function historyRow({ time, state, reason }) {
-  const badge = showState(createElement("span", { className: "state" }), state);
-  const why = createElement("span", { className: "reason" }, reason);
+  const badge = showState(createSpan("state"), state);
+  const why = createSpan("reason", reason);
   return createElement("li", {}, createElement("time", {}, time), badge, why);
 }
 

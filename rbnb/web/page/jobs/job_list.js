@@ -1,6 +1,6 @@
 // The list of jobs. It is one stop for the Tab key, and the arrow keys move within it.
 
-import { byId, createElement, renderList, setText } from "../base/dom.js";
+import { byId, createElement, createSpan, renderList, setText } from "../base/dom.js";
 import { showState, timeText } from "./format.js";
 
 export const MAX_ROWS = 100;
@@ -25,12 +25,8 @@ export class JobList {
   show(jobs) {
     const focused = this.#buttons.indexOf(document.activeElement);
     const shown = jobs.slice(0, MAX_ROWS);
-    const rows = renderList(
-      byId("jobs-list"),
-      shown,
-      (job) => this.#row(job),
-      (job) => `${job.id} ${job.task}`,
-    );
+    const keyOf = (job) => `${job.id} ${job.task}`;
+    const rows = renderList(byId("jobs-list"), shown, (job) => this.#row(job), keyOf);
     this.#buttons = rows.map((row) => row.firstChild);
     for (const [place, job] of shown.entries()) {
       const [, , state, since, reason] = this.#buttons[place].children;
@@ -68,15 +64,10 @@ export class JobList {
   }
 
   #row({ id, task }) {
-    const button = createElement(
-      "button",
-      { value: id, onclick: () => (this.view.job = id) },
-      createElement("span", { className: "id" }, id),
-      createElement("span", { className: "task", title: task }, task),
-      createElement("span", { className: "state" }),
-      createElement("time"),
-      createElement("span", { className: "reason" }),
-    );
+    const button = createElement("button", { value: id, onclick: () => (this.view.job = id) });
+    const name = createElement("span", { className: "task", title: task }, task);
+    const filledByShow = [createSpan("state"), createElement("time"), createSpan("reason")];
+    button.append(createSpan("id", id), name, ...filledByShow);
     return createElement("li", {}, button);
   }
 

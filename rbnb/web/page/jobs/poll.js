@@ -1,6 +1,6 @@
 // Repeats a request once a second. Animation frames drive it, so a hidden tab makes no requests.
 
-import { Refusal } from "../data/connection.js";
+import { refusalText } from "../data/connection.js";
 
 const PERIOD_MS = 1000;
 
@@ -44,8 +44,7 @@ export class Poll {
       this.refusal = "";
     } catch (error) {
       if (signal.aborted) return;
-      if (!(error instanceof Refusal)) throw error;
-      this.refusal = error.message;
+      this.refusal = refusalText(error);
       this.#clear();
     } finally {
       if (!signal.aborted) this.#due = performance.now() + PERIOD_MS;

@@ -9,6 +9,7 @@ const SNAP_PIXELS = 12; // how far it snaps to a sample that no sloping line lea
 const MAX_SPIKE_CANDIDATES = 100; // more samples than this are a burst, and slow to compare
 const STEP = 1 / 100; // a key's step as a share of the window, where there are no samples
 
+/** Keeps the cursor's place in the window, and finds the sample that it points at. */
 export class Cursor {
   place = null; // in the window, from 0 to 1
   moves = 0;

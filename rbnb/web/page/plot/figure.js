@@ -20,25 +20,7 @@ sheets._update = function (css) {
 
 export const gutter = () => parseFloat(cssVariable("--gutter"));
 
-function formatterOf(label) {
-  const formatter = new Bokeh.BasicTickFormatter();
-  formatter.doFormat = (ticks) => ticks.map(label);
-  return formatter;
-}
-
-function axisStyle() {
-  return {
-    level: "overlay", // this has its own canvas, so axes are painted only when they change
-    axis_line_color: null,
-    major_tick_line_color: null,
-    minor_tick_line_color: null,
-    major_tick_out: 0,
-    major_label_text_color: cssVariable("--soft"),
-    major_label_text_font: "system-ui, sans-serif",
-    major_label_text_font_size: "11px",
-  };
-}
-
+/** A plot with no title or tools, to which a panel adds axes, a grid and glyphs. */
 export class Figure {
   element = createElement("div", { className: "figure" });
   ticks = []; // the time axis's ticks, each with its place and label
@@ -84,30 +66,39 @@ export class Figure {
   }
 
   addValueAxis({ whole = false } = {}) {
-    const ticker = (this.#valueTicker = new Bokeh.BasicTicker({
-      desired_num_ticks: 4,
-      min_interval: whole ? 1 : 0,
-      num_minor_ticks: 0,
-    }));
-    const formatter = formatterOf((value) => rounded(value));
-    this.plot.add_layout(new Bokeh.LinearAxis({ ticker, formatter, ...axisStyle() }), "left");
+    const options = { desired_num_ticks: 4, min_interval: whole ? 1 : 0, num_minor_ticks: 0 };
+    this.#valueTicker = new Bokeh.BasicTicker(options);
+    this.#addAxis("left", this.#valueTicker, (value) => rounded(value));
   }
 
   /** Adds a value axis with fixed ticks. `labels` maps each tick's value to its label. */
   addFixedAxis(labels) {
     const ticker = new Bokeh.FixedTicker({ ticks: [...labels.keys()] });
-    const formatter = formatterOf((value) => labels.get(value) ?? "");
-    this.plot.add_layout(new Bokeh.LinearAxis({ ticker, formatter, ...axisStyle() }), "left");
+    this.#addAxis("left", ticker, (value) => labels.get(value) ?? "");
   }
 
   addTimeAxis() {
     const ticker = new Bokeh.FixedTicker();
     // Override the method, since setting the `ticks` property would cost a layout.
     ticker.get_ticks = () => ({ major: this.ticks.map((tick) => tick.place), minor: [] });
-    const formatter = formatterOf(
-      (place) => this.ticks.find((tick) => tick.place === place)?.label ?? "",
-    );
-    this.plot.add_layout(new Bokeh.LinearAxis({ ticker, formatter, ...axisStyle() }), "below");
+    const labelOf = (place) => this.ticks.find((tick) => tick.place === place)?.label ?? "";
+    this.#addAxis("below", ticker, labelOf);
+  }
+
+  #addAxis(side, ticker, labelOf) {
+    const formatter = new Bokeh.BasicTickFormatter();
+    formatter.doFormat = (ticks) => ticks.map(labelOf);
+    const style = {
+      level: "overlay", // this has its own canvas, so axes are painted only when they change
+      axis_line_color: null,
+      major_tick_line_color: null,
+      minor_tick_line_color: null,
+      major_tick_out: 0,
+      major_label_text_color: cssVariable("--soft"),
+      major_label_text_font: "system-ui, sans-serif",
+      major_label_text_font_size: "11px",
+    };
+    this.plot.add_layout(new Bokeh.LinearAxis({ ticker, formatter, ...style }), side);
   }
 
   addGrid() {

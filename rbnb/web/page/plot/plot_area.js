@@ -2,7 +2,7 @@
 
 import { byId, setChildren, setText } from "../base/dom.js";
 import { theme } from "../base/theme.js";
-import { between, clockText, dateText, zoneText } from "../base/times.js";
+import { between, dateTimeText, zoneText } from "../base/times.js";
 import { Figure, RIGHT_MARGIN, gutter } from "./figure.js";
 import { EventPanel } from "./panels/events.js";
 import { LinePanel } from "./panels/lines.js";
@@ -37,14 +37,8 @@ export class PlotArea {
   #readout = { stale: false, at: 0, moves: 0 };
 
   constructor(loader, cursor, colours, actions) {
-    Object.assign(this, {
-      view: loader.view,
-      catalog: loader.catalog,
-      loader,
-      cursor,
-      colours,
-      actions,
-    });
+    const { view, catalog } = loader;
+    Object.assign(this, { view, catalog, loader, cursor, colours, actions });
     new ResizeObserver(() => this.#measure()).observe(byId("stack"));
     for (const kind of ["pointerdown", "focusin"]) {
       byId("stack").addEventListener(kind, ({ target }) => {
@@ -72,14 +66,11 @@ export class PlotArea {
     const versions = [...loader.traces.values()].reduce((sum, trace) => sum + trace.version, 0);
     const state = [view.span, view.zone, view.mode, loader.traces, versions, catalog.sources];
     // While the connection is lost, redraw each second, so that the values' ages keep growing.
-    state.push(
-      view.mode === "live" && loader.connection.lost && Math.floor(performance.now() / 1000),
-    );
+    const isLost = view.mode === "live" && loader.connection.lost;
+    state.push(isLost && Math.floor(performance.now() / 1000));
     const leastMove = view.mode === "paused" ? 1 : LEAST_MOVE_PIXELS * pixel;
-    if (
-      !this.#drawn?.state.every((each, index) => each === state[index]) ||
-      Math.abs(between(this.#drawn.end, view.end)) >= leastMove
-    ) {
+    const isSame = this.#drawn?.state.every((each, index) => each === state[index]);
+    if (!isSame || Math.abs(between(this.#drawn.end, view.end)) >= leastMove) {
       [this.#drawn, this.#readout.stale] = [{ state, end: view.end }, true];
       this.#draw(scene);
     }
@@ -110,14 +101,9 @@ export class PlotArea {
     if (this.#style !== theme() + this.#gutter) this.#restyle();
     const groups = view.plots.flatMap((names) => this.#groupsOf(names));
     colours.assign(groups.flat());
-    const appearance = ({ name, kind, dtype, shape, attributes }) => [
-      name,
-      kind,
-      dtype,
-      shape,
-      attributes,
-      colours.of(name),
-    ];
+    const appearance = ({ name, kind, dtype, shape, attributes }) => {
+      return [name, kind, dtype, shape, attributes, colours.of(name)];
+    };
     const keys = groups.map((channels) => JSON.stringify([this.#style, channels.map(appearance)]));
     if (`${keys}` !== `${[...this.#panels.keys()]}`) this.#rebuild(keys, groups);
     if (!view.channels.includes(view.selected)) view.selected = view.channels[0] ?? null;
@@ -202,7 +188,6 @@ export class PlotArea {
     const place = this.view.placeOf(time);
     byId("cursor").style.transform = `translateX(${this.inset + place * this.pixels}px)`;
     byId("moment").style.transform = `translateX(${-100 * place}%)`;
-    const words = [dateText(time, zone), clockText(time, zone, precision), zoneText(time, zone)];
-    setText(byId("moment"), words.join(" "));
+    setText(byId("moment"), `${dateTimeText(time, zone, precision)} ${zoneText(time, zone)}`);
   }
 }

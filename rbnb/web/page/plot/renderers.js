@@ -18,15 +18,8 @@ class PixelView extends RendererView {
     const toY = (value) => clamp(yOf(value), top - 2, bottom + 2) * ratio;
     ctx.resetTransform();
     ctx.fillStyle = ctx.strokeStyle = this.model.colour;
-    this.model.draw(ctx, {
-      toX,
-      toY,
-      ratio,
-      left: left * ratio,
-      right: right * ratio,
-      top: top * ratio,
-      bottom: bottom * ratio,
-    });
+    const edges = [left, right, top, bottom].map((edge) => edge * ratio);
+    this.model.draw(ctx, { toX, toY, ratio, edges });
     this.mark_finished();
   }
 }
@@ -51,7 +44,7 @@ export class Grid extends CanvasRenderer {
     super("underlay", colour);
   }
 
-  draw(ctx, { toX, toY, ratio, left, right, top, bottom }) {
+  draw(ctx, { toX, toY, ratio, edges: [left, right, top, bottom] }) {
     const thickness = Math.max(Math.floor(ratio), 1);
     for (const place of this.places)
       ctx.fillRect(Math.round(toX(place)), top, thickness, bottom - top);

@@ -11,12 +11,8 @@ export class Playback {
   #following = false;
 
   constructor(loader) {
-    Object.assign(this, {
-      connection: loader.connection,
-      view: loader.view,
-      catalog: loader.catalog,
-      loader,
-    });
+    const { connection, view, catalog } = loader;
+    Object.assign(this, { connection, view, catalog, loader });
   }
 
   /** Moves the window's end. Called at each animation frame. */

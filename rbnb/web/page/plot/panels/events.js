@@ -1,8 +1,8 @@
 // The panel for a text channel: a strip of marks, and a list of the texts, newest first.
 
-import { createElement, setChildren } from "../../base/dom.js";
+import { createElement, renderList } from "../../base/dom.js";
 import { counted } from "../../base/numbers.js";
-import { MILLISECOND, SECOND, clockText, dateText, iso, parseTime } from "../../base/times.js";
+import { MILLISECOND, SECOND, clockText, dateTimeText, iso, parseTime } from "../../base/times.js";
 import { MAX_EVENTS, MAX_TEXT, nearestEvent } from "../../data/trace.js";
 import { PICK_RADIUS_PIXELS } from "../cursor.js";
 import { SampleStrip } from "./sample_strip.js";
@@ -11,7 +11,6 @@ const DATES_FROM = 6 * 3600 * SECOND;
 
 export class EventPanel extends SampleStrip {
   #list = createElement("ol");
-  #rows = new Map();
   #events = [];
   #found = []; // the events beside the cursor that last came from the server
   #showFound = null; // a function, while the cursor is on a mark that the list lacks
@@ -28,14 +27,9 @@ export class EventPanel extends SampleStrip {
     this.#events = (traces.get(this.names[0])?.events ?? [])
       .filter(({ time }) => time >= start && time <= end)
       .reverse();
-    const rows = new Map();
-    for (const { time, text } of this.#events) {
-      let key = `${view.zone} ${view.span >= DATES_FROM} ${time} ${text}`;
-      while (rows.has(key)) key += " ";
-      rows.set(key, this.#rows.get(key) ?? this.#row(time, text, view));
-    }
-    this.#rows = rows;
-    setChildren(this.#list, [...rows.values()]);
+    const [zone, dated] = [view.zone, view.span >= DATES_FROM];
+    const keyOf = ({ time, text }) => `${zone} ${dated} ${time} ${text}`;
+    renderList(this.#list, this.#events, (event) => this.#row(event, zone, dated), keyOf);
   }
 
   updateReadout({ traces, pixel }, at) {
@@ -71,20 +65,10 @@ export class EventPanel extends SampleStrip {
     this.#showFound?.();
   }
 
-  #row(time, text, view) {
-    const when =
-      (view.span >= DATES_FROM ? `${dateText(time, view.zone)} ` : "") +
-      clockText(time, view.zone, MILLISECOND);
+  #row({ time, text }, zone, dated) {
+    const when = (dated ? dateTimeText : clockText)(time, zone, MILLISECOND);
     const onclick = () => this.actions.showEvent(this.names[0], { time, text });
-    return createElement(
-      "li",
-      {},
-      createElement(
-        "button",
-        { onclick },
-        createElement("time", {}, when),
-        createElement("span", {}, text),
-      ),
-    );
+    const parts = [createElement("time", {}, when), createElement("span", {}, text)];
+    return createElement("li", {}, createElement("button", { onclick }, ...parts));
   }
 }

@@ -2,7 +2,7 @@
 //
 // It draws a band from minimum to maximum or, when zoomed in, a line through the samples.
 
-import { createElement, setText } from "../../base/dom.js";
+import { createSpan, setText } from "../../base/dom.js";
 import { clamp, digitsFor, exactly, indexText, rounded, withUnit } from "../../base/numbers.js";
 import { isSample } from "../../data/gaps.js";
 import { PICK_RADIUS_PIXELS } from "../cursor.js";
@@ -16,7 +16,7 @@ const LARGEST = 1e300; // beyond this, the length of an axis is no longer a floa
 
 export class LinePanel extends Panel {
   #lanes = [];
-  #offset = createElement("span", { className: "scale" });
+  #offset = createSpan("scale");
   #range = { base: 0, low: 0, high: 1 };
 
   constructor(channels, actions, colours) {
@@ -35,10 +35,8 @@ export class LinePanel extends Panel {
         figure.plot.add_renderers(band);
         const glyphs = { line: new Bokeh.Line(pen), dots };
         if (dtype === "bool") glyphs.held = new Bokeh.Line({ ...pen, line_dash: [6, 2] });
-        const setters = Object.entries(glyphs).map(([shape, glyph]) => [
-          shape,
-          figure.addGlyph(glyph, ["x", "y"]),
-        ]);
+        const setterOf = ([shape, glyph]) => [shape, figure.addGlyph(glyph, ["x", "y"])];
+        const setters = Object.entries(glyphs).map(setterOf);
         const show = this.addEntry(label, colour, lane ? null : name);
         this.#lanes.push({ name, lane, band, setters, show });
       }
@@ -80,10 +78,8 @@ export class LinePanel extends Panel {
     if (!numbers.length) return "NaN";
     const low = Math.min(...numbers.map((cell) => cell.min[lane]));
     const high = Math.max(...numbers.map((cell) => cell.max[lane]));
-    const [whole, resolution] = [
-      !/float|complex/.test(dtype),
-      (this.#range.high - this.#range.low) / 1000,
-    ];
+    const whole = !/float|complex/.test(dtype);
+    const resolution = (this.#range.high - this.#range.low) / 1000;
     const text = (value) =>
       whole ? exactly(value, dtype) : rounded(value, digitsFor(value, resolution));
     if (low !== high) return `${text(low)} … ${text(high)}`;
@@ -106,10 +102,8 @@ function readAt({ traces, pixel, loader }, name, at) {
   // When the cursor is on another channel's sample, its time is exact. A cell beside that time then
   // belongs to another moment.
   const isExact = at.name && (trace.holdsLevel || trace.gapAt(time) > 0);
-  const near = trace.around(
-    time,
-    trace.radiusAt(time, (isExact ? 0.5 : PICK_RADIUS_PIXELS) * pixel),
-  );
+  const radius = trace.radiusAt(time, (isExact ? 0.5 : PICK_RADIUS_PIXELS) * pixel);
+  const near = trace.around(time, radius);
   const last = trace.at(time);
   if (trace.holdsLevel && (!near.length || (isExact && near.every(isSample))))
     return { cells: last && time <= loader.connection.now ? [withFinalLevel(last)] : [] };

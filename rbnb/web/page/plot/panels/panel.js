@@ -1,7 +1,7 @@
 // The base class of the panels. There is one kind of panel for each kind of channel.
 
-import { createElement, setText } from "../../base/dom.js";
-import { clockText, dateText } from "../../base/times.js";
+import { createElement, createSpan, setText } from "../../base/dom.js";
+import { dateTimeText } from "../../base/times.js";
 import { Figure } from "../figure.js";
 
 export const NOTHING = "–";
@@ -24,14 +24,9 @@ export class Panel {
   constructor(kind, channels, actions) {
     const names = channels.map((channel) => channel.name);
     Object.assign(this, { names, actions });
-    const label = names.join(", ");
-    this.element = createElement(
-      "section",
-      { className: `panel ${kind}`, ariaLabel: label },
-      this.legend,
-      this.figure.element,
-      this.#note,
-    );
+    const properties = { className: `panel ${kind}`, ariaLabel: names.join(", ") };
+    this.element = createElement("section", properties);
+    this.element.append(this.legend, this.figure.element, this.#note);
     this.#jump.onclick = () => actions.showAll(names);
   }
 
@@ -42,24 +37,14 @@ export class Panel {
    */
   addEntry(label, colour, channel = null) {
     const onclick = () => this.actions.view.remove(channel);
+    const remover = { className: "swatch", ariaLabel: `Remove ${channel}`, title: "Remove" };
     const swatch = channel
-      ? createElement(
-          "button",
-          { className: "swatch", ariaLabel: `Remove ${channel}`, title: "Remove", onclick },
-          "×",
-        )
-      : createElement("span", { className: "swatch" });
+      ? createElement("button", { ...remover, onclick }, "×")
+      : createSpan("swatch");
     const value = createElement("output", { ariaLive: "off", ariaLabel: label });
     swatch.style.setProperty("--colour", colour);
-    this.legend.append(
-      createElement(
-        "div",
-        { className: "entry" },
-        swatch,
-        createElement("span", { className: "name", title: label }, label),
-        value,
-      ),
-    );
+    const name = createElement("span", { className: "name", title: label }, label);
+    this.legend.append(createElement("div", { className: "entry" }, swatch, name, value));
     let longest = 0;
     return (valueText, age) => {
       const text = age ? `${valueText}, ${age}` : valueText;
@@ -91,7 +76,7 @@ export class Panel {
     else if (elsewhere) {
       const [which, time] =
         extent.newest < view.start ? ["last", extent.newest] : ["oldest", extent.oldest];
-      text ||= `Its ${which} sample is from ${dateText(time, view.zone)} ${clockText(time, view.zone, 1e9)}.`;
+      text ||= `Its ${which} sample is from ${dateTimeText(time, view.zone, 1e9)}.`;
     } else if (hint && !this.names.some(shows)) text ||= hint;
     setText(this.#noteText, text);
     this.#note.hidden = !text;

@@ -4,7 +4,7 @@
 
 import { createElement } from "../../base/dom.js";
 import { sizeText } from "../../base/numbers.js";
-import { MILLISECOND, clockText, dateText, earliest, iso, parseTime } from "../../base/times.js";
+import { MILLISECOND, dateTimeText, earliest, iso, parseTime } from "../../base/times.js";
 import { PICK_RADIUS_PIXELS } from "../cursor.js";
 import { NOTHING } from "./panel.js";
 import { SampleStrip } from "./sample_strip.js";
@@ -48,8 +48,7 @@ export class PicturePanel extends SampleStrip {
   async #load(until, zone) {
     const [channel] = this.names;
     const [row] = await this.actions.connection.fetch("api/data", { channel, start: iso(until) });
-    const time = row && parseTime(row.time);
-    const when = row && `${dateText(time, zone)} ${clockText(time, zone, MILLISECOND)}`;
+    const when = row && dateTimeText(parseTime(row.time), zone, MILLISECOND);
     await this.#present(row?.[channel], when);
   }
 

@@ -1,7 +1,7 @@
 // The base class of the panels for text and blobs: a strip with a mark at each sample's time.
 
 import { between } from "../../base/times.js";
-import { Refusal } from "../../data/connection.js";
+import { refusalText } from "../../data/connection.js";
 import { Panel } from "./panel.js";
 
 export class SampleStrip extends Panel {
@@ -47,8 +47,7 @@ export class SampleStrip extends Panel {
       try {
         await wanted.work();
       } catch (error) {
-        if (!(error instanceof Refusal)) throw error;
-        wanted.refused(error.message);
+        wanted.refused(refusalText(error));
       }
       this.#done = wanted.key;
     }

@@ -1,6 +1,6 @@
 // The panel for long arrays, such as spectra: an image with each number's maximum as a colour.
 
-import { createElement, setText } from "../../base/dom.js";
+import { createElement, createSpan, setText } from "../../base/dom.js";
 import { clamp, digitsFor, indexText, rounded, withUnit } from "../../base/numbers.js";
 import { between } from "../../base/times.js";
 import { PICK_RADIUS_PIXELS } from "../cursor.js";
@@ -45,30 +45,23 @@ export class WaterfallPanel extends Panel {
     this.#show = this.addEntry(channel.name, colours.of(channel.name), channel.name);
     const bar = createElement("i");
     bar.style.background = `linear-gradient(90deg, ${PALETTE.filter((_, index) => index % 51 === 0)})`;
-    this.legend.append(
-      createElement("span", { className: "scale" }, this.#ends[0], bar, this.#ends[1]),
-    );
+    this.legend.append(createSpan("scale", this.#ends[0], bar, this.#ends[1]));
   }
 
   draw({ view, traces, catalog, pixel }) {
     const trace = traces.get(this.names[0]);
     const cells = trace?.within(view.start, view.end, 1) ?? [];
     if (!cells.length) return this.#set({ image: [], dh: [] });
-    const { low, high, logarithmic } = (this.#scale = scaleOf(
-      cells,
-      this.#scale,
-      view.mode !== "paused",
-    ));
+    this.#scale = scaleOf(cells, this.#scale, view.mode !== "paused");
+    const { low, high, logarithmic } = this.#scale;
     const measure = logarithmic ? (value) => Math.log(Math.max(value, low)) : Number;
     const [floor, height] = [measure(low), measure(high) - measure(low)];
 
     // A row of the image is at least a pixel high, or a narrow peak could fall between two.
     const lanes = cells[0].max.length;
     const perRow = Math.ceil(lanes / this.figure.height);
-    const [rows, columns] = [
-      Math.ceil(lanes / perRow),
-      Math.ceil(view.span / pixel / PIXELS_PER_COLUMN),
-    ];
+    const rows = Math.ceil(lanes / perRow);
+    const columns = Math.ceil(view.span / pixel / PIXELS_PER_COLUMN);
     const shift = between(view.start, trace.origin);
     const column = (length) => Math.floor(((shift + length) / view.span) * columns);
     const image = new Float32Array(rows * columns).fill(NaN);
