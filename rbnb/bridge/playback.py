@@ -6,6 +6,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, takewhile, zip_longest
 from pathlib import Path
@@ -74,38 +75,38 @@ def play_back(
     return PlaybackResult(text, 0 if same else 1)
 
 
+@dataclass(eq=False)
 class _PlaybackRun:
     """Feeds one process the recorded stdin, and saves its stdout, with a thread per pipe."""
 
-    def __init__(
-        self, child: ChildProcess, report: Report, replayed: IO[bytes], size: int, patience: float
-    ) -> None:
-        self._child = child
-        self._report = report
-        self._replayed = replayed
-        self._expected = size
-        self._patience = patience
-        self._pipe = pipes.Pipe(child.stdin)
+    child: ChildProcess
+    report: Report
+    replayed: IO[bytes]
+    expected: int  # how many bytes of output were recorded
+    patience: float
+
+    def __post_init__(self) -> None:
+        self._pipe = pipes.Pipe(self.child.stdin)
         self._finished = threading.Event()
-        self._written = 0  # bytes of output so far, of `_expected` that were recorded
+        self._written = 0  # bytes of output so far
         self._progress, self._last_progress = (0, 0), monotonic()
 
     def run(self, stdin_file: IO[bytes], taskbus: bool, is_source: bool) -> int:
         """Play the input to its end, and return the exit status: 0 if we had to stop it."""
-        child, pipe = self._child, self._pipe
+        child, pipe = self.child, self._pipe
         work = partial(self._feed, stdin_file), self._save_stdout, self._relay_stderr
         feeder, *readers = (threading.Thread(target=each, daemon=True) for each in work)
         for thread in (feeder, *readers):
             thread.start()
         if is_source:
-            while self._written < self._expected and self._poll(self._patience):
+            while self._written < self.expected and self._poll(self.patience):
                 pass
         else:
-            while (feeder.is_alive() or pipe.read < pipe.written) and self._poll(self._patience):
+            while (feeder.is_alive() or pipe.read < pipe.written) and self._poll(self.patience):
                 pass
         if not feeder.is_alive():
             self._ask_to_exit(taskbus, is_source)
-            while self._poll(self._patience if self._written < self._expected else _GRACE_SECONDS):
+            while self._poll(self.patience if self._written < self.expected else _GRACE_SECONDS):
                 pass
         status = child.status if taskbus or not is_source else 0
         child.terminate(_GRACE_SECONDS, self._finished)
@@ -120,7 +121,7 @@ class _PlaybackRun:
             with suppress(BlockingIOError, BrokenPipeError):
                 os.write(self._pipe.file, packets.QUIT)
         elif is_source:
-            self._child.signal(signal.SIGINT)
+            self.child.signal(signal.SIGINT)
         else:
             self._pipe.close()
 
@@ -133,9 +134,9 @@ class _PlaybackRun:
         self._finished.wait(_POLL_SECONDS)
         if (state := (self._pipe.read, self._written)) != self._progress:
             self._progress, self._last_progress = state, monotonic()
-        runaway = self._written > self._expected + _SPARE_BYTES
+        runaway = self._written > self.expected + _SPARE_BYTES
         is_silent = monotonic() - self._last_progress >= silence
-        return self._child.status is None and not (runaway or is_silent)
+        return self.child.status is None and not (runaway or is_silent)
 
     def _feed(self, stdin_file: IO[bytes]) -> None:
         with suppress(BrokenPipeError):
@@ -143,19 +144,19 @@ class _PlaybackRun:
                 self._pipe.write(data, self._finished)
 
     def _save_stdout(self) -> None:
-        for data in pipes.read_chunks(self._child.stdout, self._finished):
-            if self._written <= self._expected + _SPARE_BYTES:
-                self._replayed.write(data)
+        for data in pipes.read_chunks(self.child.stdout, self._finished):
+            if self._written <= self.expected + _SPARE_BYTES:
+                self.replayed.write(data)
                 self._written += len(data)
 
     def _relay_stderr(self) -> None:
-        text = StderrLines(self._report.relay_stderr, LOG_RATE)
-        for data in chain(pipes.read_chunks(self._child.stderr, self._finished), [b""]):
+        text = StderrLines(self.report.relay_stderr, LOG_RATE)
+        for data in chain(pipes.read_chunks(self.child.stderr, self._finished), [b""]):
             text.feed(data)
 
 
 def _read_items(file: IO[bytes], taskbus: bool, report: Report) -> _Items:
-    """Yield the subject, path and payload of each packet, or plain bytes in equal blocks.
+    """Yield the subject, path and payload of each packet, or a plain stream in reads of one size.
 
     Command packets are left out, because they hold heartbeats, which differ from run to run.
     """
@@ -174,10 +175,8 @@ def _compare_packets(old: _Items, new: _Items, is_source: bool) -> tuple[str, bo
         if recorded is None:
             if is_source:
                 return f"The output is the same, in all {count - 1:,} recorded packets.", True
-            return (
-                f"The output differs: it goes on after the {count - 1:,} recorded packets.",
-                False,
-            )
+            how = f"it goes on after the {count - 1:,} recorded packets"
+            return f"The output differs: {how}.", False
         if actual is None:
             total = count + sum(1 for _ in old)
             return f"The output differs: it ends after {count - 1:,} of {total:,} packets.", False
@@ -186,10 +185,8 @@ def _compare_packets(old: _Items, new: _Items, is_source: bool) -> tuple[str, bo
             return f"The output differs at packet {count:,}: {how}.", False
         if recorded != actual:
             place = f"packet {count:,}, on subject {recorded[0]} and path {recorded[1]}"
-            return (
-                f"The output differs at {place}: {_difference(recorded[2], actual[2], 0)}.",
-                False,
-            )
+            how = _difference(recorded[2], actual[2], 0)
+            return f"The output differs at {place}: {how}.", False
     return f"The output is the same, in all {count:,} packets.", True
 
 

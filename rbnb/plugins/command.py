@@ -17,7 +17,7 @@ from rbnb.system.processes import Program, describe_exit
 from rbnb.wire.bus import MAX_PAYLOAD_BYTES
 
 _POLL_SECONDS = 0.02
-_BLOCK_BYTES = 1 << 16
+_READ_BYTES = 1 << 16
 _STDERR_BYTES = 1_000
 
 
@@ -80,8 +80,8 @@ class Command:
                     if pipe == child.stdin:
                         goes_on = bool(rest := _write_some(pipe, rest))
                     else:
-                        received[pipe] += (block := os.read(pipe, _BLOCK_BYTES))
-                        goes_on = bool(block)
+                        received[pipe] += (data := os.read(pipe, _READ_BYTES))
+                        goes_on = bool(data)
                     if not goes_on:
                         pipes.unregister(pipe)
                         os.close(pipe)

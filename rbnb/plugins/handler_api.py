@@ -207,9 +207,7 @@ class Call(_WorkItemBase):
     sender : Sender
     """
 
-    def __init__(self, message: pb.Job, resources: PluginResources) -> None:
-        super().__init__(message, resources)
-        self.payload: Any = None  # decoded in the handler's thread
+    payload: Any = None  # set in the handler's thread, which decodes it
 
     def __repr__(self) -> str:
         return f"<Call from {self.sender.peer}>"
@@ -240,9 +238,7 @@ class Request(_WorkItemBase):
         self.start: np.datetime64 = as_datetime64(read.start)
         self.end: np.datetime64 = as_datetime64(read.end)
         self.single = read.single
-        self._requested_window = Window(
-            "absolute", read.start, end=None if read.single else read.end
-        )
+        self._own_window = Window("absolute", read.start, end=None if read.single else read.end)
         self._settle = read.single or read.settle
 
     def register(
@@ -261,7 +257,7 @@ class Request(_WorkItemBase):
         return super()._channel(self.input if channel is None else channel)
 
     def _window(self, window: Mapping[str, Any]) -> Window:
-        return Window.parse(**window) if window else self._requested_window
+        return Window.parse(**window) if window else self._own_window
 
     def __repr__(self) -> str:
         return f"<Request for {self.channel!r}>"

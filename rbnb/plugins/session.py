@@ -4,6 +4,7 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 
 from rbnb.client.connection import Connection
@@ -65,25 +66,22 @@ class HandlerThreads:
             del work, afterwards  # or an idle thread would keep its last answer
 
 
+@dataclass(eq=False)
 class PluginSession:
     """One `Serve` stream: it takes work items, runs their steps, and sends the results.
 
     When the stream ends, all its work items are cancelled. A reconnect gets a new session.
     """
 
-    def __init__(
-        self,
-        offer: pb.Offer,
-        handlers: Handlers,
-        resources: PluginResources,
-        threads: HandlerThreads,
-    ) -> None:
-        self._handlers = handlers
-        self._resources = resources
-        self._handler_threads = threads
+    offer: pb.Offer
+    handlers: Handlers
+    resources: PluginResources
+    handler_threads: HandlerThreads
+
+    def __post_init__(self) -> None:
         # This stays short, since the server asks for each result.
         self._outbox = queue.SimpleQueue[pb.ServeRequest | bytes | None]()
-        self._outbox.put(pb.ServeRequest(offer=offer))
+        self._outbox.put(pb.ServeRequest(offer=self.offer))
         self._invocations: dict[int, Invocation] = {}
         self._to_close = deque[Invocation]()
         self._lock = threading.Lock()
@@ -98,7 +96,7 @@ class PluginSession:
                 for reply in replies:
                     match reply.WhichOneof("kind"):
                         case "job":
-                            invocation = Invocation(reply.job, self._handlers, self._resources)
+                            invocation = Invocation(reply.job, self.handlers, self.resources)
                             self._invocations[invocation.id] = invocation
                             self._begin_step(invocation.id)
                         case "more":
@@ -130,7 +128,7 @@ class PluginSession:
     def _begin_step(self, item_id: int) -> None:
         invocation = self._invocations[item_id]
         invocation.running = True
-        self._handler_threads.submit(partial(self._step, invocation))
+        self.handler_threads.submit(partial(self._step, invocation))
 
     def _step(self, invocation: Invocation) -> Callable[[], object]:
         """Run one step in a handler thread, and return the function that sends its result."""
@@ -151,7 +149,7 @@ class PluginSession:
                 if not invocation.running:
                     self._to_close.append(invocation)
                     if len(self._to_close) == 1:
-                        self._handler_threads.submit(self._close_all)
+                        self.handler_threads.submit(self._close_all)
 
     def _close_all(self) -> Callable[[], object]:
         """Close the cancelled invocations in turn.

@@ -107,23 +107,19 @@ class _Loader:
             instance += 1
             name = f"{prefix}{function.name}-{instance}"
             if isinstance(found, Path):
-                ports = self._load_subproject([*files, found], library, name, place)
+                if len(files) >= _MAX_DEPTH or any(map(found.samefile, files)):
+                    chain = " > ".join(each.name for each in (*files, found))
+                    raise InvalidArgument(f"{place}: the sub-project is recursive: {chain}")
+                ports = self.load([*files, found], library.within(found), f"{name}.")
                 _check_pins(ports, inputs, outputs, f"{place}: sub-project {found.name}")
             else:
                 # An input that is not connected is left out, except in a sub-project.
-                ports = _Ports(
-                    {
-                        pin: _Pin(own or next(spare_subjects))
-                        for pin, own in inputs.items()
-                        if own or prefix
-                    },
-                    {pin: _Pin(own or next(spare_subjects)) for pin, own in outputs.items()},
-                )
+                fed = {pin: own for pin, own in inputs.items() if own or prefix}
+                ports = _Ports(_new_pins(fed, spare_subjects), _new_pins(outputs, spare_subjects))
                 # Outputs that share a subject cannot be told apart, so all use the first's channel.
-                for pin, port in reversed(ports.outputs.items()):
-                    for alike in ports.outputs.values():
-                        if alike.subject == port.subject:
-                            alike.channels = [f"{name}/{pin}"]
+                first_pins = dict[int, str]()
+                for pin, port in ports.outputs.items():
+                    port.channels = [f"{name}/{first_pins.setdefault(port.subject, pin)}"]
                 program = found or Program(("",))
                 self.modules.append(_Draft(name, program, function, instance, prefix, *ports))
             # Note each pin under its subject. One with none becomes a pin of this project, under
@@ -155,13 +151,10 @@ class _Loader:
             self.lacking.add(name)
         return found
 
-    def _load_subproject(
-        self, files: list[Path], library: Library, name: str, place: str
-    ) -> _Ports:
-        if len(files) > _MAX_DEPTH or any(files[-1].samefile(each) for each in files[:-1]):
-            chain = " > ".join(each.name for each in files)
-            raise InvalidArgument(f"{place}: the sub-project is recursive: {chain}")
-        return self.load(files, library.within(files[-1]), f"{name}.")
+
+def _new_pins(subjects: dict[str, int], spare: Iterator[int]) -> dict[str, _Pin]:
+    """Return a pin for each name. One that is not connected takes a `spare` subject."""
+    return {pin: _Pin(subject or next(spare)) for pin, subject in subjects.items()}
 
 
 def _may_be_subproject(saved: Function, project: Path) -> bool:
@@ -212,14 +205,14 @@ def _whole_number(value: Any) -> int | None:
 def _check_pins(ports: _Ports, inputs: dict[str, int], outputs: dict[str, int], place: str) -> None:
     """Refuse a connection to a pin that the sub-project does not have."""
     for what, saved, known in (("input", inputs, ports.inputs), ("output", outputs, ports.outputs)):
-        for pin in (pin for pin, subject in saved.items() if subject and pin not in known):
-            raise InvalidArgument(
-                f"{place} has no {what} {pin}; it has {', '.join(sorted(known)) or 'none'}"
-            )
+        if missing := [pin for pin, subject in saved.items() if subject and pin not in known]:
+            names = ", ".join(sorted(known)) or "none"
+            raise InvalidArgument(f"{place} has no {what} {missing[0]}; it has {names}")
 
 
 def _to_module(draft: _Draft, settings: dict[str, Any]) -> Module:
-    subjects = ({pin: port.subject for pin, port in side.items()} for side in draft[-2:])
+    sides = draft.inputs, draft.outputs
+    subjects = ({pin: port.subject for pin, port in side.items()} for side in sides)
     function, program = draft.function, draft.program
     argv = descriptors.arguments(draft.instance, function.name, function.values, *subjects)
     return Module(

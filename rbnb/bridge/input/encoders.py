@@ -34,19 +34,12 @@ Pins: TypeAlias = tuple[Input, ...]
 class PlainEncoder:
     """Encodes for a plain program: numbers raw or as lines, text as lines, blobs unchanged."""
 
-    # It cannot put a batch of several channels back in the order of the frames.
-    can_interleave = False
-
     def __init__(self, module: Module) -> None:
         self._order = BYTE_ORDERS[module.byte_order]
         self._lines = module.lines
         self._timed = bool(module.outputs)
         self._may_match_lines = module.timing == "auto" and not module.every
         self.first: PayloadType | None = None  # the type of the first input
-
-    def patterns(self, channels: Iterable[str]) -> list[str]:
-        """Return the patterns to subscribe to, for inputs that name these channels."""
-        return list(channels)
 
     def encode(self, slices: Sequence[SeriesSlice], pins: Pins) -> Iterator[StdinChunk]:
         """Yield the slices as chunks. If they are timed, each has one run or array of times."""
@@ -99,18 +92,13 @@ class PlainEncoder:
 class PacketEncoder:
     """Encodes for a Taskbus module: one packet per frame, channel and pin that reads it."""
 
-    first = None
-    can_interleave = True
+    first = None  # unlike a plain program's, its outputs never take their type from an input
 
     def __init__(self, module: Module) -> None:
         self._timed = any(each.channel for each in module.outputs)
         self._routes: dict[tuple[str, Pins], list[tuple[int, InputKey]]] = {}
         # For each pin, the paths that were given to channels with none of their own.
         self._assigned_paths: dict[str, dict[str, int]] = {}
-
-    def patterns(self, channels: Iterable[str]) -> list[str]:
-        """Return the patterns to subscribe to: each channel, and its further paths."""
-        return [each for channel in channels for each in (channel, f"{channel}/*")]
 
     def encode(self, slices: Sequence[SeriesSlice], pins: Pins) -> Iterator[StdinChunk]:
         """Yield the slices as chunks of packets, in the order of their frames."""
@@ -144,7 +132,7 @@ class PacketEncoder:
         """
         if (routes := self._routes.get((part.series.name, pins))) is None:
             routes = self._routes[part.series.name, pins] = self._route(part.series, pins)
-        payloads, timing = (_payloads(part), _frame_times(part) if self._timed else None)
+        payloads, timing = _payloads(part), _frame_times(part) if self._timed else None
         for subject, key in routes:
             control = subject == CONTROL
             own: Sequence[Buffer] = [b"%s\0" % each for each in payloads] if control else payloads
@@ -189,7 +177,7 @@ def _in_groups(slices: Sequence[SeriesSlice]) -> Iterator[Sequence[SeriesSlice]]
 
 def _payloads(part: SeriesSlice) -> Sequence[Buffer]:
     """Return the payload of each frame in a slice."""
-    values, dtype, bounds = (part.series.values, part.series.dtype, part.bounds.tolist())
+    values, dtype, bounds = part.series.values, part.series.dtype, part.bounds.tolist()
     if dtype not in STRING_DTYPES:
         data, size = bytes_of(values), values.nbytes // len(values)
         return [data[start * size : stop * size] for start, stop in pairwise(bounds)]

@@ -30,33 +30,30 @@ _GATHER_FRAMES = 2000
 _SETTLE_SECONDS = 1.0
 
 
+@dataclass(eq=False)
 class InputReader(ABC):
     """Reads those inputs of a module that share a server and a mode, in a thread of its own."""
 
     endless = False  # whether more may come even after all other modules have ended
 
-    def __init__(
-        self,
-        module: Module,
-        pins: Sequence[Input],
-        server: ServerSpec,
-        encoder: Encoder,
-        stdin_queue: StdinQueue,
-        report: Report,
-    ) -> None:
-        self._module = module
-        self._pins = tuple(pins)
-        self._encoder = encoder
-        self._stdin_queue = stdin_queue
-        self._report = report
-        self._named = [channel for pin in pins for channel in pin.channels]
-        self._patterns = encoder.patterns(self._named)
-        self._monitors = pins[0].monitor
+    module: Module
+    pins: tuple[Input, ...]
+    server: ServerSpec
+    encoder: Encoder
+    stdin_queue: StdinQueue
+    report: Report
+
+    def __post_init__(self) -> None:
+        self._named = self._patterns = [channel for pin in self.pins for channel in pin.channels]
+        if self.module.taskbus:  # it also reads each channel's further paths
+            self._patterns = [each for name in self._named for each in (name, f"{name}/*")]
+        self._monitors = self.pins[0].monitor
         self._selection = Selection(self._patterns)
-        # Batches are several times as quick, but a monitor chooses frame by frame.
+        # Batches are several times as quick, but a monitor chooses frame by frame. And only packets
+        # can be put back in the order of their frames when a batch has several channels.
         lone = len(self._patterns) == 1 and not self._selection.has_wildcards
-        self._batches = (lone or encoder.can_interleave) and not self._monitors
-        self._sink = rbnb.Sink(**server._asdict())
+        self._batches = (lone or self.module.taskbus) and not self._monitors
+        self._sink = rbnb.Sink(**self.server._asdict())
 
     @abstractmethod
     def open(self) -> None:
@@ -74,7 +71,7 @@ class InputReader(ABC):
         self._sink.close()
 
     def _put(self, slices: list[SeriesSlice]) -> None:
-        self._stdin_queue.put(self._encoder.encode([*filter(self._is_wanted, slices)], self._pins))
+        self.stdin_queue.put(self.encoder.encode([*filter(self._is_wanted, slices)], self.pins))
 
     def _is_wanted(self, part: SeriesSlice) -> bool:
         """Return False for a channel of unfit bytes, unless an input names it exactly."""
@@ -106,8 +103,8 @@ class LiveInputReader(InputReader):
 
     def open(self) -> None:
         if self._monitors:
-            self._stream = self._sink.monitor(self._patterns, max_lag=self._module.max_lag)
-        elif self.endless and (window := self._module.window):
+            self._stream = self._sink.monitor(self._patterns, max_lag=self.module.max_lag)
+        elif self.endless and (window := self.module.window):
             first_times = _first_times(self._sink.channels(self._patterns), window)
             self._first_times = {name: low for name, low in first_times.items() if low > MIN_TIME}
             start = _stream_start(first_times, window)
@@ -116,12 +113,12 @@ class LiveInputReader(InputReader):
             self._stream = self._sink.subscribe(self._patterns)
         for name in self._named if self.endless else ():
             if not self._sink.channels(name):
-                self._report.note(f"waiting for {name}, which does not exist yet")
+                self.report.note(f"waiting for {name}, which does not exist yet")
 
     def run(self) -> None:
         with suppress(StopIteration, rbnb.Closed):
             while True:
-                budget = self._stdin_queue.wait_until_drained() if self._monitors else _GATHER_BYTES
+                budget = self.stdin_queue.wait_until_drained() if self._monitors else _GATHER_BYTES
                 self._read_some(budget)
 
     def caught_up(self) -> bool:
@@ -139,14 +136,14 @@ class LiveInputReader(InputReader):
         """Close the connection, and report the input that was skipped, lost or left out."""
         super().close()
         if self._skipped:
-            self._report.note(f"it skipped {self._skipped:,} frames to keep up")
+            self.report.note(f"it skipped {self._skipped:,} frames to keep up")
         if self._lost:
-            self._report.note(f"it lost {self._lost:,} frames of input in all")
+            self.report.note(f"it lost {self._lost:,} frames of input in all")
         for writer in self._writers:
             for channel, paths in writer.paths.copy().items():
                 read = [matches(self._selection, each.channel) for each in paths.copy().values()]
                 if matches(self._selection, channel) and not all(read):
-                    self._report.note(f"it was not fed the later paths of {channel}, {channel}/*")
+                    self.report.note(f"it was not fed the later paths of {channel}, {channel}/*")
 
     def _read_some(self, budget: int) -> None:
         """Wait for a frame, and queue it with others that have arrived, up to `budget` bytes."""
@@ -168,9 +165,9 @@ class LiveInputReader(InputReader):
             self._lossy = True
             self._lost += getattr(loss, "lost", None) or 0
             remedy = "; a larger ring would have kept them" * isinstance(loss, rbnb.Overrun)
-            self._report.fault("losses of input", f"{loss}{remedy}")
-        if firsts := self._first_times:
-            slices = [rest for part in slices if (rest := _since(part, firsts))]
+            self.report.fault("losses of input", f"{loss}{remedy}")
+        if self._first_times:
+            slices = [rest for part in slices if (rest := _since(part, self._first_times))]
         self._put(slices)
         self._skipped = stream.skipped if self._monitors else 0
         self._next_frames.update(reached)
@@ -211,7 +208,7 @@ class WindowInputReader(InputReader):
     """
 
     def open(self) -> None:
-        window, self._done = self._module.window, False
+        window, self._done = self.module.window, False
         assert window
         for name in self._named:
             if not Selection(name).has_wildcards:
@@ -225,7 +222,7 @@ class WindowInputReader(InputReader):
             if limits := self._find_range(info, first_times.get(info.name, MIN_TIME), window.end):
                 sources.setdefault(source_of(info.name), {})[info.name] = limits
         if not sources:
-            self._report.note("the window has no samples")
+            self.report.note("the window has no samples")
         self._batches = self._batches and len(sources) == 1
         self._frames = []
         for ranges in sources.values():
@@ -243,7 +240,7 @@ class WindowInputReader(InputReader):
                     self._put(slices)
                     slices, size = [], 0
         except (rbnb.Overrun, rbnb.Damaged) as loss:
-            self._report.fail(f"its window is cut short: {loss}")
+            self.report.fail(f"its window is cut short: {loss}")
         self._put(slices)
         self._done = True
 

@@ -8,6 +8,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from time import monotonic
 
 from rbnb.bridge.input.chunks import StdinChunk
@@ -112,6 +113,7 @@ class StdinQueue:
         return (few and self.nbytes < _MAX_WAITING_BYTES) or self.ended
 
 
+@dataclass(eq=False)
 class StdinFeeder:
     """Writes a module's queue to one process, at the speed at which the process reads.
 
@@ -120,19 +122,13 @@ class StdinFeeder:
     bytes.
     """
 
-    def __init__(
-        self,
-        queue: StdinQueue,
-        pipe: Pipe,
-        last_bytes: bytes,
-        log_chunk: Callable[[StdinChunk, int], object],
-        record: Callable[[bytes | memoryview], object],
-    ) -> None:
-        self._queue = queue
-        self._pipe = pipe
-        self._last_bytes = last_bytes
-        self._log_chunk = log_chunk
-        self._record = record
+    queue: StdinQueue
+    pipe: Pipe
+    last_bytes: bytes
+    log_chunk: Callable[[StdinChunk, int], object]
+    record: Callable[[bytes | memoryview], object]
+
+    def __post_init__(self) -> None:
         self._unread = deque[tuple[int, StdinChunk]]()  # each with its offset in the pipe
         self._data_end = 0  # the offset in the pipe at which the last chunk ends
         self._stopped = threading.Event()
@@ -144,17 +140,12 @@ class StdinFeeder:
 
         Commands do not count, since a source may never read its stdin.
         """
-        return bool(self._queue.chunks) or self._pipe.read < self._data_end
-
-    @property
-    def read(self) -> int:
-        """How many bytes the process has read."""
-        return self._pipe.read
+        return bool(self.queue.chunks) or self.pipe.read < self._data_end
 
     @property
     def has_unread_input(self) -> bool:
         """Whether the process has yet to read samples or, after the end, any bytes."""
-        return self.backed_up or (self._queue.ended and self.read < self._pipe.written)
+        return self.backed_up or (self.queue.ended and self.pipe.read < self.pipe.written)
 
     def run(self) -> None:
         try:
@@ -163,9 +154,9 @@ class StdinFeeder:
             # Wait for an empty pipe, so that a module which reads the quit message is done with all
             # that came before.
             self._wait_until_read(0)
-            self._pipe.write(self._last_bytes, self._stopped)
-            if not self._last_bytes:
-                self._pipe.close()
+            self.pipe.write(self.last_bytes, self._stopped)
+            if not self.last_bytes:
+                self.pipe.close()
         except BrokenPipeError:
             pass
         finally:
@@ -173,26 +164,26 @@ class StdinFeeder:
 
     def stop(self) -> None:
         self._stopped.set()
-        with self._queue.changed:
-            self._queue.changed.notify_all()
+        with self.queue.changed:
+            self.queue.changed.notify_all()
 
     def requeue_unread(self) -> None:
         """Return the unread chunks to the queue. Call this after `run` has returned.
 
         An item that the process has begun to read counts as read.
         """
-        read, left = self._pipe.read, []
+        read, left = self.pipe.read, []
         for start, chunk in self._unread:
             if rest := chunk.split(read - start)[1] if start < read else chunk:
                 left.append(rest)
-        self._queue.requeue_unread(left)
+        self.queue.requeue_unread(left)
 
     def _feed_once(self) -> bool:
         """Write the next commands and chunks, and adapt the size of the next write.
 
         Returns False when there is nothing more to write.
         """
-        queue, pipe = self._queue, self._pipe
+        queue, pipe = self.queue, self.pipe
         with queue.changed:
             while not (queue.chunks or queue.commands or queue.ended or self._stopped.is_set()):
                 queue.drained = True
@@ -210,9 +201,9 @@ class StdinFeeder:
                 self._data_end = offset = offset + len(chunk.data)
         for start, chunk in list(self._unread)[len(self._unread) - len(chunks) :]:
             if chunk.time_info is not None:
-                self._log_chunk(chunk, start)
+                self.log_chunk(chunk, start)
         data, began = parts[0] if len(parts) == 1 else b"".join(parts), monotonic()
-        self._record(data)
+        self.record(data)
         pipe.write(data, self._stopped)
         self._wait_until_read(read_size // 2)
         took = monotonic() - began
@@ -227,8 +218,8 @@ class StdinFeeder:
 
         This polls, since no event signals that a pipe is nearly empty.
         """
-        pipe, backoff = self._pipe, Backoff(_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS, 1.5)
-        while pipe.written - (read := pipe.read) > left and not self._queue.abandoned:
+        pipe, backoff = self.pipe, Backoff(_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS, 1.5)
+        while pipe.written - (read := pipe.read) > left and not self.queue.abandoned:
             if pipe.broken:
                 raise BrokenPipeError
             if self._stopped.wait(backoff.next_delay()):

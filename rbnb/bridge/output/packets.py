@@ -1,6 +1,7 @@
 """Stores a Taskbus module's stdout: each data packet is a frame, and commands are passed on."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from rbnb.bridge.output.ring_writer import PATH_ATTRIBUTE, ChannelWriter, Module
 from rbnb.bridge.report import Report
 from rbnb.bridge.taskbus import packets
 from rbnb.bridge.timing.timestamper import InputHistory, Timestamper
+from rbnb.model.names import source_of
 
 MAX_PATHS = 1000
 
@@ -32,38 +34,32 @@ class _PacketStream(NamedTuple):
     timestamper: Timestamper
 
 
+@dataclass(eq=False)
 class PacketOutput:
     """Parses the stdout of one Taskbus process, and stores each packet in its pin's channel.
 
     A pin's first path goes to the channel itself, and each further path to CHANNEL/PATH.
     """
 
-    def __init__(
-        self,
-        module: Module,
-        writer: ModuleWriter,
-        history: InputHistory,
-        report: Report,
-        on_command: Callable[[str], object],
-        record: Callable[[bytes], object] | None,
-    ) -> None:
-        self._module = module
-        self._writer = writer
-        self._history = history
-        self._report = report
-        self._on_command = on_command
-        self._record = record
+    module: Module
+    writer: ModuleWriter
+    history: InputHistory
+    report: Report
+    on_command: Callable[[str], object]
+    record: Callable[[bytes], object] | None
+
+    def __post_init__(self) -> None:
         # Pins that share a subject cannot be told apart, so the first stands for them.
-        self._outputs = {each.subject: each for each in reversed(module.outputs)}
+        self._outputs = {each.subject: each for each in reversed(self.module.outputs)}
         self._streams: dict[tuple[int, int], _PacketStream] = {}
-        self._parser = packets.PacketParser(lambda text: report.fault("bad packets", text))
+        self._parser = packets.PacketParser(lambda text: self.report.fault("bad packets", text))
 
     def feed(self, data: bytes) -> bool:
         """Store the packets that `data` completes. Return whether any of them was no command."""
         streams, timestampers, busy = self._streams, set[Timestamper](), False
         for subject, path, payload in self._parser.feed(data):
-            if self._record:
-                self._record(packets.pack(subject, path, payload))
+            if self.record:
+                self.record(packets.pack(subject, path, payload))
             if subject == packets.CONTROL:
                 self._command(packets.command_text(payload))
                 continue
@@ -90,10 +86,10 @@ class PacketOutput:
 
         A pin may be meant to answer only now and then, so this is sure only if every pin is behind.
         """
-        module, timestampers = self._module, [s.timestamper for s in self._streams.copy().values()]
+        module, timestampers = self.module, [s.timestamper for s in self._streams.copy().values()]
         if not timestampers:
             answers = module.timing in ("auto", "order") and any(p.channel for p in module.outputs)
-            return Unanswered.SURE if answers and self._history.logs else Unanswered.NONE
+            return Unanswered.SURE if answers and self.history.logs else Unanswered.NONE
         behind = [each for each in timestampers if each.is_behind]
         if behind == timestampers and not any(each.counts_packets for each in behind):
             return Unanswered.SURE
@@ -116,16 +112,16 @@ class PacketOutput:
 
     def _command(self, text: str) -> None:
         if (output := self._outputs.get(packets.CONTROL)) and output.channel:
-            self._writer.channel_writer(output.channel).put(text)
-        self._on_command(text)
+            self.writer.channel_writer(output.channel).put(text)
+        self.on_command(text)
 
     def _open_stream(self, subject: int, path: int) -> _PacketStream | None:
         """Begin the stream of a new subject and path. Return None if it is not stored."""
         output = self._outputs.get(subject)
         if output is None:
-            pins = (each for each in self._module.outputs if each.pin)
+            pins = (each for each in self.module.outputs if each.pin)
             known = ", ".join(f"{each.subject} ({each.pin})" for each in pins) or "none"
-            self._report.fault(
+            self.report.fault(
                 "packets of unknown subjects",
                 f"a packet has the unknown subject {subject}, and is dropped; its own are {known}",
             )
@@ -133,29 +129,30 @@ class PacketOutput:
         if not (output.channel and (out := self._writer_for_path(output, output.channel, path))):
             return None
         out.gap = out.last_frame >= 0
-        timestamper = Timestamper(self._module, self._history, self._report, out.channel, path)
+        timestamper = Timestamper(self.module, self.history, self.report, out.channel, path)
         stream = self._streams[subject, path] = _PacketStream(out, output.payload, timestamper)
         return stream
 
     def _writer_for_path(self, output: Output, channel: str, path: int) -> ChannelWriter | None:
         """Return the writer for one path of a pin, or None if the pin has too many paths."""
-        paths = self._writer.paths.setdefault(channel, {})
+        paths = self.writer.paths.setdefault(channel, {})
         if path not in paths:
             if len(paths) == MAX_PATHS:
-                self._report.fault(
+                self.report.fault(
                     "packets on too many paths",
                     f"pin {output.pin} has over {MAX_PATHS:,} paths, so path {path} is lost",
                 )
                 return None
-            first = self._writer.first_path(channel)
-            if paths and not self._writer.can_read(channel):
-                self._report.warn_once(
+            ring = self.writer.rings[source_of(channel)]
+            first = ring.first_path(channel)
+            if paths and not ring.readable:
+                self.report.warn_once(
                     "paths",
                     f"its token cannot read {channel}, which may have held another of its paths"
                     " in an earlier run",
                 )
             is_first = not paths if first is None else path == first
-            paths[path] = self._writer.channel_writer(channel if is_first else f"{channel}/{path}")
+            paths[path] = self.writer.channel_writer(channel if is_first else f"{channel}/{path}")
             paths[path].describe(output.payload, **{PATH_ATTRIBUTE: path})
         return paths[path]
 
@@ -169,7 +166,7 @@ class PacketOutput:
         time = None if kind.rate else timestamper.next()
         if rest:
             why = f"a packet of {len(payload):,} bytes is no whole number of {kind}"
-            self._writer.keep_unfit(out.channel, payload, f"{why}, at {sample.itemsize:,} each")
+            self.writer.keep_unfit(out.channel, payload, f"{why}, at {sample.itemsize:,} each")
         elif count == 1:
             out.put(np.frombuffer(payload, sample)[0], time)
         elif count:

@@ -3,7 +3,7 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,29 +25,23 @@ _BETWEEN_NUMBERS = re.compile(r"\s*[,;]\s*|\s+")
 _MAX_TIMED_SAMPLES = 1 << 16
 
 
+@dataclass(eq=False)
 class PlainOutput:
     """Cuts the stdout of one plain process into frames, times them, and stores them."""
 
-    def __init__(
-        self,
-        module: Module,
-        writer: ModuleWriter,
-        history: InputHistory,
-        report: Report,
-        first_input: Callable[[], PayloadType | None],
-        input_is_finite: Callable[[], bool],
-    ) -> None:
-        (output,) = module.outputs
+    module: Module
+    writer: ModuleWriter
+    history: InputHistory
+    report: Report
+    first_input: Callable[[], PayloadType | None]
+    input_is_finite: Callable[[], bool]
+
+    def __post_init__(self) -> None:
+        (output,) = self.module.outputs
         assert output.channel
-        self._module = module
-        self._writer = writer
-        self._history = history
-        self._report = report
-        self._first_input = first_input
-        self._input_is_finite = input_is_finite
         # Set for as long as each line of output has repeated a line of input.
         self._matcher: LineMatcher | None = None
-        self._out = writer.channel_writer(output.channel)
+        self._out = self.writer.channel_writer(output.channel)
         self._out.gap = self._out.last_frame >= 0
         self._payload = output.payload
         self._timestamper: Timestamper | None = None
@@ -72,7 +66,7 @@ class PlainOutput:
     def on_pause(self) -> None:
         """Store the lines that have waited too long. The process is silent for the moment."""
         if self._matcher and self._timestamper:
-            lines = self._matcher.release_if_overdue(is_live=not self._input_is_finite())
+            lines = self._matcher.release_if_overdue(is_live=not self.input_is_finite())
             self._put_matched(lines, self._timestamper)
 
     def on_idle(self) -> None:
@@ -94,7 +88,7 @@ class PlainOutput:
         if self._rest:
             size = self._payload.sample.itemsize
             why = f"its output ends after {len(self._rest)} of a sample's {size} bytes"
-            self._writer.keep_unfit(self._out.channel, bytes(self._rest), why)
+            self.writer.keep_unfit(self._out.channel, bytes(self._rest), why)
         if self._matcher and not cut_short:
             self._matcher.on_idle()
         elif not cut_short:
@@ -102,7 +96,7 @@ class PlainOutput:
 
     @property
     def _writes_lines(self) -> bool:
-        return self._payload.is_lines(self._module.lines)
+        return self._payload.is_lines(self.module.lines)
 
     @property
     def _held_samples(self) -> int:
@@ -112,7 +106,7 @@ class PlainOutput:
 
     def _begin(self) -> Timestamper:
         """At the first output, complete its type from the input's, and choose the timing rule."""
-        module, payload, given = self._module, self._payload, self._first_input()
+        module, payload, given = self.module, self._payload, self.first_input()
         if payload.dtype is None:
             if given is None:
                 raise InvalidArgument("it wrote before it had any input, so give its output's type")
@@ -130,13 +124,13 @@ class PlainOutput:
         else:
             in_order = "blob" not in (payload.dtype, given and given.dtype)
         channel, rule = self._out.channel, "order" if in_order else "latest"
-        timestamper = Timestamper(module, self._history, self._report, channel, guess=rule)
+        timestamper = Timestamper(module, self.history, self.report, channel, guess=rule)
         if timestamper.is_guessing and fed_lines and self._writes_lines and not payload.rate:
-            self._matcher = LineMatcher(self._history.logs[PLAIN_INPUT], self._warn_of_equal_lines)
+            self._matcher = LineMatcher(self.history.logs[PLAIN_INPUT], self._warn_of_equal_lines)
         return timestamper
 
     def _warn_of_equal_lines(self) -> None:
-        self._report.warn_once(
+        self.report.warn_once(
             "equal lines",
             f"{self._out.channel} has only some of several equal lines of its input, and gives"
             " them the times of the first; `every` or `timing` gives another rule",
@@ -177,7 +171,7 @@ class PlainOutput:
         """Return the lines that `data` completes, decoded and without their endings."""
         *lines, self._partial_line = (self._partial_line + data).split(b"\n")
         if len(self._partial_line) > MAX_LINE_BYTES:
-            self._report.warn_once(
+            self.report.warn_once(
                 "long line", f"a line of over {MAX_LINE_BYTES >> 20} MiB is split"
             )
             lines.append(self._partial_line)
@@ -187,11 +181,10 @@ class PlainOutput:
         return [line.removesuffix(b"\r").decode(errors="backslashreplace") for line in lines]
 
     def _put_line(self, line: str, timestamper: Timestamper) -> None:
-        time = None
-        if self._module.timing == "count":
+        if self.module.timing == "count":
             found = _COUNT.match(line)
             if not found or (time := timestamper.time_of_item(int(found[1]))) is None:
-                self._report.fault(
+                self.report.fault(
                     "lines with no sample",
                     f"the line {line[:60]!r} does not start with the count of a sample that it was"
                     " fed; it takes the time of the line before",
@@ -213,7 +206,7 @@ class PlainOutput:
                     good.append(np.array(numbers, sample.base).reshape(sample.shape).tobytes())
             except (ValueError, ArithmeticError):
                 why = f"the line {line[:60]!r} is not one sample of {self._payload}"
-                self._writer.keep_unfit(self._out.channel, line.encode(), why)
+                self.writer.keep_unfit(self._out.channel, line.encode(), why)
                 if good or self._has_samples:  # it is no heading, so it stands for a sample
                     self._put_raw(b"".join(good), timestamper, last=True)
                     good.clear()
@@ -225,7 +218,7 @@ class PlainOutput:
         """Store the whole frames that `data` completes. With `last`, store a short one too."""
         blobs = self._payload.dtype in STRING_DTYPES
         self._has_samples |= bool(data)
-        unit, size = 1 if blobs else self._payload.sample.itemsize, self._module.frame_size
+        unit, size = 1 if blobs else self._payload.sample.itemsize, self.module.frame_size
         step = unit * (1 if last else size or 1)
         if self._rest or len(data) % step:
             self._rest += data
@@ -242,7 +235,7 @@ class PlainOutput:
 
     def _put_samples(self, values: np.ndarray, timestamper: Timestamper) -> None:
         """Store numbers as runs if they have a rate, or else each with its own time."""
-        module, out, rate = self._module, self._out, self._payload.rate
+        module, out, rate = self.module, self._out, self._payload.rate
         if rate or timestamper.rate:
             for count, own_rate, start in timestamper.place_run(len(values), rate, whole=False):
                 first = module.anchor if out.last_frame < 0 else None

@@ -28,6 +28,7 @@ UNFIT_ATTRIBUTE = "unfit"
 
 _FED_QUEUE_BYTES = 16 << 20
 _POLL_SECONDS, _CLOSE_STALL_SECONDS = 0.2, 30.0
+_RERUN = ". To run over the same times again, clear its ring or choose another channel"
 
 
 class RingWriter:
@@ -43,18 +44,14 @@ class RingWriter:
         server.
         """
         options = {**module.ring, "allow_future": module.allow_future}
-        # Its input can wait in a ring, so a small queue is enough while the server is away.
+        # The module's input can wait in a ring, so a small queue will do while the server is away.
         if module.inputs:
             options["queue_bytes"] = _FED_QUEUE_BYTES
         self._is_spooled, self.has_inputs = module.spool is not None, bool(module.inputs)
         stands_alone = self._is_spooled and not (is_read or module.inputs or module.taskbus)
         if module.spool:
-            folder = module.spool / f"ring-{quote(name, safe='')}"
-            options |= {
-                "spool": folder,
-                "spool_bytes": module.spool_bytes,
-                "wait": not stands_alone,
-            }
+            options["spool"] = module.spool / f"ring-{quote(name, safe='')}"
+            options |= {"spool_bytes": module.spool_bytes, "wait": not stands_alone}
         self.source = rbnb.Source(name, **server._asdict(), **options)
         # These keep their defaults if the token may only write. No module can then read the ring.
         self.first, self.readable, channels = 0, False, []
@@ -66,9 +63,18 @@ class RingWriter:
                 self.first, self.readable = info.frames.stop, True
         # The Taskbus path that an earlier run has stored in each channel.
         with_path = [each for each in channels if PATH_ATTRIBUTE in each.attributes]
-        self.paths = {each.name: each.attributes[PATH_ATTRIBUTE] for each in with_path}
+        self._paths = {each.name: each.attributes[PATH_ATTRIBUTE] for each in with_path}
         self.next = self.first
         self.lock = threading.Lock()  # stdout and stderr each have a thread
+
+    def first_path(self, channel: str) -> int | None:
+        """Return the path that an earlier run stored in the channel itself.
+
+        It is None unless that run had further paths, in CHANNEL/PATH, which must not be mixed up
+        with it.
+        """
+        several = any(name == f"{channel}/{path}" for name, path in self._paths.items())
+        return self._paths.get(channel) if several else None
 
     def close(self, kill_now: threading.Event) -> None:
         """Deliver the queued frames and close, unless `kill_now` is set or delivery stalls.
@@ -173,12 +179,9 @@ class ChannelWriter:
                     allow_future=is_given,
                 )
             except rbnb.InvalidFrame as error:
-                again = (
-                    ". To run over the same times again, clear its ring or choose another channel"
-                )
                 first = self.last_frame < 0 and "goes back" in str(error)
                 why = str(error).replace("allow_future=True", "--allow-future")
-                raise rbnb.InvalidFrame(f"{self.channel} refuses: {why}{again * first}") from None
+                raise rbnb.InvalidFrame(f"{self.channel} refuses: {why}{_RERUN * first}") from None
             self.last_frame, ring.next = ring.next, ring.next + 1
 
     def _note_clock_time(self) -> None:
@@ -208,11 +211,8 @@ class ModuleWriter:
         self.server = server
         self.rings: dict[str, RingWriter] = {}
         self.channel_writers: dict[str, ChannelWriter] = {}
-        self.paths: dict[
-            str, dict[int, ChannelWriter]
-            # For each Taskbus pin's channel, the writer of each path, in the order of their first
-            # packets.
-        ] = {}
+        # For each Taskbus pin's channel, the writer of each path, in the order of arrival.
+        self.paths: dict[str, dict[int, ChannelWriter]] = {}
         self.failed = False  # some of its frames never reached their ring
         self._module = module
         self._report = report
@@ -244,19 +244,6 @@ class ModuleWriter:
         if channel_writer.last_frame < 0:
             channel_writer.describe(BLOBS, **{UNFIT_ATTRIBUTE: True})
         channel_writer.put(data)
-
-    def can_read(self, channel: str) -> bool:
-        return self.rings[source_of(channel)].readable
-
-    def first_path(self, channel: str) -> int | None:
-        """Return the path that an earlier run stored in the channel itself.
-
-        It is None unless that run had further paths, in CHANNEL/PATH, which must not be mixed up
-        with it.
-        """
-        paths = self.rings[source_of(channel)].paths
-        several = any(name == f"{channel}/{path}" for name, path in paths.items())
-        return paths.get(channel) if several else None
 
     def close(self, kill_now: threading.Event) -> None:
         for ring in self.rings.values():

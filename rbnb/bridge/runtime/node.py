@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from time import monotonic
 
@@ -20,6 +21,7 @@ from rbnb.system.processes import describe_exit
 _FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 0.25, 30.0
 # A process that has run this long resets the count of restarts, and their delay.
 _STEADY_SECONDS = 10.0
+_LATE_INPUT = "input came after its cycle had seemed at rest; give it more `grace`"
 
 
 class ModuleNode:
@@ -80,10 +82,9 @@ class ModuleNode:
                 key = (producer or self).writer.server, pin.monitor, producer is None
                 named.setdefault(key, []).append(pattern)
             for key, patterns in named.items():
-                sub_input = Input(tuple(patterns), pin.monitor, pin.pin, pin.subject)
-                groups.setdefault(key, []).append(sub_input)
+                groups.setdefault(key, []).append(replace(pin, channels=tuple(patterns)))
         for (server, _, outside), pins in groups.items():
-            shared = module, pins, server, self.encoder, self.stdin_queue, self.report
+            shared = module, tuple(pins), server, self.encoder, self.stdin_queue, self.report
             if outside and module.window and not module.follow:
                 self.readers.append(WindowInputReader(*shared))
             else:
@@ -171,9 +172,7 @@ class ModuleNode:
             return
         elif self.on_cycle:
             if self.stdin_queue.ended:
-                self._missed_input = (
-                    "input came after its cycle had seemed at rest; give it more `grace`"
-                )
+                self._missed_input = _LATE_INPUT
         elif not self.module.taskbus:  # a plain program may stop reading early, as `head` does
             if outcome.left_input and self.module.outputs:
                 self.report.note("it has ended before it had read all its input")

@@ -70,12 +70,14 @@ class ModuleProcess:
         self._history = InputHistory()
         self._exited = threading.Event()  # no process is left that could write
         self._stop_reading = False
-        self._pipe: pipes.Pipe | None = None
         self._feeder: StdinFeeder | None = None
         self._recorder: ProcessRecorder | None = None
         self._readers: list[threading.Thread] = []  # of its stdout and stderr
         self._output: PlainOutput | PacketOutput | None = None
-        self._stderr_lines = self._new_stderr_lines()
+        if channel := self._module.stderr:
+            self._stderr = StderrLines(context.writer.channel_writer(channel).put, CHANNEL_RATE)
+        else:
+            self._stderr = StderrLines(self._report.relay_stderr, LOG_RATE)
         self._watchdog = Watchdog(self._module, self._report)
 
     @property
@@ -100,7 +102,7 @@ class ModuleProcess:
             status = 0 if ours else child.status or 0
             if self._output:
                 self._output.end(cut_short=bool(status or forced or left_input or failed))
-        return ProcessOutcome(status, forced, list(self._stderr_lines.last), left_input)
+        return ProcessOutcome(status, forced, list(self._stderr.last), left_input)
 
     def _start(self, stack: ExitStack) -> ChildProcess:
         module, program = self._module, self._module.program
@@ -113,7 +115,10 @@ class ModuleProcess:
         )
         stack.enter_context(child)
         if module.nice:
-            self._renice(child)
+            try:
+                child.renice(module.nice)
+            except PermissionError:
+                self._report.warn_once("nice", f"this user cannot give it nice {module.nice}")
         if module.record:
             self._recorder = ProcessRecorder(
                 module.record, child.pid, program, taskbus=module.taskbus
@@ -126,10 +131,9 @@ class ModuleProcess:
 
     def _run_without_program(self, stack: ExitStack) -> ProcessOutcome:
         """Copy the module's input to our stdout, or our stdin to its output."""
-        halt, feeds = self._context.halt, bool(self._module.inputs)
-        if feeds:
-            self._pipe = pipes.Pipe(os.dup(1))
-            self._feeder = feeder = self._new_feeder(self._pipe)
+        halt = self._context.halt
+        if self._module.inputs:
+            self._feeder = feeder = self._new_feeder(os.dup(1))
             self._context.spawn(feeder.run)  # never joined, since a write to a terminal can block
             stack.callback(feeder.stop)
             while not (feeder.done or halt.wait(_TICK_SECONDS)):
@@ -150,10 +154,9 @@ class ModuleProcess:
         """Start the threads that feed `stdin` and read `stdout`. -1 stands for no pipe."""
         context, history = self._context, self._history
         if stdin >= 0:
-            self._pipe = pipes.Pipe(stdin)
-            self._feeder = self._new_feeder(self._pipe)
-            thread = context.spawn(self._feeder.run)
-            cleanup = self._feeder.stop, thread.join, self._feeder.requeue_unread, self._pipe.close
+            self._feeder = feeder = self._new_feeder(stdin)
+            thread = context.spawn(feeder.run)
+            cleanup = feeder.stop, thread.join, feeder.requeue_unread, feeder.pipe.close
             for step in reversed(cleanup):  # since the stack runs the last one first
                 stack.callback(step)
         if stdout >= 0 and not (self._module.taskbus or self._module.outputs):
@@ -168,11 +171,11 @@ class ModuleProcess:
                 self._output = PlainOutput(*shared, lambda: context.encoder.first, is_finite)
             self._readers.append(context.spawn(partial(self._read_stdout, stdout, self._output)))
 
-    def _new_feeder(self, pipe: pipes.Pipe) -> StdinFeeder:
+    def _new_feeder(self, stdin: int) -> StdinFeeder:
         # A Taskbus module never gets end of file: some then repeat their last packet for ever.
         return StdinFeeder(
             self._context.stdin_queue,
-            pipe,
+            pipes.Pipe(stdin),
             QUIT if self._module.taskbus else b"",
             partial(self._context.encoder.log_chunk, logs=self._history.logs),
             partial(self._record, STDIN),
@@ -240,7 +243,7 @@ class ModuleProcess:
 
     def _read_stdout(self, file: int, output: PlainOutput | PacketOutput) -> None:
         """Pass stdout to `output`, and note around each read how far stdin was read."""
-        pipe, history = self._pipe, self._history
+        pipe, history = self._feeder and self._feeder.pipe, self._history
 
         def note_bytes_read() -> None:
             history.read_before = pipe.read if pipe else 0
@@ -288,20 +291,9 @@ class ModuleProcess:
         with closing(pipes.read_chunks(file, self._exited)) as contents:
             for data in contents:
                 self._record(STDERR, data)
-                self._stderr_lines.feed(data)
-        self._stderr_lines.feed(b"")
-
-    def _new_stderr_lines(self) -> StderrLines:
-        if channel := self._module.stderr:
-            return StderrLines(self._context.writer.channel_writer(channel).put, CHANNEL_RATE)
-        return StderrLines(self._report.relay_stderr, LOG_RATE)
+                self._stderr.feed(data)
+        self._stderr.feed(b"")
 
     def _record(self, name: str, data: bytes | memoryview) -> None:
         if self._recorder:
             self._recorder.write(name, data)
-
-    def _renice(self, child: ChildProcess) -> None:
-        try:
-            child.renice(self._module.nice)
-        except PermissionError:
-            self._report.warn_once("nice", f"this user cannot give it nice {self._module.nice}")

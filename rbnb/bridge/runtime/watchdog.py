@@ -14,6 +14,7 @@ STALL_SECONDS = 5.0
 _BLOCKED_SECONDS = 0.1
 # A Taskbus module that has yet to answer some input may be silent for this many times its `grace`.
 _GRACES_WHILE_BEHIND = 5
+_ADVICE = "if it is slow, give it more `grace`, and if it leaves some out, another `timing`"
 
 
 class Watchdog:
@@ -57,7 +58,7 @@ class Watchdog:
         Call this often, since it also advances the clock.
         """
         self._tick()
-        if (read := feeder.read) != self._bytes_read:
+        if (read := feeder.pipe.read) != self._bytes_read:
             self._bytes_read, self._read_at = read, self._now
         if feeder.has_unread_input:
             return self._check_reading(feeder, input_is_finite)
@@ -107,13 +108,10 @@ class Watchdog:
         if unanswered is not Unanswered.NONE:
             if silent <= _GRACES_WHILE_BEHIND * module.grace:
                 return None
-            advice = (
-                "if it is slow, give it more `grace`, and if it leaves some out, another `timing`"
-            )
             if unanswered is Unanswered.SURE:
-                self._report.fail(f"it has not answered all its input; {advice}")
+                self._report.fail(f"it has not answered all its input; {_ADVICE}")
             else:
-                self._report.note(f"it may not have answered all its input; {advice}")
+                self._report.note(f"it may not have answered all its input; {_ADVICE}")
         elif silent <= module.grace and waited <= module.patience:
             return None
         return "it has not obeyed the quit message within its `grace`"

@@ -6,17 +6,19 @@ file beside the module, or the module prints it when it is run with `--informati
 
 import json
 import os
-import select
-import subprocess
+import threading
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from time import monotonic
 from typing import Any
 
 from rbnb.bridge.taskbus.module_files import companion_files
 from rbnb.model.errors import InvalidArgument
 from rbnb.system.child_process import ChildProcess, resolve_program
+from rbnb.system.pipes import read_chunks
 from rbnb.system.processes import Program
 
 INFORMATION_SECONDS = 10.0
@@ -105,9 +107,8 @@ def from_file(path: Path) -> dict[str, Function] | None:
 
     `path` is the descriptor itself, or the module's executable, which need not exist.
     """
-    for file in [path] if path.suffix.lower() == ".json" else companion_files(path, ".json"):
-        return _functions(read_json(file), str(file))
-    return None
+    files = [path] if path.suffix.lower() == ".json" else companion_files(path, ".json")
+    return _functions(read_json(files[0]), str(files[0])) if files else None
 
 
 def from_program(program: Program) -> dict[str, Function] | None:
@@ -117,20 +118,16 @@ def from_program(program: Program) -> dict[str, Function] | None:
     """
     program, data = resolve_program(program), b""
     asked = program._replace(argv=(*program.argv, "--information"))
-    deadline = monotonic() + INFORMATION_SECONDS
-    with ChildProcess(asked, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
-        files = [child.stdout, child.stderr]
-        while child.stdout in files and len(data) <= MAX_JSON_BYTES and monotonic() < deadline:
-            over = child.status is not None
-            ready = select.select(files, [], [], 0 if over else 0.1)[0]
-            if over and child.stdout not in ready:
-                break
-            for file in ready:
-                if not (more := os.read(file, 1 << 16)):
-                    files.remove(file)
-                data += more if file == child.stdout else b""
-        for file in (child.stdin, child.stdout, child.stderr):
-            os.close(file)
+    deadline, exited = monotonic() + INFORMATION_SECONDS, threading.Event()
+    with ChildProcess(asked, stdin=PIPE, stdout=PIPE, stderr=DEVNULL) as child:
+        with closing(read_chunks(child.stdout, exited)) as chunks:
+            for more in chunks:
+                data += more
+                if len(data) > MAX_JSON_BYTES or monotonic() > deadline:
+                    break
+                if child.status is not None:  # something that it started may hold the pipe open
+                    exited.set()
+        os.close(child.stdin)
     place = f"the output of {' '.join(asked.argv)}"
     return _functions(_parse(data, place), place) if b"{" in data else None
 
@@ -160,11 +157,7 @@ def _parse(data: bytes, place: str) -> dict[str, Any]:
 
 
 def _functions(fields: dict[str, Any], place: str) -> dict[str, Function]:
-    functions = {
-        name: Function.parse(name, each, place)
-        for name, each in fields.items()
-        if isinstance(each, dict)
-    }
-    if not functions:
+    objects = {name: each for name, each in fields.items() if isinstance(each, dict)}
+    if not objects:
         raise InvalidArgument(f"{place} describes no function")
-    return functions
+    return {name: Function.parse(name, each, place) for name, each in objects.items()}

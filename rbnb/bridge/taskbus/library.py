@@ -31,6 +31,7 @@ class Library:
             if not place.exists():
                 raise InvalidArgument(f"there is no folder or module list {place}")
         self._places = places
+        self._folders = [place for place in places if place.is_dir()]
         self._lists = [each / DEFAULT_LIST if each.is_dir() else each for each in places]
         self._lists = [each for each in self._lists if each.is_file()]
         # Taskbus runs in the folder of its list, and every relative path starts there.
@@ -54,10 +55,8 @@ class Library:
         """
         if function in self._described:
             return self._described[function]
-        for path, program in self._undescribed:
-            if function in (path.name, path.stem):
-                return program
-        return None
+        named = (found for path, found in self._undescribed if function in (path.name, path.stem))
+        return next(named, None)
 
     def ask(self, function: str) -> Program | None:
         """Run modules with no descriptor file with `--information`, until one has the function."""
@@ -123,10 +122,6 @@ class Library:
                 names = dict.fromkeys([line, line.removesuffix(".exe")])
                 paths = ((base / name).absolute() for base in bases for name in names)
                 yield from [path for path in paths if _exists(path)][:1]
-
-    @property
-    def _folders(self) -> list[Path]:
-        return [place for place in self._places if place.is_dir()]
 
     def _found_in_folders(self) -> Iterator[Path]:
         for folder in self._folders:

@@ -29,6 +29,7 @@ _MAX_OVERDUE = 4
 # How far the lengths of input and output may differ. Audio effects add or drop a little at the
 # ends.
 _ALIKE_SHARE, _ALIKE_SAMPLES = Fraction(1, 20), 2
+_COUNTS_DIFFER = "is timed as one output for each input, but has {:,} for {:,}"
 
 
 class InputHistory:
@@ -71,8 +72,8 @@ class Timestamper:
         self._history = history
         self._report = report
         self._channel = channel
-        self._input_key = path, module.timed_by
-        self._log = history.log_for(*self._input_key)
+        self._path_and_pin = path, module.timed_by
+        self._log = history.log_for(*self._path_and_pin)
         # While `is_guessing`, one output for each input is only assumed, and not set by the user.
         self._rule, self.is_guessing = module.timing, False
         if module.every:
@@ -122,7 +123,8 @@ class Timestamper:
             if (time := log.time_of(item)) is not None:
                 return time
             self._report_count_mismatch("more" if item >= log.count else "far fewer")
-        return self._time_of_latest_read(log)
+        read = log.count_within(self._history.read_after)
+        return log.time_of(max(read - 1, 0))
 
     def skip(self, count: int = 1) -> None:
         """Pass over items that the program left out, or that could not be stored."""
@@ -171,7 +173,7 @@ class Timestamper:
 
     def select_input(self) -> None:
         """Choose the input log anew. Call this for each read, as another pin may now be busier."""
-        self._log = self._history.log_for(*self._input_key)
+        self._log = self._history.log_for(*self._path_and_pin)
 
     def check_lag(self, held: int = 0) -> None:
         """Give up the guess of "order" if the process reads on and on without answering.
@@ -190,10 +192,8 @@ class Timestamper:
         """Warn if the counts contradict the guess. The process has read all and is silent."""
         count = self._count + held
         if self.is_guessing and self._log and self._log.count != count:
-            self._warn_of_wrong_times(
-                f"is timed as one output for each input, but has {count:,} for {self._log.count:,}",
-                "its `rate`" if self._span else "`every` or `timing`",
-            )
+            remedy = "its `rate`" if self._span else "`every` or `timing`"
+            self._warn_of_wrong_times(_COUNTS_DIFFER.format(count, self._log.count), remedy)
 
     def reject_guess(self, why: str) -> None:
         """Report that the guess was wrong, and some stored times too. Go on with "latest"."""
@@ -204,14 +204,11 @@ class Timestamper:
         self._rule, self.is_guessing = "latest", False
 
     def end(self) -> None:
-        """Compare the lengths of output and input, after the process has had all and ended well."""
+        """Compare the lengths of output and input, after a process has read all and succeeded."""
         log = self._log
         if self.is_guessing and self._is_plain and log and not self._span:
             if log.count != self._count:
-                self.reject_guess(
-                    f"is timed as one output for each input, but has {self._count:,}"
-                    f" for {log.count:,}"
-                )
+                self.reject_guess(_COUNTS_DIFFER.format(self._count, log.count))
             return
         self.on_idle()
         if self._own_rate:
@@ -222,7 +219,7 @@ class Timestamper:
                 why = f"lasts {float(own):.4g} s at its rate, and its input {float(fed):.4g} s"
                 no_rate = ", and its input a rate too if that has gaps" * (not self._span)
                 self._warn_of_wrong_times(why, f"its true `rate`{no_rate}")
-        elif self._rule == "order" and (log := self._log):
+        elif self._rule == "order" and log:
             due = log.count / Fraction(*self._every)
             if due - self._count > due * _ALIKE_SHARE + _ALIKE_SAMPLES:
                 why = f"has {self._count:,} outputs for {log.count:,} inputs"
@@ -246,10 +243,6 @@ class Timestamper:
     def _warn_of_wrong_times(self, why: str, remedy: str) -> None:
         text = f"{self._channel} {why}, so its times may be wrong: give {remedy}"
         self._report.warn_once(f"timing of {self._channel}", text)
-
-    def _time_of_latest_read(self, log: InputLog) -> int | None:
-        read = log.count_within(self._history.read_after)
-        return log.time_of(max(read - 1, 0))
 
     def _report_count_mismatch(self, how: str) -> None:
         """Report that there are too many or too few outputs, and give up any guess."""

@@ -9,7 +9,7 @@ from scipy import signal
 
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.timing import Timing
-from rbnb.plugins.builtin.transform import TimedValues, Transform
+from rbnb.plugins.builtin.transform import StretchProcessor, TimedValues, Transform
 
 MAX_ORDER = 16
 _MAX_LEAD = 10_000_000
@@ -43,7 +43,7 @@ class Filter(Transform):
         return Fraction(0), Fraction(1)
 
 
-class _FilterProcessor:
+class _FilterProcessor(StretchProcessor):
     """Filters one stretch.
 
     The first sample's level is subtracted before filtering, and added back if the filter passes a
@@ -67,9 +67,6 @@ class _FilterProcessor:
             self._sections, values - self._level, axis=0, zi=self._state
         )
         return timing, filtered + self._level if self._passes_level else filtered
-
-    def finish(self) -> None:
-        return None
 
 
 @lru_cache(maxsize=64)

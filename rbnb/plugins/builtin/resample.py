@@ -14,7 +14,7 @@ from scipy import signal
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.timing import Timing, to_rate
 from rbnb.plugins.builtin.output_clock import OutputClock
-from rbnb.plugins.builtin.transform import TimedValues, Transform
+from rbnb.plugins.builtin.transform import StretchProcessor, TimedValues, Transform
 
 # The largest numerator or denominator of the rates' ratio. The filter has twenty times as many
 # taps.
@@ -50,7 +50,7 @@ class Resample(Transform):
         return ratio.limit_denominator(MAX_TERM)
 
 
-class _ResampleProcessor:
+class _ResampleProcessor(StretchProcessor):
     """Resamples one stretch, and keeps the input that later outputs still need."""
 
     def __init__(self, ratio: Fraction, clock: OutputClock) -> None:

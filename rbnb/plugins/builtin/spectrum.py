@@ -9,7 +9,7 @@ from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.timing import Timing, plain_rate
 from rbnb.plugins.builtin.output_clock import OutputClock
-from rbnb.plugins.builtin.transform import TimedValues, Transform
+from rbnb.plugins.builtin.transform import StretchProcessor, TimedValues, Transform
 
 MAX_SIZE = 1 << 20
 
@@ -60,7 +60,7 @@ class Spectrum(Transform):
         )
 
 
-class _SpectrumProcessor:
+class _SpectrumProcessor(StretchProcessor):
     """Computes the spectra of one stretch, and keeps the samples of the unfinished segment."""
 
     def __init__(self, options: Spectrum, rate: Fraction) -> None:
@@ -98,6 +98,3 @@ class _SpectrumProcessor:
         self._parts = [given[len(power) * options.hop :]]
         self._count = len(self._parts[0])
         return self._clock.take(len(power)), power
-
-    def finish(self) -> None:
-        return None

@@ -40,7 +40,8 @@ class StretchProcessor(Protocol):
         """Take more samples, and return the output that they complete, if any."""
 
     def finish(self) -> TimedValues | None:
-        """Return the output that was held back for input which will not come."""
+        """Return any output that was held back for input which will not come."""
+        return None
 
 
 class Transform(ABC):
