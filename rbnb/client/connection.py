@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import grpc
 
@@ -35,7 +35,7 @@ def reconnect_backoff() -> Backoff:
     return Backoff(0.05, 1.0)
 
 
-class Replies:
+class Replies(ClosedOnExit):
     """An iterator over the replies to one call. Leaving its `with` block cancels the call.
 
     The constructor waits for the first reply, so that a call that fails at once raises there.
@@ -51,10 +51,7 @@ class Replies:
             yield first
         yield from self._pull()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         self._call.cancel()
 
     def on_end(self, callback: Callable[[], object]) -> None:

@@ -90,10 +90,8 @@ class Channel:
         return channel
 
     def _check(self, name: str) -> None:
-        if self.dtype is not None:
-            check_type(name, SampleType(self.dtype, self.shape or ()))
-        elif self.shape is not None:
-            check_type(name, SampleType("uint8", self.shape))
+        dtype = "uint8" if self.dtype is None else self.dtype  # the smallest, until it is known
+        check_type(name, SampleType(dtype, self.shape or ()))
         texts = [each for each in (self.unit, self.description, self.mime) if each is not None]
         try:
             _check_depth(self.attributes)

@@ -159,10 +159,10 @@ class Window:
             return Window("absolute", span.high)
         return Window("absolute", max(span.low, MIN_TIME), end=min(span.high + 1, MAX_TIME))
 
-    def due(self, history: ChannelHistory, aligned_to: int | None = None) -> int:
+    def due(self, history: ChannelHistory) -> int:
         """Return the time that a channel must reach before a waiting request is answered."""
         if self.reference in ("absolute", "oldest", "next"):
-            span = self.span(history, aligned_to)
+            span = self.span(history)
             return MAX_TIME if span == _NOTHING else span.high
         if self.start is None:
             return MIN_TIME

@@ -10,12 +10,13 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
-from typing import IO, Self
+from typing import IO
 
 import psutil
 
 from rbnb.model.errors import InvalidArgument
 from rbnb.system import pipes
+from rbnb.system.context_manager import ClosedOnExit
 from rbnb.system.processes import Program
 
 _POLL_SECONDS = 0.02
@@ -45,7 +46,7 @@ def resolve_program(program: Program) -> Program:
     return program._replace(argv=(str(path), *arguments))
 
 
-class ChildProcess:
+class ChildProcess(ClosedOnExit):
     """A running program and its descendants. Leaving the `with` block kills what is left of them.
 
     The program runs in a session of its own, so Ctrl-C reaches only this process, which can then
@@ -89,10 +90,7 @@ class ChildProcess:
         if self.stdin >= 0:
             os.set_blocking(self.stdin, False)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         if self.status is None or self.process_tree():
             self.terminate(0, threading.Event())
 

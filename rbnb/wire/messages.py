@@ -164,5 +164,4 @@ def _optional(message: Any, field: str) -> Any:
 
 
 def optional_time(message: Any, field: str) -> np.datetime64 | None:
-    time = _optional(message, field)
-    return None if time is None else as_datetime64(time)
+    return as_datetime64(getattr(message, field)) if message.HasField(field) else None

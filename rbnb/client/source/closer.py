@@ -37,7 +37,6 @@ class Closer:
             protocol.hurry()
             waiter.uplink.hurry()
             outbox.changed.notify_all()
-        error = None
         try:
             with outbox.lock:
                 self._drain(seconds, _NO_PROGRESS_SECONDS if timeout is None else math.inf)

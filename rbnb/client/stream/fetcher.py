@@ -156,8 +156,7 @@ class Fetcher(ABC):
     def _try(self, take: _Take) -> ChannelMap | None:
         if self.closed:
             raise Closed(f"the stream {self.title} is closed")
-        result = take()
-        if result is None:
+        if (result := take()) is None:
             self._raise_at_end()
         if self._awaits_room and self.inbox.drained_enough:
             self._awaits_room = False

@@ -4,7 +4,7 @@ An inbox has no lock and no thread of its own: the stream's fetcher guards it.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from time import monotonic
 
 from rbnb.client import log
@@ -184,9 +184,8 @@ class FreshInbox(Inbox):
 
     expires = True
 
-    def __init__(self, clock: Callable[[], float] = monotonic) -> None:
+    def __init__(self) -> None:
         super().__init__(raise_overrun=False)
-        self._clock = clock
         self._newest: dict[tuple[str, str], dict[str, int]] = {}
         self._kept_bytes = 0  # stale, but the newest of its channel: no reason to stop fetching
 
@@ -206,10 +205,10 @@ class FreshInbox(Inbox):
         super().put(delivery)
 
     def _joins(self, head: Delivery, delivery: Delivery) -> bool:
-        return super()._joins(head, delivery) and delivery.stale_at >= self._clock()
+        return super()._joins(head, delivery) and delivery.stale_at >= monotonic()
 
     def _head(self) -> Delivery | None:
-        now = self._clock()
+        now = monotonic()
         while (delivery := super()._head()) and delivery.stale_at < now:
             kept = self._keep_newest(self._deliveries.popleft())
             self._deliveries.extendleft(reversed(kept))
@@ -220,7 +219,7 @@ class FreshInbox(Inbox):
 
     def _prune(self) -> None:
         """Make room by dropping stale frames from the whole inbox."""
-        now, deliveries = self._clock(), deque[Delivery]()
+        now, deliveries = monotonic(), deque[Delivery]()
         skipped: dict[str, Delivery] = {}  # for each source, an empty delivery with a count
         for whole in self._deliveries:
             for delivery in self._keep_newest(whole) if whole.stale_at < now else [whole]:

@@ -50,7 +50,8 @@ def parse_position(text: object) -> Position:
 
 
 def encode_position(position: Position) -> pb.Position:
-    message = pb.Position()
-    for source, place in position.items():
-        message.cursors.add(source=source, ring_id=place.ring_id, next_frame=place.frame)
-    return message
+    cursors = [
+        pb.Cursor(source=source, ring_id=place.ring_id, next_frame=place.frame)
+        for source, place in position.items()
+    ]
+    return pb.Position(cursors=cursors)

@@ -326,9 +326,7 @@ class WriteProtocol:
 
     def _resend_channels(self, append: PendingAppend) -> None:
         registered = self._sessions[0].registered
-        for name in append.channels:
-            if name in registered:
-                self._unsent[name] = registered[name]
+        self._unsent |= {name: registered[name] for name in append.channels if name in registered}
 
     def _isolate(self, cause: str) -> bool:
         """Narrow down what the server has refused, which is in the oldest append with no ack.
