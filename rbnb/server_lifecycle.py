@@ -25,8 +25,7 @@ from rbnb.jobs.service import JobsService
 from rbnb.mirror.embedded import EmbeddedMirror
 from rbnb.model.address import split_address
 from rbnb.model.limits import to_size
-from rbnb.server.auth.interceptor import TokenInterceptor
-from rbnb.server.auth.tokens import Authenticator
+from rbnb.server.auth.authentication import Authenticator, TokenInterceptor
 from rbnb.server.hub import Hub
 from rbnb.server.rpc.listen_address import (
     bind_grpc,

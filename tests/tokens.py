@@ -1,6 +1,6 @@
 """Access tokens for tests. Each token's secret is derived from its name."""
 
-from rbnb.server.auth.tokens import hash_token
+from rbnb.server.auth.authentication import hash_token
 
 
 def secret(name):

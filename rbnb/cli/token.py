@@ -42,7 +42,7 @@ def new(name: str, config: Path | None, **rights: tuple[str, ...]) -> None:
     from rbnb.config.server import parse_config
     from rbnb.config.toml import plain_name, read_text
     from rbnb.model.rights import RIGHTS
-    from rbnb.server.auth.tokens import hash_token, new_token
+    from rbnb.server.auth.authentication import hash_token, new_token
 
     if not any(rights.values()):
         raise click.UsageError(f"give the token a right: --{', --'.join(RIGHTS)}")

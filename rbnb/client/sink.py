@@ -35,8 +35,12 @@ from rbnb.system.context_manager import ClosedOnExit
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bus import decode_service_info
 from rbnb.wire.endpoint import HasAddress, TLSLike, resolve
-from rbnb.wire.messages import decode_channel_info, decode_source_info, encode_window
-from rbnb.wire.overviews import decode_overviews
+from rbnb.wire.messages import (
+    decode_channel_info,
+    decode_overviews,
+    decode_source_info,
+    encode_window,
+)
 
 Reference: TypeAlias = Literal[
     "absolute", "newest", "oldest", "aligned", "after", "modified", "next", "previous"

@@ -16,7 +16,7 @@ from rbnb.config.server import Config
 from rbnb.model.errors import Error, Unreachable
 from rbnb.model.names import is_servers_own, not_found
 from rbnb.model.patterns import Selection
-from rbnb.server.auth.interceptor import TokenInterceptor
+from rbnb.server.auth.authentication import TokenInterceptor
 from rbnb.server.bus.registry import Registry, hides_source
 from rbnb.server.handlers.follower import followers_of
 from rbnb.server.handlers.ring_admin import still_written

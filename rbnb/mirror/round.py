@@ -7,7 +7,7 @@ from the destination's marks where to go on.
 
 import asyncio
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import NoReturn
@@ -16,12 +16,13 @@ from rbnb.config.mirror_spec import MirrorSpec
 from rbnb.mirror.copy import CopyWriter, UnackedBytes, opening_for
 from rbnb.mirror.holds import Holds
 from rbnb.mirror.log import MirrorLog
-from rbnb.mirror.origin import Origin
 from rbnb.model.errors import Busy, Denied, Error, InvalidArgument, Unavailable
 from rbnb.model.limits import UNLIMITED
+from rbnb.model.names import not_found, source_of
+from rbnb.model.patterns import Selection
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
-from rbnb.wire.links import Exchange, Link, next_reply
+from rbnb.wire.links import Exchange, Link, next_reply, replies_of
 from rbnb.wire.messages import decode_limits_request
 from rbnb.wire.zero_copy import SampleBytes, parse
 
@@ -317,3 +318,55 @@ class Round:
                     request.backlog.cursors.append(cursor)
                 subscription.send(request)
             await asyncio.sleep(_REPORT_SECONDS)
+
+
+class Origin:
+    """The origin server, as far as the mirror's selection reaches."""
+
+    def __init__(self, link: Link, selection: Selection, log: MirrorLog) -> None:
+        self.link = link
+        self._selection = selection
+        self._log = log
+
+    async def rings(self, patterns: Sequence[str]) -> list[pb.SourceInfo]:
+        return await replies_of(self.link, "ListSources", pb.ListSourcesRequest(patterns=patterns))
+
+    async def with_channels(self, rings: list[pb.SourceInfo]) -> list[pb.SourceInfo]:
+        """Return those of the rings that have a selected channel.
+
+        Listing channels is costly on a slow link, so it is skipped if whole rings are selected.
+        """
+        if all(self._selection.within(info.name) == [f"{info.name}/**"] for info in rings):
+            return rings
+        sources = {*map(source_of, await self._channels(self._selection.texts))}
+        return [info for info in rings if info.name in sources]
+
+    async def warn_of_idle_patterns(self, rings: list[pb.SourceInfo]) -> None:
+        """Warn of each pattern that matches nothing. It may be mistyped, or for a later source."""
+        for text in self._selection.texts:
+            reaches = Selection(text).reaches
+            if not any(reaches(info.name) for info in rings):
+                absent = not_found("source", source_of(text), ())
+            elif text != f"{source_of(text)}/**" and not await self._channels([text]):
+                absent = not_found("channel", text, await self._channels([f"{source_of(text)}/**"]))
+            else:
+                continue
+            self._log.warning("so far, the origin has %s", absent)
+
+    async def seek(self, time: int, others: Collection[str]) -> dict[str, int]:
+        """Return, by ring id, each ring's first frame that reaches this time.
+
+        `others` are the sources to leave out. The wanted ones are not named instead, since they may
+        be more than the patterns that a call can have.
+        """
+        options = pb.Mirroring(except_sources=others, bandwidth=1)
+        request = pb.SubscribeRequest(patterns=self._selection.texts, time=time, mirror=options)
+        async with self.link.call("Subscribe", request) as subscription:
+            reply = pb.StreamReply.FromString(await next_reply(subscription))
+        for name in reply.truncated:
+            self._log.warning("the origin has dropped some of %r since the start time", name)
+        return {cursor.ring_id: cursor.next_frame for cursor in reply.started.cursors}
+
+    async def _channels(self, patterns: Sequence[str]) -> list[str]:
+        request = pb.ListChannelsRequest(patterns=patterns)
+        return [info.channel.name for info in await replies_of(self.link, "ListChannels", request)]

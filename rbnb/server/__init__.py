@@ -2,7 +2,7 @@
 
 A call goes through these, in this order:
 
-- `auth.interceptor` refuses it unless the server knows its token.
+- `auth.authentication` refuses it unless the server knows its token.
 - `service` counts it against the client's limits, and reads its first message.
 - `auth.authorization` checks that the token has the right that this call needs.
 - `routing` splits it up, if other servers have part of the answer.

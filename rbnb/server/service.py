@@ -15,8 +15,8 @@ import grpc
 from rbnb.config.server import Config
 from rbnb.model.errors import Busy, Damaged, Denied, Error, InvalidArgument, StorageFull
 from rbnb.model.patterns import Selection
+from rbnb.server.auth.authentication import TokenInterceptor
 from rbnb.server.auth.authorization import RULES
-from rbnb.server.auth.interceptor import TokenInterceptor
 from rbnb.server.bus.registry import Registry
 from rbnb.server.bus.scheduler import WORK_ITEM_ENDED
 from rbnb.server.handlers import monitor, plugin_calls, request, serve, subscribe, write

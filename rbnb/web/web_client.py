@@ -28,7 +28,7 @@ from rbnb.system.clocks import steady_ns
 from rbnb.system.thread_pool import ThreadPool
 from rbnb.web.errors import TooLarge, Unauthenticated
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.overviews import decode_overviews
+from rbnb.wire.messages import decode_overviews
 from rbnb.wire.transport import METHODS
 from rbnb.wire.zero_copy import parse
 

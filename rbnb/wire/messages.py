@@ -1,6 +1,8 @@
-"""Encoding and decoding of the small messages: channels, limits, windows, listings and clocks."""
+"""Encoding and decoding of channels, limits, windows, listings, clocks and overviews."""
 
 import json
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,15 @@ from rbnb.model.clocks import ClockDisagreement, ServerClock
 from rbnb.model.errors import InvalidArgument, InvalidFrame
 from rbnb.model.info import ChannelInfo, SourceInfo
 from rbnb.model.limits import UNLIMITED, Limits, LimitsRequest
+from rbnb.model.overview import Overview, parts_of
+from rbnb.model.summary_cells import numbers_in
 from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, as_datetime64
 from rbnb.model.timing import plain_rate
 from rbnb.model.window import REFERENCES, Window
 from rbnb.wire import rbnb_pb2 as pb
+
+_REPLY_BYTES = 2 << 20
+_FIELDS = {"min": "<f8", "max": "<f8", "mean": "<f8", "count": "<i8"}
 
 
 def encode_channel(name: str, channel: Channel) -> pb.Channel:
@@ -165,3 +172,39 @@ def _optional(message: Any, field: str) -> Any:
 
 def optional_time(message: Any, field: str) -> np.datetime64 | None:
     return as_datetime64(getattr(message, field)) if message.HasField(field) else None
+
+
+def encode_overviews(overviews: Iterable[Overview]) -> Iterator[pb.OverviewReply]:
+    """Pack overviews into replies of a few MiB, splitting a large one between buckets."""
+    reply, size = pb.OverviewReply(), 0
+    for overview in overviews:
+        channel, start, width = parts_of(overview)
+        step = max(_REPLY_BYTES // (32 * numbers_in(channel.type)), 1)
+        for at in range(0, max(len(overview), 1), step):
+            if size >= _REPLY_BYTES:
+                yield reply
+                reply, size = pb.OverviewReply(), 0
+            buckets = reply.buckets.add(start=start + at * width, width=width)
+            buckets.channel.channel.CopyFrom(encode_channel(overview.name, channel))
+            buckets.channel.truncated = overview.truncated
+            for field, dtype in _FIELDS.items():
+                values = getattr(overview, field)[at : at + step].astype(dtype, copy=False)
+                setattr(buckets, field, values.tobytes())
+                size += values.nbytes
+    if reply.buckets:
+        yield reply
+
+
+def decode_overviews(replies: Iterable[pb.OverviewReply]) -> Iterator[Overview]:
+    """Reassemble the overviews from a stream of replies."""
+    every = (buckets for reply in replies for buckets in reply.buckets)
+    for name, same in groupby(every, key=lambda buckets: buckets.channel.channel.name):
+        head, *_ = parts = list(same)
+        channel = decode_channel(head.channel.channel)
+        shape = (-1, *channel.type.shape)
+        low, high, mean, count = (
+            np.concatenate([np.frombuffer(getattr(p, field), dtype) for p in parts]).reshape(shape)
+            for field, dtype in _FIELDS.items()
+        )
+        arrays = low, high, mean, count
+        yield Overview(name, channel, head.channel.truncated, head.start, head.width, arrays)

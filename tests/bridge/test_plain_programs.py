@@ -171,6 +171,19 @@ def test_a_sink_follows_on_from_the_past_and_outlasts_a_restart(start, server, s
     assert lines.readline() == b"live\n"
 
 
+def test_a_pipeline_follows_on_from_the_past_too(start, server, source):
+    fill(source, "x", ["past"])
+    program("first-two", "past = input(); open('got', 'w').write(f'{past} {input()}')")
+    Path("pipeline.toml").write_text(
+        'modules.a = { command = ["./first-two"], from = "lab/x", start = "oldest", follow = true }'
+    )
+    process = start(f"run pipeline.toml --server {server.address}")
+    until(Path("got").exists)
+    source.flush({"x": "live"})
+    process.communicate()
+    assert Path("got").read_text() == "past live"
+
+
 def test_a_monitor_skips_what_its_program_has_no_time_for(start, source):
     fill(source, "x", ["first"])
     slow = "for line in sys.stdin: print(line, end='', flush=True); await_file('go')"

@@ -6,7 +6,7 @@ import pytest
 from rbnb.model.channel import Channel
 from rbnb.model.overview import Overview
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.overviews import decode_overviews, encode_overviews
+from rbnb.wire.messages import decode_overviews, encode_overviews
 
 
 def random_overview(name, buckets, shape=()):

@@ -1,4 +1,7 @@
-"""The user's options for reading a table, which supply what the file itself does not say."""
+"""The user's options for reading a table, which supply what the file itself does not say.
+
+They have a module of their own because importing a sound file needs them too, but not pyarrow.
+"""
 
 from dataclasses import dataclass
 from datetime import tzinfo

@@ -1,5 +1,1 @@
-"""Authentication and authorisation: who makes a call, and whether they may.
-
-`tokens` finds the caller for a token, `interceptor` refuses gRPC calls with no valid token, and
-`authorization` checks the right that each RPC needs.
-"""
+"""Who makes a call (`authentication`), and whether they may (`authorization`)."""

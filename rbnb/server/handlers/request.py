@@ -28,8 +28,7 @@ from rbnb.server.rpc.window_replies import (
 )
 from rbnb.store import OverviewQuery, Piece, RequestQuery, Snapshot, is_filled
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.messages import decode_window, encode_channel
-from rbnb.wire.overviews import encode_overviews
+from rbnb.wire.messages import decode_window, encode_channel, encode_overviews
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ import pytest
 
 import rbnb
 from rbnb.jobs.agent import attempt
-from rbnb.jobs.agent.transcript import Transcript
+from rbnb.jobs.agent.attempt import Transcript
 from rbnb.model.jobs import MAX_OUTPUT_BYTES, output_cost
 from rbnb.wire import rbnb_pb2 as pb
 from tests.jobs.conftest import agent_file, reaches, sh, states

@@ -14,7 +14,7 @@ import rbnb
 from rbnb.client import admin
 from rbnb.config.server import read_config
 from rbnb.server.auth import authorization
-from rbnb.server.auth.tokens import Authenticator, hash_token
+from rbnb.server.auth.authentication import Authenticator, hash_token
 from rbnb.server.rpc.listen_address import check_exposure
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import resolve
