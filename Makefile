@@ -18,7 +18,7 @@ cluster: $(READY)
 # They often wait for a process or a timer, so it takes four at a time to keep two cores busy.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=4 --dist=loadfile \
 	--no-loadscope-reorder -p tests.economy -o tmp_path_retention_policy=failed
-CORE_TESTS := $(wildcard $(addprefix tests/,model wire config formats store server client promises))
+CORE_TESTS := $(addprefix tests/,model system wire config formats store server client promises)
 
 # The core's tests, in under a minute. tests/tiers.py says which of them are left out.
 quick: $(READY)
