@@ -50,7 +50,7 @@ else:
 T = TypeVar("T")
 
 # The address at which a client on this machine reaches a server that listens on a wildcard.
-_EVERYWHERE = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
 class Server(ClosedOnExit):
@@ -133,7 +133,7 @@ class Server(ClosedOnExit):
             undo.callback(lambda: _run(self._stop()))
             self.url = self._start_http(*site, port, settings, undo) if site else None
             self._cleanup = undo.pop_all()
-        self.address = f"{_EVERYWHERE.get(host, host)}:{port}"
+        self.address = f"{_LOOPBACK_FOR.get(host, host)}:{port}"
         atexit.register(self.close)
 
     def close(self) -> None:
@@ -158,7 +158,7 @@ class Server(ClosedOnExit):
         _run(site.start(listener))
         undo.callback(lambda: _run(site.stop()))
         scheme = "https" if config.tls else "http"
-        return f"{scheme}://{_EVERYWHERE.get(host, host)}:{listener.getsockname()[1]}/"
+        return f"{scheme}://{_LOOPBACK_FOR.get(host, host)}:{listener.getsockname()[1]}/"
 
     async def _start(
         self,

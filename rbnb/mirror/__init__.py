@@ -2,6 +2,7 @@
 
 A mirror makes one Subscribe call at the origin, and one Write call at the destination for each
 source. `mirror.Mirror` runs one `round.Round` after another. A round writes each ring through
-`copy`, and leaves refused sources to `holds`. `embedded` runs a mirror inside a server. The
-servers' own side is in `rbnb.server.mirroring`.
+`copy`, and `holds` says when to try a refused source again. `embedded` runs a mirror inside a
+server, and `log` names the mirror in its messages. The servers' own side is in
+`rbnb.server.mirroring`.
 """

@@ -85,22 +85,22 @@ class CopyWriter:
     ) -> None:
         self.ring_id = opened.ring_id
         self.mark, found = opening.mirror, opened.mark
-        # Whether the copy was last written from this very ring of the origin.
+        # Whether the copy was last written from the ring that the origin has now.
         self.resumes = found.ring_id == self.mark.ring_id
         # Whether this mirror has written to the destination before.
-        self.had_begun = opened.mirror_known
-        self.has_copied = False
+        self.mirror_known = opened.mirror_known
+        self.has_copied = False  # whether any frames of this call have been acknowledged
         self.open_warnings = [f"ring {opening.source!r}: {each}" for each in opened.warnings]
         self._unacked = unacked
         self._call = call
-        self._sequence = 0
+        self._sequence = 0  # how many frames this call has sent
         self._sent = deque[_SentAppend]()
         self._loss_warnings: list[str] = []
         self._closing = False
         # Whether the copy is of an earlier ring at the same origin, which has been replaced.
         self._replaces = not self.resumes and found.lineage[-1:] == self.mark.lineage[-1:]
         # Whether the ring holds data from elsewhere, to which the mirror appends.
-        self.follows_others = bool(opened.last_times) and not (self.resumes or self._replaces)
+        self.has_other_data = bool(opened.last_times) and not (self.resumes or self._replaces)
         if self.resumes or self._replaces:
             self.mark.lost, self.mark.breaks = found.lost, found.breaks
         if self.resumes:
@@ -155,6 +155,7 @@ class CopyWriter:
 
     @property
     def is_waiting(self) -> bool:
+        """Whether any append has yet to be acknowledged."""
         return bool(self._sent)
 
     @property
@@ -179,7 +180,7 @@ class CopyWriter:
         self._send(frame, pb.Append())
 
     def take(self, delivery: pb.Delivery, bulk: SampleBytes) -> None:
-        """Append a delivery's frames. With none, still store new channels, a loss or a new lag."""
+        """Append a delivery's frames. If it has none, still store any new channels, loss or lag."""
         mark, before = self.mark, self.mark.next_frame
         has_update = any((delivery.channels, delivery.lost, delivery.ring_changed, mark.lag_frames))
         # The ring has kept its id, so the origin's data folder was put back to an older state.
@@ -200,7 +201,7 @@ class CopyWriter:
         if has_update:
             self._send(before, head)
 
-    def beat(self) -> None:
+    def send_heartbeat(self) -> None:
         """Send a heartbeat, which renews the lease."""
         if not self._closing:
             self._call.send(pb.WriteRequest())
@@ -242,6 +243,7 @@ class CopyWriter:
                 yield part
 
     def _send(self, first: int, append: pb.Append, block: Block | None = None) -> None:
+        """Send an append with the current mark. `first` is `mark.next_frame` before the append."""
         # The origin has already decided whether these times may lie in the future.
         append.sequence, append.allow_future = self._sequence, True
         append.mark.CopyFrom(self.mark)

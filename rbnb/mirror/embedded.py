@@ -36,6 +36,7 @@ class EmbeddedMirror:
         await asyncio.wait([self._task])
 
     def _conditions(self) -> Iterator[Condition]:
+        """Yield this mirror's lines of the server's status."""
         config, mirror = self._config, self._mirror
         way = "to" if config.pushes else "from"
         title = f"mirror {config.name!r} {way} {config.endpoint.address}"

@@ -10,16 +10,18 @@ from rbnb.mirror.log import MirrorLog
 from rbnb.model.errors import Error, InvalidArgument, SourceBusy, cause_of
 from rbnb.system.backoff import Backoff
 
-FIRST_SECONDS = 1.0
+FIRST_SECONDS = 1.0  # the length of a source's first hold
 _MAX_SECONDS = 120.0
 # The longest hold of a mirror on standby, so that it takes over soon after the other one stops.
 _STANDBY_SECONDS = 10.0
 
 
 class _Hold(NamedTuple):
+    """Why one source is not being copied, and until when."""
+
     reason: str
     backoff: Backoff
-    until: float
+    until: float  # on the monotonic clock
     stands_by: bool
 
 
@@ -45,6 +47,7 @@ class Holds:
         return min((self._holds[source].until for source in sources), default=math.inf)
 
     def is_waiting(self, source: str) -> bool:
+        """Whether the source is on hold, and not yet due for another try."""
         return source in self._holds and monotonic() < self._holds[source].until
 
     def add(self, source: str, error: Error, *, had_opened: bool) -> None:
@@ -54,10 +57,10 @@ class Holds:
         """
         reason, before = f"{source!r} is not copied: {error}", self._holds.get(source)
         if isinstance(error, SourceBusy):
-            reason = f"{source!r} is not copied: {cause_of(error)}"  # its hint is for Python
+            reason = f"{source!r} is not copied: {cause_of(error)}"  # the hint suits only `Source`
             if had_opened:
                 self.displaced.add(source)
-        elif had_opened and isinstance(error, InvalidArgument):  # its types or times do not fit
+        elif had_opened and isinstance(error, InvalidArgument):  # types or times do not fit
             reason += "; choose another prefix, or clear or delete the copy"
         if stands_by := isinstance(error, SourceBusy) and source in self.displaced:
             reason = f"the copy of {source!r} has another writer, so this mirror stands by"

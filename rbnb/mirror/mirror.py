@@ -13,7 +13,8 @@ from rbnb.system.backoff import Backoff
 from rbnb.wire import transport
 from rbnb.wire.links import Link, Remote
 
-# The pause after a round that has lasted. After a short one it is longer, and grows.
+# The pause between rounds. After a round that ran for no more than `_MAX_RETRY_SECONDS`, the pause
+# doubles each time, up to that maximum.
 _MIN_RETRY_SECONDS = 0.05
 _MAX_RETRY_SECONDS = 2.0
 
@@ -37,7 +38,7 @@ class Mirror:
 
     @property
     def refusals(self) -> Mapping[str, bool]:
-        """Why sources are on hold, and for each reason whether it only means standby."""
+        """Each reason why a source is on hold, with True if this mirror is only on standby."""
         return self._state.holds.reasons
 
     @property
@@ -68,9 +69,9 @@ class Mirror:
                         raise
                     self._log_outage(error)
                     self._adjust_pings(monotonic() - began if attempt.is_stuck else 0)
-                if lasted := monotonic() - began > _MAX_RETRY_SECONDS:
+                if ran_long := monotonic() - began > _MAX_RETRY_SECONDS:
                     backoff.reset()
-                await asyncio.sleep(_MIN_RETRY_SECONDS if lasted else backoff.next_delay())
+                await asyncio.sleep(_MIN_RETRY_SECONDS if ran_long else backoff.next_delay())
         finally:
             for link in self._remotes:
                 await link.close()

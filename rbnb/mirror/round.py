@@ -26,12 +26,12 @@ from rbnb.wire.links import Exchange, Link, next_reply, replies_of
 from rbnb.wire.messages import decode_limits_request
 from rbnb.wire.zero_copy import SampleBytes, parse
 
-_MAX_WAITING_BYTES = 32 << 20
-_REPORT_SECONDS = 1.0
-_CLOSE_SECONDS = 2.0
-# One heartbeat renews all of the mirror's leases on its connection. It is sent on a few calls, in
-# case they use several connections.
-_HEARTBEATS = 32
+_MAX_WAITING_BYTES = 32 << 20  # of appends that the destination has not acknowledged
+_REPORT_SECONDS = 1.0  # between reports of the backlog to the origin
+_CLOSE_SECONDS = 2.0  # how long an ending round waits for its Write calls to close
+# One heartbeat renews all of the mirror's leases on its connection. It is sent on up to this many
+# calls, in case they use several connections.
+_HEARTBEAT_CALLS = 32
 # A Write call counts against its host's limit on streams until the destination has read that it is
 # a mirror's, so only this many are opened at a time.
 _OPENING_AT_ONCE = 128
@@ -50,8 +50,8 @@ class MirrorState:
     # The start frame of each ring that the origin had when the mirror first looked, by ring id. A
     # ring that is not here was created later, and is copied whole.
     starts: dict[str, int] | None = None
-    # Whether the mirror has run before. Then `starts` applies only to a copy that is appended to
-    # other data.
+    # Whether the destination knew this mirror before it was started this time, or None until it has
+    # been asked. If it did, `starts` applies only to a copy that is appended to other data.
     is_rerun: bool | None = None
     copies: dict[str, CopyWriter] = field(default_factory=dict)  # by the origin's source name
     opening_at_once: int = _OPENING_AT_ONCE  # lowered if the destination had no room for so many
@@ -69,21 +69,22 @@ class Round:
         self._state = state
         self._log = log
         self._copies: dict[str, CopyWriter] = {}
-        self._held: set[str] = set()
+        self._held: set[str] = set()  # the sources on hold, which this round leaves out
         self._tasks: list[asyncio.Task[None]] = []
         self._writers: list[asyncio.Task[None]] = []
         self._at_once = state.opening_at_once
         self._opening = asyncio.Semaphore(self._at_once)
         self._unacked = UnackedBytes()
         self._acked = asyncio.Event()
-        self._following = False
+        self._following = False  # true once the Subscribe request has been built
         self._ended = asyncio.Future[BaseException | None]()
-        # The copies that had frames to catch up on when the round began, each with its frame then.
+        # The copies that had frames to catch up on when the round began, each with the number of
+        # the first frame that it lacked.
         self._behind: list[tuple[CopyWriter, int]] = []
 
     @property
     def is_stuck(self) -> bool:
-        """Whether a source had frames to copy when the round began, and none has got through."""
+        """Whether a source had frames to copy when the round began, and has stored none since."""
         return any(copy.stored_until <= frame for copy, frame in self._behind)
 
     async def run(self, on_running: Callable[[], object]) -> None:
@@ -120,7 +121,7 @@ class Round:
             self._end(failure)
 
     async def _follow(self, on_running: Callable[[], object]) -> None:
-        """Subscribe from where the copies stand, and pass on each delivery."""
+        """Subscribe from each copy's next frame, and pass on each delivery."""
         spec, position = self._spec, await self._open_copies()
         request = pb.SubscribeRequest(patterns=spec.selection.texts, after=position)
         request.mirror.except_sources.extend(self._held)
@@ -152,7 +153,7 @@ class Round:
             await self._origin.warn_of_idle_patterns(rings)
         await asyncio.gather(*map(self._open, await self._origin.with_channels(rings)))
         if state.is_rerun is None:
-            state.is_rerun = any(copy.had_begun for copy in self._copies.values())
+            state.is_rerun = any(copy.mirror_known for copy in self._copies.values())
             if state.is_rerun and start != "oldest":
                 self._log.warning("it has run before, so each copy goes on from where it is")
         await self._begin(rings, state.starts)
@@ -166,19 +167,23 @@ class Round:
         return position
 
     async def _begin(self, rings: list[pb.SourceInfo], starts: dict[str, int]) -> None:
-        """Choose the first frame of each copy that does not resume."""
-        start, late = self._spec.start, list[pb.SourceInfo]()
+        """Choose the first frame of each copy that does not resume.
+
+        The mirror's `start` applies to the rings that the origin had when the mirror first ran. Any
+        later ring is copied whole.
+        """
+        start, partial_copies = self._spec.start, list[pb.SourceInfo]()
         for info in rings:
             if (copy := self._copies.get(info.name)) and not copy.resumes:
-                if info.ring_id in starts and (copy.follows_others or not self._state.is_rerun):
-                    late.append(info)
+                if info.ring_id in starts and (copy.has_other_data or not self._state.is_rerun):
+                    partial_copies.append(info)
                 else:
                     copy.begin(0)
         time = start if isinstance(start, int) else None
-        if late and time is not None:
-            others = {info.name for info in rings} - {info.name for info in late}
+        if partial_copies and time is not None:
+            others = {info.name for info in rings} - {info.name for info in partial_copies}
             starts = starts | await self._origin.seek(time, others)
-        for info in late:
+        for info in partial_copies:
             self._copies[info.name].begin(starts[info.ring_id], time)
             if (left_out := starts[info.ring_id] - info.first_frame) > 0:
                 count = f"{left_out:,}"
@@ -200,21 +205,21 @@ class Round:
         if self._state.holds.is_waiting(info.name):
             self._held.add(info.name)
             return None
-        settled = asyncio.Event()
+        answered = asyncio.Event()
         async with self._opening:
             if not self._ended.done():
-                self._writers.append(writer := asyncio.create_task(self._write(info, settled)))
+                self._writers.append(writer := asyncio.create_task(self._write(info, answered)))
                 writer.add_done_callback(self._on_failure)
-                writer.add_done_callback(lambda _: settled.set())
-                await settled.wait()
+                writer.add_done_callback(lambda _: answered.set())
+                await answered.wait()
         if self._ended.done():
             self._start_over()
         return self._copies.get(info.name)
 
-    async def _write(self, info: pb.SourceInfo, settled: asyncio.Event) -> None:
+    async def _write(self, info: pb.SourceInfo, answered: asyncio.Event) -> None:
         """Run a source's Write call, and put the source on hold if the destination refuses it.
 
-        `settled` is set once the ring is open.
+        It sets `answered` once the destination has opened the ring.
         """
         source, state, copy = info.name, self._state, None
 
@@ -237,12 +242,12 @@ class Round:
                         self._log.warning("%s", line)
                 self._copies[source] = state.copies[source] = copy
                 state.holds.displaced.discard(source)
-                settled.set()
+                answered.set()
                 await copy.listen(self._log, acked)
         except Error as error:
-            lasting = isinstance(error, InvalidArgument | Denied)
+            is_permanent = isinstance(error, InvalidArgument | Denied)
             lost_link = isinstance(error, Unavailable) and not isinstance(error, Busy)
-            if lost_link or (lasting and state.strict):
+            if lost_link or (is_permanent and state.strict):
                 raise
             if isinstance(error, Busy) and not copy:
                 state.opening_at_once = max(self._at_once // 8, 1)
@@ -287,8 +292,8 @@ class Round:
     def _may_retry(self) -> bool:
         """Whether to end the round, so that a source on hold gets another try.
 
-        That waits until the other sources have made progress: on a slow link, one delivery can take
-        longer than any hold.
+        The round goes on until the other sources have made progress: on a slow link, one delivery
+        can take longer than any hold.
         """
         is_due = monotonic() >= self._state.holds.next_try(self._held)
         return self._following and is_due and not self.is_stuck
@@ -301,8 +306,8 @@ class Round:
             if monotonic() > last_heartbeat + transport.LEASE_SECONDS / 3:
                 last_heartbeat = monotonic()
                 idle = [copy for copy in self._copies.values() if not copy.is_waiting]
-                for copy in random.sample(idle, min(len(idle), _HEARTBEATS)):
-                    copy.beat()
+                for copy in random.sample(idle, min(len(idle), _HEARTBEAT_CALLS)):
+                    copy.send_heartbeat()
         self._end()
 
     async def _report_backlog(self, subscription: Exchange) -> None:
@@ -321,7 +326,7 @@ class Round:
 
 
 class Origin:
-    """The origin server, as far as the mirror's selection reaches."""
+    """Asks the origin server about the rings and channels that the mirror selects."""
 
     def __init__(self, link: Link, selection: Selection, log: MirrorLog) -> None:
         self.link = link
@@ -354,10 +359,10 @@ class Origin:
             self._log.warning("so far, the origin has %s", absent)
 
     async def seek(self, time: int, others: Collection[str]) -> dict[str, int]:
-        """Return, by ring id, each ring's first frame that reaches this time.
+        """Return, by ring id, each ring's first frame that has a sample at or after this time.
 
-        `others` are the sources to leave out. The wanted ones are not named instead, since they may
-        be more than the patterns that a call can have.
+        `others` are the sources to leave out. The wanted sources are not listed instead, since
+        there may be more of them than a call can have patterns.
         """
         options = pb.Mirroring(except_sources=others, bandwidth=1)
         request = pb.SubscribeRequest(patterns=self._selection.texts, time=time, mirror=options)

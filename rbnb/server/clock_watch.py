@@ -1,8 +1,9 @@
-"""Watches the server's wall clock for steps, and judges whether it can be trusted.
+"""Watches the server's wall clock for steps, and judges whether the clock can be trusted.
 
-A step may be a mistake. So the clock is in doubt after a step, and for as long as it is behind a
-time that it has shown before. The doubt ends when the clock steps back to where it was, when a time
-service sets it, or after a week. The archive keeps this state across restarts.
+A step is a jump of the clock, as when somebody sets it, and it may be a mistake. So the clock is in
+doubt after a step, and for as long as it is behind a time that it has shown before. The doubt ends
+when the clock steps back to where it was, when a time service sets it, or after a week. The archive
+keeps this state across restarts.
 """
 
 import json
@@ -22,8 +23,8 @@ class _ClockHistory(NamedTuple):
     """The clock's last reading, and what is known of its past. It is stored as JSON."""
 
     read: ClockReading
-    latest: int = 0  # the latest time that the clock has shown, leaving out steps that are in doubt
-    stepped: int = 0  # the sum of those steps
+    latest: int = 0  # the latest time that the clock has shown, less any steps in doubt
+    stepped: int = 0  # the sum of the steps that are in doubt
     doubted: int = 0  # for how long the server has run with the clock in doubt
 
     def advanced(self, now: ClockReading) -> "_ClockHistory":
@@ -46,7 +47,7 @@ class _ClockHistory(NamedTuple):
 class ClockWatch:
     """Reads the server's clock for the rest of the server, and logs its steps.
 
-    It is for the event loop alone. It notices a step only when it is read, which happens at least
+    Only the event loop may use it. It notices a step only when it is read, which happens at least
     once a second.
     """
 
@@ -87,7 +88,7 @@ class ClockWatch:
 def _stored_history(store: Store) -> _ClockHistory | None:
     """Load the history from the archive, and bring it up to the arrival of the newest frame.
 
-    It is stored only along with entries of the log, so frames may have arrived since.
+    The history is stored only along with log entries, so frames may have arrived since.
     """
     with store.snapshot() as snapshot:
         record = dict(snapshot.records(RECORD_KEY)).get(RECORD_KEY)

@@ -8,8 +8,8 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_block
 from rbnb.wire.zero_copy import Parts, field
 
-_SHARED_BYTES = 8 << 20
-_SHARED_OVERHEAD = 4 << 10
+_SHARED_BYTES = 8 << 20  # the cache is emptied when it has grown beyond this
+_SHARED_OVERHEAD = 4 << 10  # added to each entry's size, so that small ones count too
 
 
 class EncodedFrames(NamedTuple):
@@ -60,8 +60,8 @@ class EncodingCache:
 class ReplyBuilder:
     """A `StreamReply` that is being put together.
 
-    `head` has all fields but the deliveries. Those are kept beside their encoded blocks, so that
-    the samples are copied only once.
+    `head` has all fields but the deliveries. Each delivery is kept beside its encoded block, so
+    that the samples are copied only once.
     """
 
     def __init__(self) -> None:

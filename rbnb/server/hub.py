@@ -20,9 +20,10 @@ from rbnb.wire.batching import StreamBatching
 
 T = TypeVar("T")
 
-# Reads of more channels than this share another thread, so that they hold up no narrow one.
+# Reads of more channels than this have a thread of their own, so that they delay no small read.
 _NARROW = 100
-# Matching patterns in this many steps takes about a millisecond.
+# Matching that takes up to this many `Selection.steps`, about a millisecond, runs on the event
+# loop.
 _LIGHT_STEPS = 250_000
 
 
@@ -36,6 +37,7 @@ class RingWatcher:
         self.changed = asyncio.Event()
 
     def reaches(self, source: str) -> bool:
+        """Whether the selection could match a channel of this source. The answer is cached."""
         if source not in self._reaches:
             self._reaches[source] = self.selection.reaches(source)
         return self._reaches[source]
@@ -53,6 +55,7 @@ class RingWatcher:
         self.changed.set()
 
     def next_changed(self) -> str | None:
+        """Take the next queued ring's name. If there is none, clear `changed` and return None."""
         source = next(iter(self._pending), None)
         if source is None:
             self.changed.clear()
@@ -73,18 +76,20 @@ class Hub:
         self.rings = store.rings
         self.clock = ClockWatch(store, log)
         self.shared = EncodingCache()
-        # These say how long the streams of each side should pause when the server is busy.
-        self.sources = StreamBatching(self._work)
-        self.sinks = StreamBatching(self._work)
+        # How long Write calls (`sources`) and sinks' streams (`sinks`) pause when the server is
+        # busy.
+        self.sources = StreamBatching(self._cpu_seconds)
+        self.sinks = StreamBatching(self._cpu_seconds)
         self.watchers: set[RingWatcher] = set()
-        # Each kind of work has threads of its own, so that a heap of one holds up no other.
+        # Each kind of work has threads of its own, so that a backlog of one delays no other.
         self._narrow, self._wide = ThreadPool("rbnb-reader", 2), ThreadPool("rbnb-reader", 1)
         self._streaming, self._decoding = ThreadPool("rbnb-reader", 2), ThreadPool("rbnb-reader", 1)
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
-        # This queue is bounded, since whoever submits a change waits for the loop to run its step.
-        self._steps: deque[Callable[[], None]] = deque()
-        self._woken = False
+        # Callbacks that other threads have left for the event loop. The queue is bounded, since
+        # whoever submits a change waits until the loop has run its callback.
+        self._callbacks: deque[Callable[[], None]] = deque()
+        self._woken = False  # whether the loop has been asked to run them
         store.set_listener(self._committed)
 
     def close(self) -> None:
@@ -166,28 +171,29 @@ class Hub:
 
         return await asyncio.wrap_future(readers.submit(run))
 
-    def _work(self) -> float:
+    def _cpu_seconds(self) -> float:
         """Return the CPU time that the event loop and the writer have used so far."""
         return time.thread_time() + self.store.writer_seconds
 
     def _committed(self, rings: RingTable, names: set[str]) -> None:
         self._soon(partial(self._publish, rings, names))
 
-    def _soon(self, step: Callable[[], None]) -> None:
-        """Run a step on the loop, after those that other threads have left for it."""
-        self._steps.append(step)
+    def _soon(self, callback: Callable[[], None]) -> None:
+        """Run a callback on the loop, after those that other threads have left for it."""
+        self._callbacks.append(callback)
         if threading.get_ident() == self._thread:
-            self._catch_up()
+            self._run_callbacks()
         elif not self._woken:
             self._woken = True
-            self._loop.call_soon_threadsafe(self._catch_up)
+            self._loop.call_soon_threadsafe(self._run_callbacks)
 
-    def _catch_up(self) -> None:
+    def _run_callbacks(self) -> None:
         self._woken = False
-        while self._steps:
-            self._steps.popleft()()
+        while self._callbacks:
+            self._callbacks.popleft()()
 
     def _publish(self, rings: RingTable, names: set[str]) -> None:
+        """Make a commit's rings current, and notify the watchers of the changed `names`."""
         self.rings = rings
         self.shared.clear()
         for watcher in self.watchers:

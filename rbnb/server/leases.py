@@ -1,7 +1,7 @@
 """Leases, which give each source one writer at a time.
 
-A lease makes other writers wait. It is the ring's `WriterState` that keeps a displaced writer's
-frames out.
+A lease only makes other writers wait. If a writer loses its lease and still sends frames, the store
+refuses them, because the ring's `WriterState` names another session.
 """
 
 import asyncio
@@ -34,9 +34,10 @@ class Lease:
 
     def __init__(self, session: str, peer: str | None, *, takeover: bool = False) -> None:
         self.session = session
-        self.takeover = takeover
+        self.takeover = takeover  # whether it was taken by force, as with `takeover=True`
         self.peer = peer  # None while it is not connected
         self.heartbeat = Heartbeat(time.monotonic())
+        # Resolves, to the error for this lease's call, when another call takes the lease.
         self.displaced: asyncio.Future[Error] = asyncio.get_running_loop().create_future()
 
     def claim(self, state: WriterState, *, is_local: bool, is_mirror: bool) -> Claim:
@@ -45,6 +46,7 @@ class Lease:
         return Claim(self.session, state.session, is_local, self.takeover, remembers)
 
     def disconnect(self) -> None:
+        """Note that the call has ended. A shared heartbeat no longer renews the lease."""
         self.peer, self.heartbeat = None, Heartbeat(self.heartbeat.heard)
 
     @property
@@ -56,7 +58,7 @@ class Leases:
     """The leases of all sources of one server."""
 
     def __init__(self, rings: Mapping[str, Ring]) -> None:
-        # A session that was open when the server stopped gets the same time to come back.
+        # A session that was open when the server stopped gets a full lease in which to come back.
         states = {name: WriterState.decode(ring.writer) for name, ring in rings.items()}
         self._leases = {
             name: Lease(state.session, None) for name, state in states.items() if not state.closed
@@ -65,11 +67,12 @@ class Leases:
         self._heartbeats = WeakValueDictionary[tuple[str | None, str], Heartbeat]()
 
     def share_heartbeat(self, lease: Lease, mirror: str) -> None:
-        """From now on, any message of this mirror on the same connection renews the lease."""
+        """Let any message of this mirror on the same connection renew the lease."""
         lease.heartbeat = self._heartbeats.setdefault((lease.peer, mirror), lease.heartbeat)
         lease.heartbeat.heard = time.monotonic()
 
     def peer(self, source: str) -> str | None:
+        """Return the address of the source's writer, or None if none is connected."""
         lease = self._leases.get(source)
         return lease.peer if lease else None
 
@@ -122,10 +125,12 @@ class Leases:
 
 
 def displaced(source: str) -> Busy:
+    """Return the error for a session that has lost its lease, and should try again."""
     return Busy(f"source {source!r} has another writer for now; this one goes on after it")
 
 
 def busy(source: str, peer: str | None) -> SourceBusy:
+    """Return the error for a new session that has waited in vain for the lease."""
     where = f"at {peer}" if peer else "that may still reconnect"
     error = SourceBusy(f"source {source!r} has another writer, {where}")
     return with_hint(error, ": close that one, or pass takeover=True")

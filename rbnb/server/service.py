@@ -51,8 +51,10 @@ _RELAYS: dict[str, Handler] = {
     "ListServices": listings.services,
 }
 
+# The long-lived calls, which have a limit of their own.
 STREAMS = ("Write", "Subscribe", "Monitor", "Serve", "WatchJob", "RunJobs")
-# A call keeps its first message in memory, so it takes one more slot for each this many bytes.
+# A call keeps its first message in memory. So it takes an extra slot of its `CallSlots` for every
+# so many bytes of that message.
 _SLOT_BYTES = 64 << 10
 
 
@@ -120,7 +122,7 @@ class RingsService:
         return client
 
     def _organize(self, peers: list[Peer]) -> tuple[Leases, Registry, Router]:
-        """Create the leases, the registry and the router. A cluster has its own kinds."""
+        """Create the leases, the registry and the router. A cluster overrides this."""
         leases = Leases(self.hub.rings)
         return leases, Registry(self.hub, leases), Router(peers, self.client_for)
 

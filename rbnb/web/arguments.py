@@ -46,6 +46,7 @@ Duration = Annotated[str, AfterValidator(_duration)]
 Frames = Annotated[str, AfterValidator(_frames)]
 
 
+# The base of each route's arguments.
 class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid")  # or a misspelt bound would be ignored
 

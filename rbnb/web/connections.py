@@ -27,6 +27,7 @@ REQUEST_SECONDS = 30.0  # for the TLS handshake and the head of a request togeth
 FLUSH_SECONDS = 600.0  # for the end of an answer to drain over a slow network
 _BACKLOG = 2048
 _RETRY_SECONDS = 0.1
+# A value for SO_LINGER.
 _RESET_ON_CLOSE = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
 
 
@@ -34,7 +35,7 @@ class ConnectionPool:
     """Accepts connections, and keeps track of the open and the idle ones."""
 
     def __init__(self, limit: int, log: logging.Logger) -> None:
-        self.state = ServerState()
+        self.state = ServerState()  # uvicorn's record of its connections and their tasks
         self._limit = limit
         self._log = log
         self._open: set[TrackedConnection] = set()
@@ -124,7 +125,7 @@ class TrackedConnection(H11Protocol):
             self._pool.mark(self, idle=False)
 
     def cut(self) -> None:
-        """Reset the connection. To HTTP/1.0, a plain close would look like a download's end."""
+        """Reset the connection. An HTTP/1.0 client would take a plain close for success."""
         with suppress(OSError):  # it has closed meanwhile
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
         self._opening.cancel()

@@ -1,7 +1,7 @@
 """Keeps other web sites out, since a browser lets any page send requests to any server.
 
-Such a page names itself in the `Origin` header. Or it has pointed its own DNS name at this server's
-address (DNS rebinding), and then that name is in the `Host` header. Both are refused.
+A request from another site's page has that site in its `Origin` header. If the site has pointed its
+own DNS name at this server (DNS rebinding), that name is in the `Host` header. Both are refused.
 """
 
 import ipaddress
@@ -39,7 +39,7 @@ def hosts_of(host: str, config: Config) -> set[str] | None:
     if is_loopback(host):
         return names
     own = socket.gethostname().lower()
-    # With tokens any name is safe, since no other site has one.
+    # With tokens any name is safe, since no other site has a token.
     return None if config.grants else {*names, own, f"{own}.local"}
 
 

@@ -25,9 +25,9 @@ MEDIA_TYPES = {
     "npy": "application/octet-stream",
     "wav": "audio/wav",
 }
-CELLS_AT_ONCE = 8_000  # a few milliseconds of work
-MAX_ROW_NUMBERS = 350_000
-_LIGHT_CELLS = 200
+CELLS_AT_ONCE = 8_000  # table cells to encode in one go: a few milliseconds of work
+MAX_ROW_NUMBERS = 350_000  # see `check_width`
+_LIGHT_CELLS = 200  # up to this many are encoded on the event loop
 
 
 def download(client: WebClient, request: pb.WindowRequest, given: ReadArguments) -> ResponseParts:
@@ -45,7 +45,7 @@ def download(client: WebClient, request: pb.WindowRequest, given: ReadArguments)
 
 
 async def texts_of(client: WebClient, texts: Iterator[str], chunk: Chunk) -> AsyncGenerator[str]:
-    """Yield `texts`, which are made from `chunk`. Unless that is small, a thread makes them."""
+    """Yield from `texts`, which encodes `chunk` lazily. A large chunk is encoded in a thread."""
     has_objects = any(each.values.dtype.kind == "O" for each in chunk.values())
     light = not has_objects and sum(each.values.size for each in chunk.values()) <= _LIGHT_CELLS
     while text := await client.work(partial(next, texts, ""), light=light):
@@ -105,6 +105,7 @@ def _check_npy(chunk: Chunk) -> None:
 
 
 async def _npy(window: TwoPassReader) -> ResponseParts:
+    """Encode a window as npy. A first pass counts the records, for the header."""
     first = await window.survey(_check_npy)
     records = NpyRecords(first)
     header, trailer = npy_header(records.dtype, window.count), records.trailer()
@@ -118,6 +119,7 @@ async def _npy(window: TwoPassReader) -> ResponseParts:
 
 
 async def _wav(window: TwoPassReader, close_gaps: bool) -> ResponseParts:
+    """Encode a window as WAV. A first pass finds its length and its gaps."""
     whole, audio = WavStream(), WavStream()
     first = await window.survey(whole.take)
     if whole.gaps and not close_gaps:
@@ -136,6 +138,7 @@ async def _wav(window: TwoPassReader, close_gaps: bool) -> ResponseParts:
 
 
 async def _overview(client: WebClient, request: pb.OverviewRequest, kind: str) -> ResponseParts:
+    """Encode an overview as a table, in JSON, CSV or npy."""
     overviews = await client.overviews(request)
     table = await client.work(partial(OverviewTable, overviews))
 

@@ -64,7 +64,7 @@ async def answer(connection: Any, error: Exception) -> JSONResponse:
 
 
 def _plugin_header(error: errors.Error) -> dict[str, str] | None:
-    """Return a header that tells a plugin's failure from one of the server or a proxy."""
+    """Return a header that marks a plugin's failure, whose status a proxy could also send."""
     if isinstance(error, errors.NoResponse):
         return {"Rbnb-Plugin": error.reason}
     return {"Rbnb-Plugin": "failed"} if isinstance(error, errors.PluginError) else None

@@ -28,8 +28,9 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_block
 from rbnb.wire.zero_copy import field
 
+# JSON for non-finite floats.
 _FLOATS = {None: math.nan, "NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
-_DIGITS = re.compile(r"(-?[0-9]{1,20})(?:\.0*)?")
+_DIGITS = re.compile(r"(-?[0-9]{1,20})(?:\.0*)?")  # a whole number, as text
 _MAX_TIME_LENGTH = 64
 
 

@@ -49,7 +49,7 @@ class LocalStream(LocalCall):
         return format_position(self._inbox.position)
 
     async def fetch(self) -> list[ChannelMap]:
-        """Return the batches of the next reply, which may have none. The first comes at once."""
+        """Return the batches of the next reply, if any. The first reply comes at once."""
         first = self.decoder.start is None
         if self.is_monitor and not first:
             self.send(_CREDIT)

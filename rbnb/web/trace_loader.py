@@ -22,16 +22,19 @@ from rbnb.web.traces import Trace
 from rbnb.web.web_client import MAX_OVERVIEW_NUMBERS, WebClient
 from rbnb.wire import rbnb_pb2 as pb
 
+# A window is sent as samples, and not as buckets, only within these two limits.
 _SAMPLES_PER_POINT = 2
 _MAX_SAMPLE_BYTES = 32 << 20
 # To tell a gap from a normal interval, the page needs about so many samples, even if some have to
 # come from outside the window.
-_CONTEXT = 8
+_MIN_SAMPLES = 8
 
 Nanoseconds = Annotated[int, Field(ge=MIN_TIME, le=MAX_TIME)]
 
 
 class TraceWindow(Arguments):
+    """The page's query for one trace. `points` is how many cells it wants across the window."""
+
     channel: str
     start: Nanoseconds
     end: Nanoseconds
@@ -86,7 +89,7 @@ async def _from_overview(client: WebClient, given: TraceWindow) -> LoadedTrace:
             nbytes = sum(each.values.nbytes for each in parts)
             if sum(map(len, parts)) > most or nbytes > _MAX_SAMPLE_BYTES:
                 return LoadedTrace(buckets, channel)  # the overview had not counted NaN
-    beyond = _CONTEXT // 2 if sum(map(len, parts)) < _CONTEXT else 1
+    beyond = _MIN_SAMPLES // 2 if sum(map(len, parts)) < _MIN_SAMPLES else 1
     before = await _neighbours(client, given.channel, pb.REFERENCE_PREVIOUS, given.start, beyond)
     after = await _neighbours(client, given.channel, pb.REFERENCE_NEXT, given.end - 1, beyond)
     parts = [*reversed(before), *parts, *after]
@@ -96,10 +99,10 @@ async def _from_overview(client: WebClient, given: TraceWindow) -> LoadedTrace:
 
 
 async def _with_levels(client: WebClient, given: TraceWindow, buckets: Trace) -> Trace:
-    """Complete a bool's buckets with the levels that the page needs to draw its line.
+    """Complete a bool channel's buckets with the values that the page needs to draw its line.
 
-    Those are the samples just outside the window, and the last value of each mixed bucket that an
-    empty one follows.
+    It adds the samples just outside the window. It also looks up the last value of each bucket that
+    has both True and False and is followed by an empty one.
     """
     name, levels = given.channel, buckets.arrays["level"]
     before_a_pause = np.append(buckets.first[1:] - 1 > buckets.last[:-1], True)
@@ -149,12 +152,12 @@ async def _neighbours(
 ) -> list[Series]:
     """Return up to `most` samples before or after a time, the nearest first.
 
-    With them, a line runs through the whole window however far the view is zoomed in.
+    They let the page draw a line to the window's edges, however far it is zoomed in.
     """
     found: list[Series] = []
     if client.is_computed(name):  # values from another window may not match these
         return found
-    while len(found) < most and not (found and found[-1].runs):  # a run's rate shows its gaps
+    while len(found) < most and not (found and found[-1].runs):  # with a rate, one is enough
         request = pb.WindowRequest(patterns=[name], reference=reference, start=time)
         chunks = [chunk async for chunk in client.chunks(request)]
         if not (samples := [each for chunk in chunks for each in chunk.values() if len(each)]):
@@ -167,7 +170,7 @@ async def _neighbours(
 async def _events(client: WebClient, given: TraceWindow, buckets: Trace) -> list[tuple[str, str]]:
     """Return the newest texts in the visible part of the window.
 
-    Those in the part that is loaded ahead come too, but only if all of them fit.
+    The texts after `given.shown` are included only if there are at most `MAX_EVENTS` of them.
     """
     shown = min(max(given.shown, given.start), given.end)
     counts, is_shown = buckets.arrays["count"], buckets.last < shown

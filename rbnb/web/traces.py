@@ -23,8 +23,8 @@ from rbnb.model.times import Int64s
 
 MAX_LINES = 16  # an array of more numbers is a waterfall
 MAX_LANES = 512  # of a waterfall; beyond that, neighbours share one
-MAX_EVENTS = 200
-_MAX_TEXT = 1000
+MAX_EVENTS = 200  # texts in one trace
+_MAX_TEXT = 1000  # characters in each
 MAX_POINTS = 2000  # across a window
 
 
@@ -32,8 +32,8 @@ class Trace(NamedTuple):
     """One channel's cells, in order of time."""
 
     name: str
-    first: Int64s
-    last: Int64s
+    first: Int64s  # the time at which each cell starts
+    last: Int64s  # and that at which it ends
     arrays: dict[str, np.ndarray]  # each with the cells as its first axis
     events: Sequence[tuple[str, str]] = ()  # of a text channel: its newest times and texts
     truncated: bool = False
@@ -60,7 +60,7 @@ def of_overview(overview: Overview) -> Trace:
 
 
 def of_series(series: Series, width: int = 0) -> Trace:
-    """Make a trace whose cells' edges are multiples of `width`, or with a cell for each sample."""
+    """Make a trace with cells `width` nanoseconds wide. If that is 0, each sample is a cell."""
     if width:  # a frame may reach much further back than any screen
         timing = timing_of(series)
         series = cut(series, timing.count_before(timing.last - MAX_POINTS * width), timing.count)
@@ -144,6 +144,7 @@ def _cells(times: Int64s, width: int) -> tuple[Int64s, Int64s]:
 
 
 def _numbers(values: np.ndarray) -> np.ndarray:
+    """Return values that can be plotted: magnitudes if they are complex, NaN for text or blobs."""
     if values.dtype.kind == "O":
         return np.full(len(values), np.nan)
     return np.abs(values) if values.dtype.kind == "c" else values

@@ -30,9 +30,11 @@ class TwoPassReader:
         self._client = client
         self._request = request
         self._kept = deque[Chunk]()
-        self._unkept = 0
-        # The seam is where the kept chunks end: at this time, after so many samples with that time.
+        self._unkept = 0  # how many samples of each channel the second pass must fetch again
+        # The seam is where the kept chunks end: at the time `_seam`, after `_at_seam` samples with
+        # that time.
         self._seam, self._at_seam = MIN_TIME, 0
+        # The request of the second pass, which `survey` completes.
         self._rest = pb.WindowRequest(reference="REFERENCE_ABSOLUTE")
         # Whether `_rest` repeats all the kept samples, and not just those at the seam.
         self._whole = False

@@ -42,7 +42,10 @@ CHUNK_SCALE = 1 / 16
 
 
 class AppState:
-    """What all HTTP requests share: the service, the tickets, a thread and a clock."""
+    """What all HTTP requests share: the service, a thread, a clock and the tickets.
+
+    A ticket stands in for a token once, where a browser cannot send a header.
+    """
 
     def __init__(self, service: RingsService, grpc_port: int) -> None:
         self.grpc_port = grpc_port
@@ -94,7 +97,7 @@ class WebClient(LocalClient):
         self.app_state = app_state
 
     async def work(self, work: Callable[[], T], *, light: bool = False) -> T:
-        """Run `work` in the web thread. Light work runs at once, and so waits behind no other."""
+        """Run `work` in the web thread. With `light`, run it at once on the event loop instead."""
         return work() if light else await asyncio.wrap_future(self.app_state.worker.submit(work))
 
     async def replies(self, method: str, request: Any) -> AsyncGenerator[Any]:

@@ -18,10 +18,10 @@ RING_PARTS = 8
 MAX_PAUSE_SECONDS = 1.0
 FEW_STREAMS = 4  # up to this many streams never pause
 _MAX_LOAD = 0.4  # the share of a core to aim at
-_PERIOD_SECONDS = 0.25
-_SECONDS_PER_STREAM = 0.005
-_ACTIVE_SECONDS = 2.0
-_MIN_STRAIN = 0.04
+_PERIOD_SECONDS = 0.25  # between measurements of the load
+_SECONDS_PER_STREAM = 0.005  # what each further stream adds to the longest pause
+_ACTIVE_SECONDS = 2.0  # the interval in which active streams are counted
+_MIN_STRAIN = 0.04  # the strain of an idle process, at which streams do not pause
 
 
 class StreamBatching:

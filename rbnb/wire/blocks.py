@@ -23,6 +23,7 @@ from rbnb.wire.zero_copy import Parts, SampleBytes, field, inline_samples
 
 _MAX_RUN_INDEX = 2**62
 _MAX_TEMPLATES = 2048
+# By shape. None marks a shape that has been seen only once.
 _templates: dict[Hashable, Template | None] = {}
 
 _TRACKS = pb.Block.TRACKS_FIELD_NUMBER

@@ -12,9 +12,9 @@ MAX_PAYLOAD_BYTES = 16_000_000
 # Later requests on the same stream are not counted against the client's limits, so they must be
 # small.
 MAX_LATER_CALL_BYTES = 64 << 10
-MAX_PART_BYTES = 4 << 20
-MAX_CONCURRENCY = 1_000
-_MAX_TEXT = 2_000
+MAX_PART_BYTES = 4 << 20  # of one part of a computed channel's answer
+MAX_CONCURRENCY = 1_000  # of one worker
+_MAX_TEXT = 2_000  # characters of a failure's message
 
 _REASONS = {
     pb.Failure.KIND_NO_WORKER: "no worker",
@@ -23,8 +23,8 @@ _REASONS = {
     pb.Failure.KIND_DIED: "died",
     pb.Failure.KIND_TIMEOUT: "timeout",
 }
-# These errors are the request's fault. They reach the caller as the same class, where any other
-# error of a handler becomes a `PluginError`.
+# These errors are the request's fault, and reach the caller as the same class. Any other error of a
+# handler becomes a `PluginError`.
 PASSED_ON: dict[pb.Failure.Kind, type[errors.Error]] = {
     pb.Failure.KIND_INVALID_ARGUMENT: errors.InvalidArgument,
     pb.Failure.KIND_NOT_FOUND: errors.NotFound,

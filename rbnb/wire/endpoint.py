@@ -54,7 +54,7 @@ class Endpoint:
 def resolve(
     server: str | HasAddress | None, token: str | None = None, tls: TLSLike = None
 ) -> Endpoint:
-    """Check a client's arguments, taking those that are None from the `RBNB_*` variables."""
+    """Build an `Endpoint` from a client's arguments. Any that is None comes from `$RBNB_*`."""
     if isinstance(server, Endpoint):
         return server
     token = os.environ.get("RBNB_TOKEN", "") if token is None else token

@@ -15,14 +15,14 @@ HEALTH_CHECK = "/grpc.health.v1.Health/Check"
 HEALTH_SECONDS = 2.0
 SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"  # each a whole `HealthCheckResponse`
 
-_TRUSTED_SECONDS = 1.0
-_AVOIDED_SECONDS = 60.0
+_TRUSTED_SECONDS = 1.0  # a passed health check is good for this long
+_AVOIDED_SECONDS = 60.0  # a server that has failed comes last for this long
 
 
 class Failover:
     """Remembers which servers have answered or failed, and says which one to try next.
 
-    It does no I/O. The caller makes the health checks, so it serves threads and event loops alike.
+    It does no I/O. The caller makes the health checks, so threads and event loops can both use it.
     """
 
     def __init__(self, addresses: Sequence[str]) -> None:
@@ -30,7 +30,7 @@ class Failover:
         self._answered = dict.fromkeys(addresses, -math.inf)
         self._failed = dict.fromkeys(addresses, -math.inf)
 
-    def search(self, home: str) -> Iterator[tuple[str, bool]]:
+    def search(self, subject: str) -> Iterator[tuple[str, bool]]:
         """Find the server for a call. Yields pairs of an address and whether it is the chosen one.
 
         For an address that is not chosen, the caller makes a health check and passes the result to
@@ -38,7 +38,7 @@ class Failover:
         If no server is healthy, the first in order is chosen, so that the call itself fails with
         the reason.
         """
-        order = self.order(home)
+        order = self.order(subject)
         for address in order:
             if self._is_trusted(address):
                 break
@@ -49,18 +49,18 @@ class Failover:
             address = order[0]
         yield address, True
 
-    def order(self, home: str) -> Sequence[str]:
+    def order(self, subject: str) -> Sequence[str]:
         """Return the addresses in order of preference. Those that failed recently come last.
 
-        `home` is the source or the context that the call is about. If it is empty, the addresses
-        otherwise keep the order in which they were given.
+        `subject` is the source or the context that the call is about, and its hash orders
+        the rest. If it is empty, they stay in the order in which they were given.
         """
         if len(self._addresses) == 1:
             return self._addresses
         long_ago = monotonic() - _AVOIDED_SECONDS
 
         def rank(address: str) -> tuple[float, bytes]:
-            score = hashlib.sha256(f"{home} {address}".encode()).digest() if home else b""
+            score = hashlib.sha256(f"{subject} {address}".encode()).digest() if subject else b""
             return max(self._failed[address], long_ago), score
 
         return sorted(self._addresses, key=rank)

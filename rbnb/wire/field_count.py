@@ -9,7 +9,7 @@ from typing import Any
 from rbnb.model.errors import InvalidArgument
 
 VARINT, LENGTH = 0, 2  # protobuf's wire types
-_FIXED_BYTES = {1: 8, 5: 4}
+_FIXED_BYTES = {1: 8, 5: 4}  # the sizes of the other wire types
 _SMALL_BYTES = 64
 
 
@@ -23,7 +23,10 @@ def has_more_fields(data: bytes, descriptor: Any, limit: int) -> bool:
 
 
 def may_have_more_fields(data: bytes, descriptor: Any, limit: int) -> bool:
-    """A quick overestimate of `has_more_fields`: each byte of a small nested message is a field."""
+    """Like `has_more_fields`, but quicker, and it may wrongly return True.
+
+    It counts each byte of a small nested message as a field.
+    """
     return len(data) > limit and _counts_more(data, descriptor, limit, _SMALL_BYTES)
 
 

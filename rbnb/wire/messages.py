@@ -20,7 +20,7 @@ from rbnb.model.window import REFERENCES, Window
 from rbnb.wire import rbnb_pb2 as pb
 
 _REPLY_BYTES = 2 << 20
-_FIELDS = {"min": "<f8", "max": "<f8", "mean": "<f8", "count": "<i8"}
+_FIELDS = {"min": "<f8", "max": "<f8", "mean": "<f8", "count": "<i8"}  # an overview's arrays
 
 
 def encode_channel(name: str, channel: Channel) -> pb.Channel:

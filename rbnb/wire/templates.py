@@ -15,7 +15,7 @@ from rbnb.model.column import Buffer, Numbers
 from rbnb.model.timing import Timing
 from rbnb.wire.zero_copy import Parts
 
-MAX_BYTES = 4 << 10  # of a block's arrays
+MAX_BYTES = 4 << 10  # the largest arrays, in all, for which a template is used
 _MAX_NAMES = 64
 _TIME = np.dtype("<i8")
 
@@ -46,7 +46,10 @@ class Template:
     """The constant bytes of a serialised block of one shape, and where its arrays go among them."""
 
     def __init__(self, block: Block, encode: Callable[[Block], Parts]) -> None:
-        """Learn from a block that has a `shape_of`. `encode` must give each array its own part."""
+        """Build the template from a block for which `shape_of` gives a key.
+
+        `encode` serialises a block the slow way, and must give each array a part of its own.
+        """
         self._count, (self._layout, timing, columns) = block.count, block.tracks[0]
         self._sizes = block.nbytes, block.sample_bytes
         numbers = [each for each in columns if isinstance(each, Numbers)]

@@ -25,11 +25,11 @@ SampleBytes: TypeAlias = Callable[[bytes], Buffer]
 # Only values are left in place, not times: a series keeps its times, and a view of them would keep
 # the whole message alive.
 _SAMPLES = pb.Column.DESCRIPTOR.fields_by_name["data"]
-_PLACE = struct.Struct("<II")
-# Copying this many bytes takes as long as stepping over one field in Python. A message with more
-# fields than that pays for is left to protobuf.
+_PLACE = struct.Struct("<II")  # where samples start and end in the received bytes
+# Copying this many bytes takes as long as stepping over one field in Python. So a message with
+# fewer bytes than this for each field is left to protobuf.
 _BYTES_PER_FIELD = 2 << 10
-_MIN_BYTES = 64 << 10
+_MIN_BYTES = 64 << 10  # a smaller message is left to protobuf
 # A view keeps the whole message alive, so views are used only if samples are most of the message.
 _MIN_SHARE = 7 / 8
 

@@ -1,4 +1,4 @@
-"""Authentication: finds the caller that a token belongs to, and refuses calls with none.
+"""Authentication: finds the caller that a token belongs to, and refuses calls without one.
 
 Both gRPC and HTTP use the `Authenticator`. For gRPC, an interceptor refuses a call with no valid
 token before any of its messages is read. Only hashes of tokens are kept, and no error message
@@ -34,7 +34,7 @@ def hash_token(token: str) -> str:
 
 
 class Authenticator:
-    """Identifies callers by their tokens. With no grants, anyone may do anything."""
+    """Identifies callers by their tokens. If no tokens are configured, anyone may do anything."""
 
     def __init__(self, grants: Sequence[Grant]) -> None:
         self._grants = grants

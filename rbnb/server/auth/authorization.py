@@ -79,6 +79,8 @@ def _serve(caller: Caller, request: pb.ServeRequest) -> str:
 
 
 def _services(caller: Caller, request: pb.ListServicesRequest) -> Selection:
+    """Select the contexts that the caller may see. A `Selection` treats each as a source's name."""
+
     def visible(context: str) -> bool:
         return any(caller.may(right, context) for right in ("call", "serve", "read"))
 

@@ -16,14 +16,14 @@ from rbnb.server.hub import Hub
 from rbnb.server.leases import Leases
 from rbnb.wire import rbnb_pb2 as pb
 
-_MAX_FORMER = 1_000
+_MAX_FORMER = 1_000  # how many contexts `Registry.former` remembers
 
 
 class Registry:
     """Knows which workers are connected, and holds a `Scheduler` for each of their contexts."""
 
     def __init__(self, hub: Hub, leases: Leases) -> None:
-        self.id = secrets.token_hex(4)
+        self.id = secrets.token_hex(4)  # the first part of each worker's address
         self.schedulers: dict[str, Scheduler] = {}  # only for contexts that have a worker
         self.workers: dict[str, Worker] = {}  # by address
         # The contexts of computing workers that have left, the latest last. They let an error say
@@ -43,7 +43,10 @@ class Registry:
         return name in self.schedulers and self.schedulers[name].computes
 
     def join(self, offer: pb.Offer, requester: Requester) -> Worker:
-        """Register a worker and give it an address. Refuse it if it would hide a source."""
+        """Register a worker and give it an address.
+
+        A worker that computes channels is refused if a source has the name of its context.
+        """
         context = offer.context
         # A source that is just opening has its lease, and no ring yet.
         if offer.computes and (context in self._hub.rings or self._leases.peer(context)):
@@ -85,7 +88,8 @@ class Registry:
     def work_item_of(self, ticket: str, caller: Caller) -> WorkItem:
         """Return the work item that a ticket stands for, or raise `Denied`.
 
-        A ticket is valid only with its worker's token, and only while its item is still wanted.
+        A worker presents a ticket to fetch an item's input with the requester's rights. The ticket
+        is valid only with that worker's token, and only while the item is still wanted.
         """
         number = ticket.partition(".")[0]
         if number.isdecimal() and len(number) < 20:

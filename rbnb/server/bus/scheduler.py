@@ -28,10 +28,10 @@ from rbnb.model.rights import Caller
 from rbnb.model.times import SECOND
 from rbnb.wire import rbnb_pb2 as pb
 
-MAX_WAITING = 500
+MAX_WAITING = 500  # work items in one context's queue
 WORK_ITEM_ENDED = "the job for which this is fetched has ended"
 
-_numbers = count(1)
+_item_ids = count(1)
 
 
 class Requester(NamedTuple):
@@ -53,18 +53,19 @@ class Worker:
         # way.
         self.held: dict[int, WorkItem] = {}
         self.running: set[WorkItem] = set()
-        self.answered = 0
+        self.answered = 0  # how many items it has finished
         # It has asked to leave, and only finishes what it has.
         self.leaving = False
         self.progressed = monotonic()  # when a step last began, fetched or ended
         # The messages to send to it, where None ends its call. The queue is bounded, since each
         # item has at most one step and one cancellation here.
-        self.outbox = asyncio.Queue[pb.ServeReply | None]()
+        self.send_queue = asyncio.Queue[pb.ServeReply | None]()
 
     def __str__(self) -> str:
         return f"worker {self.address} of {self.offer.context!r}"
 
     def suits(self, item: "WorkItem") -> bool:
+        """Whether the worker takes this kind of item: reads, or calls."""
         return self.offer.computes if item.is_read else self.offer.takes_calls
 
     def has_free_slot(self, *, or_lent: bool) -> bool:
@@ -120,7 +121,7 @@ class Scheduler:
         self.dispatch()
 
     def retire(self, worker: Worker) -> None:
-        """Let a worker leave once it is done. If it is the last, it also gets the queued items."""
+        """Let a worker leave once it is done. It gets the queued items that no other can run."""
         worker.leaving = True
         for item in self.waiting:
             if not item.worker and not self.candidates(item) and worker.suits(item):
@@ -144,14 +145,14 @@ class Scheduler:
 
         This must be called after every change that may free a slot.
         """
-        passed = []
+        still_waiting = []
         while self.waiting and any(worker.has_free_slot(or_lent=True) for worker in self.workers):
             if not self._try_to_begin(item := self.waiting.popleft()):
-                passed.append(item)
-        self.waiting.extendleft(reversed(passed))
+                still_waiting.append(item)
+        self.waiting.extendleft(reversed(still_waiting))
         for worker in self.workers:
             if worker.leaving and not self._is_needed(worker):
-                worker.outbox.put_nowait(None)
+                worker.send_queue.put_nowait(None)
 
     def _is_needed(self, worker: Worker) -> bool:
         items = (*worker.held.values(), *self.waiting)
@@ -196,7 +197,7 @@ class WorkItem:
         parent: "WorkItem | None" = None,
         worker: Worker | None = None,
     ) -> None:
-        self.id = next(_numbers)
+        self.id = next(_item_ids)
         # The worker presents this to fetch the item's input with the requester's rights.
         self.ticket = f"{self.id}.{secrets.token_hex(16)}"
         self.scheduler = scheduler
@@ -208,10 +209,10 @@ class WorkItem:
         self.worker = worker  # set once the item is bound to a worker
         self.is_addressed = worker is not None
         self.begun = self.closed = False
-        self.lent_slots = 0
+        self.lent_slots = 0  # how many `lending` contexts are open
         self.loss: NoResponse | None = None  # set once its worker has gone
         self._deadline = deadline
-        self._progressed = 0.0
+        self._progressed = 0.0  # when it last showed activity, on the monotonic clock
         self._nested_steps = 0  # steps of nested reads under way, which have their own timeouts
         self._outcome: asyncio.Future[object] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -253,7 +254,7 @@ class WorkItem:
         self.closed, worker = True, self.worker
         self.scheduler.withdraw(self)
         if worker and self.id in worker.held:
-            worker.outbox.put_nowait(pb.ServeReply(cancel=self.id))
+            worker.send_queue.put_nowait(pb.ServeReply(cancel=self.id))
             if self not in worker.running:
                 del worker.held[self.id]
         if worker and worker.leaving:
@@ -292,11 +293,14 @@ class WorkItem:
         self.worker, self.begun = worker, True
         worker.held[self.id] = self
         worker.running.add(self)
-        worker.outbox.put_nowait(message)
+        worker.send_queue.put_nowait(message)
         self.progress()
 
     def answer(self, outcome: object, *, continues: bool) -> None:
-        """End the running step with the worker's result, and free its slot."""
+        """End the running step with the worker's result, and free its slot.
+
+        `continues` is true if the item has more steps.
+        """
         worker = self.worker
         assert worker is not None
         worker.running.remove(self)
@@ -322,7 +326,7 @@ class WorkItem:
         """Fail the step if it has timed out, and otherwise set a timer to check again.
 
         The limit is the item's deadline. A read also fails if it makes no progress for as long as
-        the `patience` that its workers have offered.
+        `patience`, the timeout that its workers gave when they connected.
         """
         running = self.worker is not None and self in self.worker.running
         limit, within = self._deadline, "within the timeout"
@@ -340,7 +344,7 @@ class WorkItem:
         elif running:
             self.resolve(WorkerTimeout(f"{self.worker} did not answer {within}"))
         else:
-            # Withdraw it at once, since its requester is told that no worker has had it.
+            # Withdraw it at once, since its requester is told that no worker became free.
             self.scheduler.withdraw(self)
             text = f"no worker of {self.scheduler.context!r} became free {within}"
             self.resolve(WorkerTimeout(text))

@@ -23,15 +23,16 @@ async def computed_channels(
 ) -> list[pb.ChannelInfo]:
     """Return the descriptions of the plan's computed channels, sorted by name.
 
-    Each starts as `describe` gives it for the stored channel behind it, and takes its type and its
-    rate from the computed sample.
+    Each description starts as that of the stored input, which `describe` gives. Its type and rate
+    are then replaced by those of the newest computed sample.
     """
 
-    def survey(snapshot: Snapshot) -> list[tuple[ComputedChannel, pb.ChannelInfo]]:
+    def describe_inputs(snapshot: Snapshot) -> list[tuple[ComputedChannel, pb.ChannelInfo]]:
         found = plan.newest(snapshot)
         return [(each, describe(view) if view else pb.ChannelInfo()) for each, view in found]
 
     async def probe(reader: ComputedReader, info: pb.ChannelInfo) -> None:
+        """Compute the channel's newest sample, complete `info` from it, and add it to `listed`."""
         newest = None
         try:
             with closing(reader):
@@ -54,14 +55,18 @@ async def computed_channels(
         listed.append(info)
 
     listed: list[pb.ChannelInfo] = []
-    found = await call.hub.read(survey, call.hub.width(plan.inputs))
+    found = await call.hub.read(describe_inputs, call.hub.width(plan.inputs))
     readers = create_readers(registry, call, [spec for spec, _ in found])
     await until_all(*map(probe, readers, [info for _, info in found]))
     return sorted(listed, key=lambda info: info.channel.name)
 
 
 def _is_left_out(spec: ComputedChannel, error: Error) -> bool:
-    """Whether a wildcard's channel was declined, or a named one does not exist."""
+    """Whether this error just leaves the channel out of the listing.
+
+    It does if a plugin declines a channel that a wildcard found, or if a channel that was named
+    exactly does not exist.
+    """
     if isinstance(error, NoResponse):
         return spec.optional and error.reason == "declined"
     return not spec.optional and isinstance(error, NotFound)

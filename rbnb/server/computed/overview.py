@@ -8,12 +8,15 @@ from rbnb.server.computed.reader import ComputedReader
 from rbnb.server.hub import Hub
 from rbnb.store import Piece
 
-_MAX_PARTS = 64
+_MAX_PARTS = 64  # the cells of more pieces than this are joined, to save memory
 _MAX_WIDTH = 2**64 - 1  # one bucket of this width covers all times
 
 
 async def overview_of(hub: Hub, reader: ComputedReader, points: int, grid: Grid | None) -> Overview:
-    """Reduce the reader's samples to at most `points` buckets. `grid` is that of its input."""
+    """Reduce the reader's samples to at most `points` buckets.
+
+    `grid` holds the input channel's bucket edges, or is None if there is no stored input.
+    """
     spec = reader.spec
     check_size(spec.name, reader.channel, points)
     buckets = _Buckets(grid, points)
@@ -24,13 +27,14 @@ async def overview_of(hub: Hub, reader: ComputedReader, points: int, grid: Grid 
 
 
 class _Buckets:
-    """Collects samples into buckets, which have the input's edges if the samples fit those.
+    """Collects samples into at most `points` buckets.
 
-    The buckets double in width whenever samples lie beyond the last one.
+    It starts with `input_grid`, unless the first sample lies before that grid. The buckets double
+    in width whenever more than `points` of them would be needed.
     """
 
-    def __init__(self, expected: Grid | None, points: int) -> None:
-        self._expected = expected
+    def __init__(self, input_grid: Grid | None, points: int) -> None:
+        self._input_grid = input_grid
         self._points = points
         self._grid = Grid()
         self._parts: list[Cells] = []
@@ -39,8 +43,8 @@ class _Buckets:
         first, last = piece.timing.first, piece.timing.last
         if not self._parts:
             self._grid = Grid.over(first, last, self._points)
-            if self._expected and self._expected.start <= first:
-                self._grid = self._expected
+            if self._input_grid and self._input_grid.start <= first:
+                self._grid = self._input_grid
         start, width, count, _ = self._grid
         while (last - start) // width >= self._points:
             width, count = min(2 * width, _MAX_WIDTH), (count + 1) // 2

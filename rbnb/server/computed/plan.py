@@ -30,19 +30,20 @@ from rbnb.store import (
 )
 from rbnb.wire import rbnb_pb2 as pb
 
-MAX_COMPUTED = 100
-MAX_CHAIN = 8
+MAX_COMPUTED = 100  # computed channels in one call
+MAX_CHAIN = 8  # plugins that feed one another, for one channel
 
 _OPEN_END = MAX_TIME - 1  # the `high` of a window whose `end` is the latest possible time
 _OPTION = re.compile(r"(\w+)=(.*)")
+# The references of windows that can end at a channel's newest sample.
 _TO_THE_NEWEST = ("newest", "aligned", "after", "modified")
 
 
 class ComputedChannel(NamedTuple):
-    """One computed channel of a request: whom to ask, what for, and what to keep."""
+    """One computed channel of a request, with its window fixed."""
 
-    context: str
-    read: pb.Read
+    context: str  # the plugin to ask
+    read: pb.Read  # the request for its worker
     span: Span  # the part of the plugin's answer that is kept
     to_now: bool  # the window ends at the present, which moves on while the plugin works
     coverage: Coverage | None  # what the window covers of its stored input
@@ -133,7 +134,10 @@ class RequestPlan:
         ]
 
     def rank(self, name: str) -> int:
-        """Return the index of the first pattern that matches a name. Replies go in that order."""
+        """Return a channel's place in the order of replies: its first matching pattern's index.
+
+        With no computed channels this is always 0, since the store's order is right already.
+        """
         source, _, rest = name.partition("/")
         return self._selection.ranks(source, [rest])[rest] if self._chains else 0
 
@@ -171,6 +175,7 @@ def _ends_in_channel(snapshot: Snapshot, selection: Selection, name: str) -> boo
 
 
 def _parse_chain(registry: Registry, text: str, selection: Selection) -> _Chain:
+    """Split a pattern into its leading plugins, each with its options, and the stored channels."""
     levels, stages = text.split("/"), list[list[str]]()
     while levels and registry.computes(levels[0]) and selection.visible(levels[0]):
         stages.append([levels.pop(0)])
@@ -222,7 +227,8 @@ def _computed(
 def _bounds(history: ChannelHistory, span: Span, until: int | None) -> tuple[int, int, bool]:
     """Return the start and the end to ask the plugin for, and whether one sample is wanted.
 
-    An open start or end becomes that of the input's history.
+    An open start becomes the input's oldest time. An open end becomes `until`, the time just
+    before the input's next sample is due, or else the input's newest time.
     """
     newest = time.time_ns() if history.newest is None else history.newest
     nothing = newest, newest, False

@@ -29,7 +29,7 @@ from rbnb.wire.bus import malformed
 # A read gives up after so many workers have died, since it may be the read that kills them.
 MAX_DEATHS = 4
 _MIN_PART_BYTES = 32 << 10
-_FAR_FROM_WINDOW = 365 * DAY
+_FAR_FROM_WINDOW = 365 * DAY  # see `_check_near_window`
 
 
 class ResultPart(NamedTuple):
@@ -45,10 +45,11 @@ class _Progress(NamedTuple):
     """How far an answer has come, with a checksum that tells it from a different answer."""
 
     samples: int = 0
-    time: int = MIN_TIME
+    time: int = MIN_TIME  # of the last sample
     checksum: float = 0.0
 
     def after(self, piece: Piece) -> "_Progress":
+        """Return the progress once this piece has been added."""
         checksum: float = piece.column.nbytes
         if isinstance(piece.column, Numbers):
             with np.errstate(all="ignore"):
@@ -76,12 +77,14 @@ class ComputedReader:
         self._registry = registry
         self._call = call
         self._item: WorkItem | None = None
-        self._ahead: Piece | None = None
+        self._ahead: Piece | None = None  # the piece that `begin` has read
         self._described = self._ended = False
         self._deaths = 0  # of workers, since the last new sample
-        self._seen = self._attempted = _Progress()  # from all workers, and from the present one
+        # `_seen` covers all samples so far, from any worker. `_attempted` covers those from the
+        # present worker, so it lags while that worker repeats a dead one's samples.
+        self._seen = self._attempted = _Progress()
         self._kept = False  # whether any sample lay in the window
-        self._first = MAX_TIME
+        self._first = MAX_TIME  # the time of the earliest sample seen
 
     async def begin(self) -> None:
         """Read the first piece ahead. If a single sample is wanted, read on to the last one."""
@@ -106,6 +109,7 @@ class ComputedReader:
             self._item.close()
 
     async def _read(self) -> Piece | None:
+        """Read one part, and return its new samples within the window, or None if it has none."""
         part = await self._step()
         try:
             piece = self._without_repeats(self._checked(part))
@@ -148,7 +152,10 @@ class ComputedReader:
         )
 
     def _checked(self, part: ResultPart) -> Piece | None:
-        """Return a part's piece, which must have the channel's type and not go back in time."""
+        """Return a part's piece, which must have the channel's type and not go back in time.
+
+        The first part with samples, or else the last part, also sets `channel` and `truncated`.
+        """
         name, piece = self.spec.name, part.piece
         if not self._described and (piece or not part.continues):
             if part.channel is None:
@@ -194,7 +201,7 @@ class ComputedReader:
     def _check_near_window(self) -> None:
         """Raise if the whole answer lies far from the window, which suggests times in a wrong unit.
 
-        Samples in a margin around the window are normal, and are dropped without a word.
+        Samples in a margin around the window are normal, and are dropped silently.
         """
         read, time = self.spec.read, self._seen.time
         if self._seen.samples and max(read.start - time, self._first - read.end) > _FAR_FROM_WINDOW:
@@ -216,7 +223,7 @@ class ComputedReader:
 async def started_readers(
     registry: Registry, call: ServerCall, channels: Sequence[ComputedChannel]
 ) -> AsyncIterator[list[ComputedReader]]:
-    """Give a reader that has begun for each channel, and close them all afterwards.
+    """Start a reader for each channel, and close them all when the context ends.
 
     A channel that a wildcard has found is left out if its plugin declines it, unless all are
     declined.

@@ -23,12 +23,12 @@ from rbnb.wire.zero_copy import SampleBytes
 class CheckedAppend(NamedTuple):
     """An append that has been decoded, and has passed the checks of this module."""
 
-    sequence: int
+    sequence: int  # the session's number for the first frame
     block: Block | None  # its frames have the session's numbers, not the ring's
     channels: list[tuple[str, Channel]]
-    mark: pb.Mark | None
+    mark: pb.Mark | None  # only from a mirror: how far it has copied
     allow_future: bool
-    defer_ack: bool
+    defer_ack: bool  # the ack of a later append may cover this one
 
 
 class AppendChecker:

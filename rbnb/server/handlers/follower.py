@@ -1,6 +1,7 @@
 """What Subscribe and Monitor share: a cursor in each ring, from which deliveries are made.
 
-A follower holds positions and no frames, so a slow sink costs no memory and slows no source.
+A follower is the server's side of such a call, and a delivery is some frames of one ring in a
+reply. A follower holds positions and no frames, so a slow sink costs no memory and slows no source.
 """
 
 import asyncio
@@ -25,7 +26,8 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.batching import LARGE_BYTES, MAX_PAUSE_SECONDS, RING_PARTS
 from rbnb.wire.messages import encode_channel
 
-DELIVERY_BYTES = 1 << 20
+DELIVERY_BYTES = 1 << 20  # of samples in one delivery, unless the quota scales it down
+DELIVERY_OVERHEAD = 256  # bytes that a delivery is taken to need besides its samples
 _MAX_RING_ID = 64
 # A sink that reports its backlog does so within a second of a delivery. After this long with no
 # report it is taken to be frozen, and the delivery counts as unread.
@@ -37,13 +39,13 @@ class Cursor:
     """A stream's position in one ring, with the channels that it follows there."""
 
     ring_id: str
-    frame: int
+    frame: int  # the next frame to deliver
     # The ring's end when this call last saw it, or None if it never has.
     seen_end: int | None = None
     # Whether the sink has yet to be told that its old ring was replaced.
     replaced: bool = False
-    # The ring's channels when it was last seen. Matching them can take long, so that is left to the
-    # call's own task.
+    # The ring's channels when it was last seen. Matching them can take long, so the call's own
+    # task does it later, and not the commit.
     seen: Mapping[str, Channel] = field(default_factory=dict)
     # The ring's channels when they were last matched, and those of them that match.
     known: Mapping[str, Channel] = field(default_factory=dict)
@@ -52,7 +54,7 @@ class Cursor:
     unsent: dict[str, Channel] = field(default_factory=dict)
 
     @property
-    def concerned(self) -> bool:
+    def is_relevant(self) -> bool:
         """Whether the ring has a matching channel, or may have had one."""
         return self.seen_end is None or bool(self.matching)
 
@@ -71,7 +73,7 @@ class RingFollower(RingWatcher):
     `catch_up`, and adds frames to a reply with `deliver`. The subclass decides which frames.
     """
 
-    # Its name in the status.
+    # What the status calls this kind of client.
     role: str
     gather_seconds = 0.0  # the shortest pause after a small reply
     remembers_deleted = 16  # how many deleted rings keep their cursors
@@ -81,7 +83,7 @@ class RingFollower(RingWatcher):
         self.hub = call.hub
         self.quota = call.quota
         self.cursors: dict[str, Cursor] = {}
-        self._deleted: dict[str, None] = {}  # the names of those rings, oldest first
+        self._deleted: dict[str, None] = {}  # deleted rings that have a cursor, oldest first
         # Cleared during a pause, and set again when enough frames have gathered to end it early.
         self._pause_over = asyncio.Event()
         self._pause_over.set()
@@ -113,6 +115,7 @@ class RingFollower(RingWatcher):
                     await self._pause_over.wait()
 
     async def encode(self, reply: ReplyBuilder) -> bytes:
+        """Return the reply's bytes. A mirror's call overrides this, to count its bandwidth."""
         return reply.encode()
 
     def unread(self, ring: Ring) -> range:
@@ -128,6 +131,7 @@ class RingFollower(RingWatcher):
         return range(max(frame if ring_id == ring.id else 0, ring.first), ring.end)
 
     def note_backlog(self, backlog: Mapping[str, tuple[str, int]]) -> None:
+        """Record the sink's report of the frames that it has received and not yet read."""
         self._backlog, self._unconfirmed = backlog, {}
 
     def reached_rings(self) -> list[Ring]:
@@ -189,7 +193,9 @@ class RingFollower(RingWatcher):
             if cursor and cursor.seen_end is None:
                 del self.cursors[source]
                 reply.deliveries.append((pb.Delivery(source=source, ring_changed=True), []))
-            elif cursor and cursor.concerned and cursor.seen_end and cursor.frame < cursor.seen_end:
+            elif (
+                cursor and cursor.is_relevant and cursor.seen_end and cursor.frame < cursor.seen_end
+            ):
                 self.deliver(source, EncodedFrames.nothing(cursor.seen_end), reply)
             if source in self.cursors:
                 self._note_deleted(source, reply)
@@ -197,7 +203,9 @@ class RingFollower(RingWatcher):
         self._deleted.pop(source, None)
         # A cursor past the end comes from another history of this ring, such as a lost backup.
         if cursor is None or cursor.ring_id != ring.id or cursor.frame > ring.end:
-            cursor = Cursor(ring.id, 0, ring.end, replaced=cursor is not None and cursor.concerned)
+            cursor = Cursor(
+                ring.id, 0, ring.end, replaced=cursor is not None and cursor.is_relevant
+            )
             self.cursors[source] = cursor
             if cursor.replaced:
                 self.deliver(source, EncodedFrames.nothing(ring.first), reply)
@@ -211,7 +219,7 @@ class RingFollower(RingWatcher):
         cursor = self.cursors[source]
         cursor.seen = cursor.known = {}
         cursor.unsent = {}
-        cursor.matching = frozenset(islice(cursor.matching, 1))  # enough for `concerned`
+        cursor.matching = frozenset(islice(cursor.matching, 1))  # enough for `is_relevant`
         self._deleted[source] = None
         if len(self._deleted) > self.remembers_deleted:
             del self._deleted[oldest := next(iter(self._deleted))]
@@ -258,7 +266,7 @@ class RingFollower(RingWatcher):
     def deliver_read(
         self, source: str, read: EncodedFrames | DamagedFrames, reply: ReplyBuilder
     ) -> tuple[pb.Delivery, int]:
-        """Deliver what `read` gave: frames, or a report of damaged frames, which are skipped.
+        """Deliver what `self.read` gave: frames, or a report that damaged ones are skipped.
 
         Return the delivery and its approximate size.
         """
@@ -273,9 +281,9 @@ class RingFollower(RingWatcher):
     def read(
         self, view: RingView, first: int, end: int, names: frozenset[str]
     ) -> EncodedFrames | DamagedFrames:
-        """Read and encode one step of frames, or take them from the cache that streams share."""
+        """Read and encode about `step` bytes of frames, or take them from the shared cache."""
         key = view.ring.id, first, end, self.step, names
-        # The cache is for the event loop alone, and only that reads from a view with no archive.
+        # Only the event loop may use the cache. A view with an archive is read in another thread.
         shared = None if view.has_archive else self.hub.shared
         if shared and (encoded := shared.get(key)):
             return encoded

@@ -39,7 +39,7 @@ class Listings:
         """Handle ListSources: send a description of each selected source, sorted by name."""
         names = sorted(filter(selection.reaches, self._hub.rings))
         elsewhere = await self._router.sinks_elsewhere(names)
-        for some in self._steps(names):
+        for some in self._groups(names):
             for info in await self.describe(some):
                 info.sink_count += elsewhere.get(info.name, 0)
                 await call.send(info)
@@ -52,7 +52,7 @@ class Listings:
             return [*map(_describe_source, views)]
 
         hub = self._hub
-        infos = await hub.read(work, sum(map(self._width, names)))
+        infos = await hub.read(work, sum(map(self._channel_count, names)))
         for info in infos:
             mark = mark_of(hub.rings.get(info.name)) or pb.Mark()
             info.writer = self._leases.peer(info.name) or ""
@@ -67,7 +67,7 @@ class Listings:
         if plan.computes:
             computed = await computed_channels(self._registry, call, plan, _describe_channel)
         sources = sorted(filter(selection.reaches, hub.rings), key=lambda name: f"{name}/")
-        for some in self._steps(sources):
+        for some in self._groups(sources):
             wanted = []
             for source in some:
                 channels = hub.rings[source].catalog.channels if source in hub.rings else {}
@@ -82,19 +82,19 @@ class Listings:
         for info in computed:
             await call.send(info)
 
-    def _steps(self, sources: Sequence[str]) -> Iterator[list[str]]:
+    def _groups(self, sources: Sequence[str]) -> Iterator[list[str]]:
         """Split sources into groups, each with about as many channels as one read should take."""
         group, width = list[str](), 0
         for source in sources:
-            if group and width + self._width(source) > _CHANNELS_PER_STEP:
+            if group and width + self._channel_count(source) > _CHANNELS_PER_STEP:
                 yield group
                 group, width = [], 0
             group.append(source)
-            width += self._width(source)
+            width += self._channel_count(source)
         if group:
             yield group
 
-    def _width(self, source: str) -> int:
+    def _channel_count(self, source: str) -> int:
         ring = self._hub.rings.get(source)
         return max(len(ring.catalog.channels), 1) if ring else 1
 
@@ -138,6 +138,7 @@ def _describe_channel(view: ChannelView) -> pb.ChannelInfo:
 
 
 def _oldest(channel: ChannelView) -> int | None:
+    """Return the time of the oldest sample. If its block is damaged, use the index's time."""
     try:
         return channel.first_from(MIN_TIME)
     except Damaged as damage:

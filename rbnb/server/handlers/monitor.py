@@ -14,15 +14,15 @@ from rbnb.model.block import Block
 from rbnb.model.patterns import Selection
 from rbnb.model.times import SECOND
 from rbnb.server.deliveries import EncodedFrames, ReplyBuilder
-from rbnb.server.handlers.follower import Cursor, RingFollower
+from rbnb.server.handlers.follower import DELIVERY_OVERHEAD, Cursor, RingFollower
 from rbnb.server.rpc.call import ServerCall
 from rbnb.store import DamagedFrames, Ring, RingView
 from rbnb.wire import rbnb_pb2 as pb
 
-_STEPS_PER_REPLY = 4
-_MAX_COMMITS = 1024
+_STEPS_PER_REPLY = 4  # a reply is full at this many times `RingFollower.step`
+_MAX_COMMITS = 1024  # whose times one `_Backlog` keeps
 # Commits that are at most this far apart may go in one delivery.
-_ONE_AGE = SECOND // 20
+_SAME_AGE_WITHIN = SECOND // 20
 
 
 async def monitor(call: ServerCall, request: pb.MonitorRequest, selection: Selection) -> None:
@@ -33,11 +33,11 @@ async def monitor(call: ServerCall, request: pb.MonitorRequest, selection: Selec
         await follower.fill(reply)
         await call.send(reply.encode())
         while (left := await call.read(lambda message, _: message.credit.bytes)) is not None:
-            asked, lasts = time.monotonic_ns(), True
-            while lasts:
+            asked, has_credit = time.monotonic_ns(), True
+            while has_credit:
                 reply = await follower.next_reply()
                 left -= reply.nbytes
-                reply.head.credit_lasts = lasts = left > 0
+                reply.head.credit_lasts = has_credit = left > 0
                 reply.head.held = time.monotonic_ns() - asked
                 await follower.send(call, reply, request.start.max_lag / SECOND / 4)
 
@@ -55,12 +55,14 @@ class _Backlog:
     commits: deque[tuple[int, int]] = field(default_factory=deque)
 
     def add(self, end: int, now: int) -> None:
+        """Note a commit, made at `now`, that brought the ring up to frame `end`."""
         if end > (self.commits[-1][0] if self.commits else self.stale_end):
             if len(self.commits) == _MAX_COMMITS:  # coarser ages, for a sink that is far behind
                 now = self.commits.pop()[1]
             self.commits.append((end, now))
 
     def expire(self, before: int) -> None:
+        """Count the frames that were committed before this time as stale."""
         while self.commits and self.commits[0][1] < before:
             self.stale_end = self.commits.popleft()[0]
 
@@ -113,7 +115,7 @@ class _Monitor(RingFollower):
         size, most = 0, _STEPS_PER_REPLY * self.step
         while size < most and self.quota.has_room and (source := self.next_changed()):
             if found := await self.catch_up(source, reply):
-                size += 256 + await self._advance(*found, reply)
+                size += DELIVERY_OVERHEAD + await self._advance(*found, reply)
                 if found[1].frame < found[0].end:
                     self.revisit(source)
 
@@ -129,7 +131,7 @@ class _Monitor(RingFollower):
         # Commits of nearly the same age go in one delivery, which has the age of the first.
         end, since = backlog.commits[0]
         for later_end, later in backlog.commits:
-            if later - since > min(self._max_lag // 16, _ONE_AGE):
+            if later - since > min(self._max_lag // 16, _SAME_AGE_WITHIN):
                 break
             end = later_end
         names = cursor.matching
@@ -152,7 +154,7 @@ class _Monitor(RingFollower):
         self, ring: Ring, cursor: Cursor, backlog: _Backlog, end: int, reply: ReplyBuilder
     ) -> int:
         """Skip the frames up to `end`, but deliver any sample that is its channel's newest."""
-        newest: dict[int, set[str]] = {}
+        newest: dict[int, set[str]] = {}  # by frame, the channels whose newest sample it holds
         missed = False
         for name in cursor.matching:
             last = ring.catalog.extents.get(name) or ring.catalog.dropped.get(name)
@@ -164,27 +166,28 @@ class _Monitor(RingFollower):
             cursor.frame = end
 
         def read(view: RingView) -> list[EncodedFrames | DamagedFrames]:
+            """Read those newest samples. After the last, add an empty range to end the skip."""
             blocks, size = list[EncodedFrames | DamagedFrames](), 0
-            around: Block | DamagedFrames = Block(0, 0, ())
+            block_read: Block | DamagedFrames = Block(0, 0, ())
             for frame in sorted(frame for frame in newest if frame >= view.ring.first):
                 if size >= _STEPS_PER_REPLY * self.step or not self.quota.has_room:
                     return blocks
-                if frame >= around.end:
+                if frame >= block_read.end:
                     try:
-                        around = view.read(frame, end, self.step, names)
+                        block_read = view.read(frame, end, self.step, names)
                     except DamagedFrames as damage:
-                        blocks.append(around := damage)
-                if isinstance(around, Block):
-                    only = around.select(newest[frame]).slice(frame, frame + 1)
+                        blocks.append(block_read := damage)
+                if isinstance(block_read, Block):
+                    only = block_read.select(newest[frame]).slice(frame, frame + 1)
                     blocks.append(EncodedFrames.of(only))
-                    size += 256 + only.nbytes
-            return [*blocks, EncodedFrames.nothing(max(end, around.end))]
+                    size += DELIVERY_OVERHEAD + only.nbytes
+            return [*blocks, EncodedFrames.nothing(max(end, block_read.end))]
 
         names, size = cursor.matching, 0
         for block in await self.hub.read_ring(ring, min(newest, default=ring.end), read) or []:
             cursor.frame = max(cursor.frame, min(block.first, backlog.history_end))
             delivery, nbytes = self.deliver_read(ring.name, block, reply)
-            size += 256 + nbytes
+            size += DELIVERY_OVERHEAD + nbytes
             if block.first >= backlog.history_end:
                 delivery.waited = self._max_lag
         return size

@@ -33,7 +33,7 @@ async def call_each(
     async def answer(request: pb.CallRequest, target: str) -> pb.CallReply:
         if not (subcall := await router.callee(call, target)):
             return await _call_one(registry, call, request, target)
-        async with subcall.link.call("Call", _own(subcall, request, target)) as exchange:
+        async with subcall.link.call("Call", _for_peer(subcall, request, target)) as exchange:
             return _renamed(subcall, await next_reply(exchange))
 
     await call.send(await answer(request, target))
@@ -133,29 +133,30 @@ async def _forward_call_all(
     call: ServerCall, subcalls: list[Subcall], request: pb.CallRequest, context: str
 ) -> None:
     """Relay every worker's reply. Report that there is no worker only if no server has one."""
-    turn, absences = asyncio.Lock(), list[pb.CallReply]()
+    turn, no_workers = asyncio.Lock(), list[pb.CallReply]()
 
     async def relay(subcall: Subcall) -> None:
-        async with subcall.link.call("CallAll", _own(subcall, request, context)) as exchange:
+        async with subcall.link.call("CallAll", _for_peer(subcall, request, context)) as exchange:
             async for data in exchange:
                 if (reply := _renamed(subcall, data)).worker:
                     async with turn:
                         await call.send(reply)
                 else:
-                    absences.append(reply)
+                    no_workers.append(reply)
 
     await until_all(*map(relay, subcalls))
-    if len(absences) == len(subcalls):
-        await call.send(absences[0])
+    if len(no_workers) == len(subcalls):
+        await call.send(no_workers[0])
 
 
-def _own(subcall: Subcall, request: pb.CallRequest, target: str) -> pb.CallRequest:
+def _for_peer(subcall: Subcall, request: pb.CallRequest, target: str) -> pb.CallRequest:
     """Change the request's target to the name that it has on the subcall's server."""
     request.context = target.removeprefix(subcall.prefix)
     return request
 
 
 def _renamed(subcall: Subcall, data: bytes) -> pb.CallReply:
+    """Parse another server's reply, and add that server's prefix to the worker's address."""
     reply = pb.CallReply.FromString(data)
     reply.worker = reply.worker and subcall.prefix + reply.worker
     return reply

@@ -81,6 +81,7 @@ async def overview(
                 await call.send(reply)
 
     async def send_computed(before: float) -> None:
+        """Send the overviews of the computed channels whose rank is below `before`."""
         while readers and plan.rank(readers[0].spec.name) < before:
             coverage = readers[0].spec.coverage
             grid = query.grids[coverage.ends] if coverage else None
@@ -133,7 +134,8 @@ async def _awaited_window(call: ServerCall, message: pb.WindowRequest, plan: Req
 async def _step(call: ServerCall, work: Callable[[Snapshot, float], T], width: int) -> T:
     """Run `work` on a snapshot in a reader thread, once the client's quota has room.
 
-    The work may be queued for long, so the quota is checked again when its turn comes.
+    `work` also gets the quota's scale for the size of replies. It may be queued for long, so the
+    quota is checked again when its turn comes. `width` is how many channels it may touch.
     """
     quota, result = call.quota, None
     while result is None:

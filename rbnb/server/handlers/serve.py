@@ -65,7 +65,7 @@ class _ServeCall:
         self._scheduler = registry.scheduler(worker.offer.context)
         self._call = call
         self._worker = worker
-        self._heard = monotonic()
+        self._heard = monotonic()  # when the worker last sent anything
 
     async def read_results(self) -> None:
         while decoded := await self._call.read(_decode):
@@ -77,17 +77,17 @@ class _ServeCall:
             del decoded, request, part  # free the result while the worker is idle
 
     async def send_items(self) -> None:
-        while message := await self._worker.outbox.get():
+        while message := await self._worker.send_queue.get():
             await self._call.send(message)
             del message
         self.ending = "left"
 
     async def watch_silence(self) -> None:
-        """Raise if the worker has gone silent. Also release a leaving worker that lingers idle."""
+        """Raise if the worker goes silent. Also end a leaving worker's call if it is long idle."""
         worker, limit = self._worker, transport.WORKER_SILENCE_SECONDS
         while (now := monotonic()) < self._heard + limit:
             if worker.leaving and not worker.running and now > worker.progressed + LINGER_SECONDS:
-                worker.outbox.put_nowait(None)
+                worker.send_queue.put_nowait(None)
             await asyncio.sleep(min(limit, LINGER_SECONDS) / 5)
         self.ending = f"was given up after {limit:g} s with no sign of life"
         raise Unavailable(f"{worker} {self.ending}")

@@ -11,7 +11,7 @@ from rbnb.model.limits import Limits
 from rbnb.model.patterns import Selection
 from rbnb.model.times import MILLISECOND
 from rbnb.server.deliveries import EncodedFrames, ReplyBuilder
-from rbnb.server.handlers.follower import Cursor, RingFollower
+from rbnb.server.handlers.follower import DELIVERY_OVERHEAD, Cursor, RingFollower
 from rbnb.server.mirroring.bandwidth import GATHER_SECONDS, BandwidthLimiter
 from rbnb.server.rpc.call import ServerCall
 from rbnb.store import MAX_SOURCES, ChannelView, DamagedFrames, Ring, RingView, Snapshot
@@ -91,9 +91,10 @@ class _Subscriber(RingFollower):
         """Correct the cursors of a saved position before they are used. Only a mirror has to."""
 
     async def next_reply(self) -> ReplyBuilder:
+        """Build a reply of about `step` bytes from the rings that have changed. It may be empty."""
         reply, size = ReplyBuilder(), 0
         while size < self.step and self.quota.has_room and (source := self.next_changed()):
-            size += 256 + await self._advance(source, reply)
+            size += DELIVERY_OVERHEAD + await self._advance(source, reply)
         return reply
 
     async def _advance(self, source: str, reply: ReplyBuilder) -> int:
@@ -102,7 +103,7 @@ class _Subscriber(RingFollower):
         return 0 if found is None else await self._deliver_next(*found, reply)
 
     async def _deliver_next(self, ring: Ring, cursor: Cursor, reply: ReplyBuilder) -> int:
-        """Deliver one step of the ring's frames from the cursor on, and return its size."""
+        """Deliver about `step` bytes of frames from the cursor on, and return their size."""
         names, known = cursor.matching, cursor.known
 
         def read(view: RingView) -> EncodedFrames | DamagedFrames | None:
@@ -135,13 +136,13 @@ class _MirrorSubscriber(_Subscriber):
 
     role = "mirror"
     gather_seconds = GATHER_SECONDS
-    # Each deleted ring has a copy, which goes on if a new ring takes the name.
+    # A mirror has a copy of each deleted ring, and continues it if a new ring takes the name.
     remembers_deleted = MAX_SOURCES
 
     def __init__(self, call: ServerCall, selection: Selection, options: pb.Mirroring) -> None:
         super().__init__(call, selection)
         self._excepted = frozenset(options.except_sources)
-        self._as_of = dict(options.as_of)
+        self._as_of = dict(options.as_of)  # by source, the arrival time up to which it has read
         self._limits: dict[str, Limits] = {}  # by source, as last sent to the mirror
         self._limiter = BandwidthLimiter(call.hub, options)
         if options.compress:
@@ -167,11 +168,14 @@ class _MirrorSubscriber(_Subscriber):
         for source, cursor in self.cursors.items():
             ring, as_of = self.hub.rings.get(source), self._as_of.get(source)
             if ring and as_of and ring.id == cursor.ring_id:
-                fork = await self.hub.read_ring(ring, 0, partial(_fork, cursor.frame, as_of))
-                if fork is not None and fork < cursor.frame:
-                    cursor.frame, cursor.replaced = fork, True
+                shared_end = await self.hub.read_ring(
+                    ring, 0, partial(_shared_end, cursor.frame, as_of)
+                )
+                if shared_end is not None and shared_end < cursor.frame:
+                    cursor.frame, cursor.replaced = shared_end, True
 
     async def _advance(self, source: str, reply: ReplyBuilder) -> int:
+        """Add the next delivery, with any new channels and limits, and with the mirror's lag."""
         before = len(reply.deliveries)
         size, cursor = await super()._advance(source, reply), self.cursors.get(source)
         ring = self.hub.rings.get(source)
@@ -192,11 +196,11 @@ class _MirrorSubscriber(_Subscriber):
         return size
 
 
-def _fork(frame: int, as_of: int, view: RingView) -> int:
+def _shared_end(frame: int, as_of: int, view: RingView) -> int:
     """Return the frame up to which this ring is still the one that a mirror has read.
 
-    The mirror had read up to `frame` by the arrival time `as_of`. So a frame before that one which
-    arrived later belongs to another history of the ring.
+    The mirror had read up to `frame` by the arrival time `as_of`. If a frame with a lower number
+    arrived after `as_of`, the ring was restored to an older state and has been written since.
     """
     first, end, arrival = view.ring.first, min(frame, view.ring.end), as_of // MILLISECOND
     with suppress(Damaged):

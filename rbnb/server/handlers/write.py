@@ -50,7 +50,7 @@ async def write(
 
     If the connection is lost, the session keeps its lease for a while, so that it can come back.
     """
-    # A local session lasts for one HTTP request, and logging each would drown the log.
+    # An in-process session usually lasts for one HTTP request: too many to log.
     log = call.hub.log.debug if call.local else call.hub.log.info
     ring, is_mirror = call.hub.rings.get(source), request.open.HasField("mirror")
     returning = _is_returning(request.open, ring)
@@ -136,10 +136,10 @@ class _WriteSession:
         self._check_append = AppendChecker()
         # The writer's state as it will be once every submitted append is committed.
         self._state = WriterState()
-        self._stored_state = b""
+        self._stored_state = b""  # the same, encoded as the ring will hold it
 
     async def open(self, limits: LimitsRequest, mirror_known: bool) -> None:
-        """Open the ring, creating it if need be, and tell the client where its session stands."""
+        """Open the ring, creating it if need be, and send the client its session's state."""
         before = self._hub.rings.get(self._source)
         state, lease = WriterState.decode(before.writer if before else b""), self._lease
         if _is_returning(self._opening, before) and not state.may_return(lease.session):
@@ -231,10 +231,10 @@ class _WriteSession:
         if sequence == self._state.sequence and not (channels or mark):
             return PendingAck(None, sequence, 0, defer_ack)  # there is nothing new to store
         store, expected = self._hub.store, self._stored_state
-        # Frames from anyone but a mirror end the ring's life as a copy.
+        # Frames from anyone but a mirror remove the mark, so the ring is no longer a copy.
         mirror = encode_mark(mark) if mark else None if block else self._state.mirror
         self._state = self._state.appended(sequence, self._ring_id, mirror)
-        # A local session cannot outlive the server, so it is stored as closed.
+        # An in-process session cannot outlive the server, so it is stored as closed.
         stored = self._state._replace(closed=True) if self._call.local else self._state
         self._stored_state = writer = stored.encode()
         if not channels and block and store.append_now(self._source, block, expected, writer):

@@ -7,6 +7,7 @@ from rbnb.model.times import SECOND
 from rbnb.server.rpc.call import ServerCall
 from rbnb.wire import rbnb_pb2 as pb
 
+# Limits on the appends that wait for their commit. At either one, the call reads no further.
 _MAX_WAITING = 8
 _MAX_WAITING_BYTES = 16 << 20
 
@@ -18,10 +19,10 @@ class PendingAck(NamedTuple):
     in memory.
     """
 
-    # Resolves at the commit, to None or to the store's error. It is None if the commit is done.
+    # Resolves at the commit, to None or to the store's error. It is None if no wait is needed.
     refusal: asyncio.Future[BaseException | None] | None
-    sequence: int
-    size: int
+    sequence: int  # the session's next frame number after this append
+    size: int  # of its message, in bytes
     defer_ack: bool
 
 

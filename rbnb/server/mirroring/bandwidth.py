@@ -11,6 +11,7 @@ from rbnb.wire import rbnb_pb2 as pb
 # Frames gather for this long unless there are many, since each message costs the mirror a commit.
 GATHER_SECONDS = 0.05
 
+# A delivery aims at what the limit allows in this time, but at no less than `_MIN_STEP` bytes.
 _STEP_SECONDS = 0.25
 _MIN_STEP = 1 << 10
 # Each message's overhead: the headers of gRPC, HTTP/2, TLS and TCP, and the mirror's mark.
@@ -24,7 +25,7 @@ class BandwidthLimiter:
         self._hub = hub
         self._rate = options.bandwidth
         self._compressed = options.compress
-        self._spent_until = monotonic()
+        self._spent_until = monotonic()  # when the next message may be sent
 
     def step(self, usual: int) -> int:
         """Return the size to aim at for a delivery: at most `usual`, and less at a low rate."""

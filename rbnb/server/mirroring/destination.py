@@ -16,7 +16,7 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import decode_limits_request
 
 MAX_MARK_BYTES = 2 << 10
-SIZES = ("archive", "max_bytes", "max_age")
+SIZES = ("archive", "max_bytes", "max_age")  # the limits that bound how much a ring holds
 
 
 def checked_mark(mark: pb.Mark) -> pb.Mark:
@@ -92,8 +92,8 @@ def requested_limits(request: pb.Open, ring: Ring | None) -> LimitsRequest:
     }
     present = {name: getattr(ring.limits, name) for name in inherited}
     if not _is_bounded_like(present | raised, inherited):
-        # The copy must keep a limit of its own. A limit of bytes is enough. If it has none, none of
-        # its limits is lifted.
+        # The copy must stay bounded. If it has a limit of bytes, only that one has to stay finite.
+        # Otherwise, none of its limits becomes unlimited.
         kept = ("max_bytes",) if present["max_bytes"] < UNLIMITED else SIZES
         raised = {
             name: value for name, value in raised.items() if value < UNLIMITED or name not in kept
@@ -106,10 +106,10 @@ def requested_limits(request: pb.Open, ring: Ring | None) -> LimitsRequest:
 
 
 def _is_bounded_like(copy: Mapping[str, int], origin: Mapping[str, int]) -> bool:
-    """Whether a limit that the origin has also bounds the copy, or the origin has none.
+    """Whether the copy shares a kind of limit with the origin, or the origin has none.
 
-    Any limit of bytes protects the disk. One of frames or age does so only if it is no higher than
-    the origin's, since nobody knows what the further frames would take.
+    Any limit of bytes protects the disk. A limit of frames or age does so only if it is no higher
+    than the origin's, since the size of the additional frames is unknown.
     """
     limited = [name for name in SIZES if origin.get(name, UNLIMITED) < UNLIMITED]
     return not limited or any(
@@ -127,7 +127,11 @@ def _follows_origin(ring: Ring, limit: str) -> bool:
 
 
 def is_known_mirror(request: pb.Open, rings: Mapping[str, Ring]) -> bool:
-    """Whether this mirror has copied any ring here. Usually the ring that it opens shows that."""
+    """Whether this mirror has copied any ring here.
+
+    The ring that it opens is checked first. The others are skipped if the mirror has
+    `asked_before`.
+    """
     others = () if request.asked_before else rings.values()
     asked, candidates = request.mirror, chain([rings.get(request.source)], others)
     return any(

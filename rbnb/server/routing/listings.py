@@ -17,7 +17,7 @@ from rbnb.wire.links import replies_of
 
 
 async def sources(call: ServerCall, request: Message, subcalls: list[Subcall]) -> None:
-    found = await _gathered("ListSources", subcalls, lambda subcall: subcall.own(request))
+    found = await _gathered("ListSources", subcalls, lambda subcall: subcall.narrowed(request))
     for prefix, info in found:
         info.name = prefix + info.name
     for _, info in sorted(found, key=lambda each: each[1].name):
@@ -25,7 +25,7 @@ async def sources(call: ServerCall, request: Message, subcalls: list[Subcall]) -
 
 
 async def channels(call: ServerCall, request: Message, subcalls: list[Subcall]) -> None:
-    found = await _gathered("ListChannels", subcalls, lambda subcall: subcall.own(request))
+    found = await _gathered("ListChannels", subcalls, lambda subcall: subcall.narrowed(request))
     for prefix, info in found:
         info.channel.name = prefix + info.channel.name
     for _, info in sorted(found, key=lambda each: each[1].channel.name):
@@ -33,12 +33,14 @@ async def channels(call: ServerCall, request: Message, subcalls: list[Subcall]) 
 
 
 async def services(call: ServerCall, request: Message, subcalls: list[Subcall]) -> None:
-    def own(subcall: Subcall) -> Message:
+    """Merge the servers' plugins. A context that several serve gets one entry with all workers."""
+
+    def request_for(subcall: Subcall) -> Message:
         contexts = [each.removesuffix("/*") for each in subcall.patterns]
         return pb.ListServicesRequest(patterns=contexts)
 
     merged: dict[str, pb.ServiceInfo] = {}
-    for prefix, info in await _gathered("ListServices", subcalls, own):
+    for prefix, info in await _gathered("ListServices", subcalls, request_for):
         info.offer.context = context = prefix + info.offer.context
         for worker in info.workers:
             worker.address = prefix + worker.address
@@ -52,7 +54,7 @@ async def services(call: ServerCall, request: Message, subcalls: list[Subcall]) 
 
 
 async def _gathered(
-    method: str, subcalls: list[Subcall], own: Callable[[Subcall], Message]
+    method: str, subcalls: list[Subcall], request_for: Callable[[Subcall], Message]
 ) -> list[tuple[str, Any]]:
     """Ask every server, and return each reply with its server's prefix.
 
@@ -62,7 +64,7 @@ async def _gathered(
     found: list[tuple[str, Any]] = []
 
     async def ask(subcall: Subcall) -> None:
-        replies = await replies_of(subcall.link, method, own(subcall))
+        replies = await replies_of(subcall.link, method, request_for(subcall))
         found.extend((subcall.prefix, reply) for reply in replies)
 
     async def try_asking(subcall: Subcall) -> None:

@@ -13,8 +13,10 @@ from rbnb.wire.endpoint import Endpoint
 from rbnb.wire.links import Exchange, Remote, replies_of
 
 PROBE_TIMEOUT_SECONDS = 5.0
+# The pauses between probes.
 _SECONDS_WHILE_UP, _SECONDS_WHILE_DOWN = 10.0, 1.0
-_NOTHING = pb.ListServicesRequest(patterns=["_"])  # no context can have this name
+# The probe's request. Its answer is empty, since no context can have this name.
+_PROBE = pb.ListServicesRequest(patterns=["_"])
 
 
 class Peer:
@@ -47,8 +49,8 @@ class Peer:
         async with self._remote.call(method, first) as exchange:
             yield _PeerExchange(self, exchange)
 
-    def named(self, error: Error) -> Error:
-        """Return the error with the route's name. A lost link also brings the next probe on."""
+    def with_route(self, error: Error) -> Error:
+        """Return the error with the route's name. A lost link also triggers an early probe."""
         if type(error) is Unavailable:  # its subclasses are errors that the peer sent
             self._suspect.set()
             return Unreachable(f"route {self.name!r} is down: {error}")
@@ -56,10 +58,11 @@ class Peer:
         return error
 
     async def _watch(self) -> None:
+        """Probe the server for ever, keep `outage` up to date, and log when it changes."""
         while True:
             try:
                 async with asyncio.timeout(PROBE_TIMEOUT_SECONDS):
-                    await replies_of(self, "ListServices", _NOTHING)
+                    await replies_of(self, "ListServices", _PROBE)
                 outage = ""
             except Error as error:
                 outage = str(error)
@@ -89,4 +92,4 @@ class _PeerExchange(AsyncIterator[bytes]):
         try:
             return await anext(self._exchange)
         except Error as error:
-            raise self._peer.named(error) from None
+            raise self._peer.with_route(error) from None

@@ -21,11 +21,11 @@ from rbnb.wire.zero_copy import parse
 
 async def request(call: ServerCall, message: pb.WindowRequest, subcalls: list[Subcall]) -> None:
     """Make a Request at each server, and merge their chunks by time."""
-    message = await _unaligned(message, subcalls)
+    message = await _resolve_aligned(message, subcalls)
     async with AsyncExitStack() as calls:
         answers = []
         for subcall in subcalls:
-            opening = subcall.link.call("Request", subcall.own(message))
+            opening = subcall.link.call("Request", subcall.narrowed(message))
             answers.append(_SubcallAnswer(subcall, await calls.enter_async_context(opening)))
         await until_all(*(answer.begin() for answer in answers))
         ranked = sorted((each for answer in answers for each in answer.channels), key=itemgetter(0))
@@ -35,10 +35,10 @@ async def request(call: ServerCall, message: pb.WindowRequest, subcalls: list[Su
 
 async def overview(call: ServerCall, message: pb.OverviewRequest, subcalls: list[Subcall]) -> None:
     """Make an Overview call at each server, and relay one server's replies after another's."""
-    window, turn = await _unaligned(message.window, subcalls), asyncio.Lock()
+    window, turn = await _resolve_aligned(message.window, subcalls), asyncio.Lock()
 
     async def relay(subcall: Subcall) -> None:
-        own = pb.OverviewRequest(window=subcall.own(window), points=message.points)
+        own = pb.OverviewRequest(window=subcall.narrowed(window), points=message.points)
         async with subcall.link.call("Overview", own) as exchange:
             data = await anext(exchange, None)
             async with turn:  # a channel's buckets must follow each other
@@ -83,10 +83,11 @@ class _SubcallAnswer:
         return pieces, True
 
 
-async def _unaligned(message: pb.WindowRequest, subcalls: list[Subcall]) -> pb.WindowRequest:
+async def _resolve_aligned(message: pb.WindowRequest, subcalls: list[Subcall]) -> pb.WindowRequest:
     """Turn an aligned window into an absolute one, by asking each server for its newest times.
 
-    No single server knows the newest time of all the channels.
+    An aligned window is measured from the newest sample of all its channels, which no single server
+    knows.
     """
     window = decode_window(message)
     if window.reference != "aligned" or len(subcalls) == 1:

@@ -30,15 +30,15 @@ class Subcall:
     patterns: dict[str, int] = field(default_factory=dict)
     named: bool = True  # false if only a wildcard has reached that server
 
-    def own(self, request: M) -> M:
+    def narrowed(self, request: M) -> M:
         """Return a copy of the request that has only this subcall's patterns."""
-        mine = type(request)()
-        mine.CopyFrom(request)
-        mine.patterns[:] = self.patterns  # type: ignore[attr-defined]
-        return mine
+        copy = type(request)()
+        copy.CopyFrom(request)
+        copy.patterns[:] = self.patterns  # type: ignore[attr-defined]
+        return copy
 
     def rank(self, name: str) -> int:
-        """Return the index of the call's first pattern that matches this name of that server."""
+        """Return the index of the call's first pattern that matches a channel of that server."""
         (source, _, rest), selection = name.partition("/"), self._selection
         found = selection.ranks(source, [rest]) if selection.reaches(source) else {}
         return self._ranks[found.get(rest, 0)]
@@ -97,10 +97,11 @@ class Router:
     def attending(
         self, method: str, call: ServerCall, first: Any, subject: str | Selection
     ) -> AbstractAsyncContextManager[object]:
-        """Keep the rings that a call concerns up to date while the context is open."""
+        """Return a context that keeps a call's rings up to date. Only a cluster needs one."""
         return nullcontext()
 
     def _peers_of(self, pattern: Pattern, selection: Selection) -> list[Peer]:
+        """Return the peers that the `ROUTE:` part of a pattern matches and the caller may see."""
         name, colon, source = source_of(pattern.text).partition(":")
         if not (name and colon and source):
             return []

@@ -1,7 +1,8 @@
 """Answers a Subscribe or a Monitor call from several servers, as one stream.
 
-A peer that goes down holds up only its own sources: its substream starts again by itself, from its
-cursors. If it is the only substream, the call fails instead, so that the client learns of it.
+Each server's part is a substream. A peer that goes down holds up only its own sources: its
+substream starts again by itself, from its cursors. If it is the only substream, the call fails
+instead, so that the client learns of the outage.
 """
 
 import asyncio
@@ -33,7 +34,7 @@ class _MergedStream:
     """Sends the replies of all substreams to the client, one at a time."""
 
     def __init__(self, call: ServerCall, start: _Start, subcalls: list[Subcall]) -> None:
-        self.monitors = isinstance(start, pb.MonitorStart)
+        self.is_monitor = isinstance(start, pb.MonitorStart)
         self.is_split = len(subcalls) > 1
         self.wanted = asyncio.Event()  # set while the client may be sent a reply
         self._call = call
@@ -45,7 +46,7 @@ class _MergedStream:
         """Send a reply once the client wants one. `since` is when the reply left its server."""
         async with self._turn:
             await self.wanted.wait()
-            if self.monitors:
+            if self.is_monitor:
                 self.wanted.clear()
                 now = monotonic_ns()
                 reply.held, reply.credit_lasts = now - self._asked, False
@@ -60,12 +61,12 @@ class _MergedStream:
             head.MergeFrom(await substream.first)
         await self._call.send(head)
         del head
-        if not self.monitors:
+        if not self.is_monitor:
             self.wanted.set()
         while await self._call.read(lambda message, _: True):  # a credit, or a backlog
             self._asked = monotonic_ns()
             self.wanted.set()
-        if not self.monitors:
+        if not self.is_monitor:
             await asyncio.Event().wait()
 
 
@@ -73,10 +74,10 @@ class _Substream:
     """Follows one server, and reconnects from its last cursors if the link is lost."""
 
     def __init__(self, stream: _MergedStream, subcall: Subcall, start: _Start) -> None:
-        self.first = asyncio.Future[pb.StreamReply]()
+        self.first = asyncio.Future[pb.StreamReply]()  # its first reply, with its start position
         self._stream = stream
         self._subcall = subcall
-        self._start = subcall.own(start)
+        self._start = subcall.narrowed(start)
         # By source, in that server's names. It is None until the start position is known.
         self._cursors: dict[str, pb.Cursor] | None = None
         if start.HasField("after"):
@@ -95,6 +96,7 @@ class _Substream:
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _follow(self) -> None:
+        """Make one call to the server, from any known cursors, and relay its replies."""
         start = self._start
         if self._cursors is not None:
             start.after.CopyFrom(pb.Position(cursors=self._cursors.values()))
@@ -111,12 +113,13 @@ class _Substream:
             while True:
                 await self._stream.wanted.wait()
                 asked = monotonic_ns()
-                if self._stream.monitors:
+                if self._stream.is_monitor:
                     exchange.send(pb.MonitorRequest(credit=pb.Credit()))
                 reply = await self._next(exchange)
                 await self._stream.send(reply, asked + reply.held)
 
     async def _next(self, exchange: Exchange) -> pb.StreamReply:
+        """Read a reply, move the cursors past it, and return it with the route's prefix added."""
         reply = pb.StreamReply.FromString(await next_reply(exchange))
         if self._cursors is None:
             self._resume(reply.started)
@@ -132,7 +135,7 @@ class _Substream:
                 self._move(cursor.source.removeprefix(prefix), cursor.ring_id, cursor.next_frame)
 
     def _move(self, source: str, ring_id: str, frame: int) -> None:
-        """Set a source's cursor. With no ring id, the server has forgotten it, so delete it."""
+        """Set a source's cursor. An empty ring id means that the server has dropped the cursor."""
         assert self._cursors is not None
         self._cursors[source] = pb.Cursor(source=source, ring_id=ring_id, next_frame=frame)
         if not ring_id:

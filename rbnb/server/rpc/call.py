@@ -26,12 +26,14 @@ from rbnb.wire.zero_copy import SampleBytes, parse
 
 T = TypeVar("T")
 
-MAX_FIELDS = 1_000_000
-# Enough for the most and the longest patterns, with a position in every ring.
+MAX_FIELDS = 1_000_000  # in one message, since parsed fields take far more memory than their bytes
+# The limit on a call's first message. It has room for the maximum of patterns, and for a position
+# in every ring.
 MAX_FIRST_BYTES = 16 << 20
 # A message within either limit is parsed on the event loop, and any other in a thread.
 _LIGHT_BYTES = 64 << 10
 _LIGHT_FIELDS = 10_000
+# The server gives up on a call at most this long before the client's deadline.
 _MOST_NOTICE_SECONDS = 0.25
 
 
@@ -57,8 +59,10 @@ class ServerCall:
         self.clocks: ClockDisagreement | None = None  # what the source has reported about its clock
         # Set if a worker makes this call to fetch the input of a work item.
         self.work_item: WorkItem | None = None
-        self.settles = False  # whether filters start before the window, so that they settle
-        self._opened = False
+        # Whether filter plugins start reading before the window, so that their start-up transient
+        # has died down by then.
+        self.settles = False
+        self._opened = False  # whether the first message has been read
         self._first_reply: asyncio.Task[None] | None = None
         self._context = context
         self._request: type[Message] = getattr(pb, METHODS[method].input_type.name)
@@ -104,7 +108,7 @@ class ServerCall:
             self._context.set_compression(grpc.Compression.Gzip)
 
     def check_work_item(self) -> None:
-        """Raise if the call acts for a work item that has ended, and with it its rights."""
+        """Raise if the call acts for a work item that has ended, since it then has no rights."""
         if self.work_item and not self.work_item.is_wanted:
             raise Denied(WORK_ITEM_ENDED)
 

@@ -38,8 +38,10 @@ class LocalClient:
         self.service = service
         self.caller = caller
         self.peer = peer
-        # Each of its calls gets these two, which `ServerCall` explains.
+        # Whether filter plugins start early, to hide their start-up transient.
         self.settles = False
+        # Set if its calls fetch a plugin's input. They then have the rights of the item's
+        # requester.
         self.work_item: WorkItem | None = None
         self._client = peer.rpartition(":")[0], caller.name
         # For the memory that the client holds outside any call.
@@ -58,8 +60,11 @@ class LocalClient:
     def call(self, method: str, first: Message) -> "LocalCall":
         return LocalCall(self, method, first)
 
-    def counted(self) -> AbstractContextManager[None]:
-        """Take a call's slot while the server waits for the client, before the call begins."""
+    def holding_call_slot(self) -> AbstractContextManager[None]:
+        """Count as one call against the client's limit while the context is open.
+
+        This covers the time in which the server waits for the client, before any call has begun.
+        """
         return self.service.other_calls.taking(self._client, 1)
 
 
@@ -76,7 +81,7 @@ class LocalCall(AsyncIterator[bytes]):
         self._peer = client.peer
         self._requests = asyncio.Queue[bytes]()  # bounded, since the client awaits replies
         self._replies = asyncio.Queue[bytes | None]()
-        self._holding = False
+        self._holding = False  # whether the client has a reply that still counts as unread
         self.send(first)
         call = client.new_call(method, self, scale)
         self._task = asyncio.create_task(client.service.attempt(method, call))

@@ -58,6 +58,7 @@ def check_exposure(host: str, config: Config) -> str | None:
 
 
 def listen_on(host: str, port: int) -> socket.socket:
+    """Return a listening socket, or raise `Unavailable` with the reason."""
     try:
         family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
         return socket.create_server(address, family=family)
@@ -89,10 +90,11 @@ def bind_grpc(server: Any, host: str, port: int, credentials: Any) -> int:
 
 
 def _hold_ipv6(wanted: int, held: ExitStack) -> int:
-    """Take the IPv6 side of a port whose IPv4 side is free, and return that port.
+    """Occupy a port on IPv6 until `held` is closed, so that gRPC binds it on IPv4 alone.
 
     Told to bind 0.0.0.0, gRPC binds [::] for both families, and has no option against that. It
-    falls back on IPv4 alone if that bind fails.
+    falls back on IPv4 alone if that bind fails. This returns the port, which is any free one if
+    `wanted` is 0.
     """
     with listen_on("0.0.0.0", wanted) as probe:
         port: int = probe.getsockname()[1]

@@ -15,10 +15,11 @@ from rbnb.model.errors import Busy
 # Limits apply to a client, which is a host together with the name of its token.
 Client: TypeAlias = tuple[str, str]
 
+# While all clients together have more than this unread, replies shrink by the factor below.
 PRESSURE_BYTES = 64 << 20
 SCALE_UNDER_PRESSURE = 1 / 32
-MAX_WAITING_PER_CLIENT = 512 << 20
-_TURN_SECONDS = 1.0
+MAX_WAITING_PER_CLIENT = 512 << 20  # bytes of unread replies
+_TURN_SECONDS = 1.0  # the longest that a call holds its lock in `FirstMessageLocks`
 
 
 class CallSlots:
@@ -84,7 +85,7 @@ class ReplyQuota:
     """Says whether a client may be sent more, and how large the replies should be.
 
     Work may be queued for long, so it should check `has_room` when its turn comes. If `waits` is
-    false, `room` raises where it would wait.
+    false, `room` raises `Busy` instead of waiting.
     """
 
     def __init__(

@@ -1,8 +1,8 @@
-"""Builds the replies of a Request, and merges answers from several origins in order of time.
+"""Builds the replies of a Request, and merges answers from several inputs in order of time.
 
-A chunk is a list of pieces. Chunks go forward in time across all channels, and a large one is split
-over several replies. A merge is needed when a request has computed channels or several servers,
-since each of those answers at its own speed.
+A piece is some consecutive samples of one channel, and a chunk is a list of pieces. Chunks go
+forward in time across all channels, and a large one is split over several replies. A merge is
+needed when a request has computed channels or several servers, since each answers at its own speed.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -65,6 +65,7 @@ class Merger:
         return chunk
 
     async def _advance(self) -> list[Piece]:
+        """Read on in the inputs that are furthest behind, and return what can now be sent."""
         edge = self._edge
         behind = [each for each in self._inputs if not each.ended and each.reached <= edge]
         await until_all(*(each.advance() for each in behind))

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 _STANDARD = logging.getLogger("rbnb.server")
 
-MAX_WAITING = 1000
-_MAX_MESSAGE = 4000
+MAX_WAITING = 1000  # entries that are not yet stored
+_MAX_MESSAGE = 4000  # characters
 # A message is not repeated within this time. A refused client tries again every second, and would
 # otherwise drown everything else.
 _REPEAT_SECONDS = 60
-_MAX_REMEMBERED = 1000
+_MAX_REMEMBERED = 1000  # messages that are checked for repeats
 
 
 class BufferedRecord(NamedTuple):
@@ -33,7 +33,7 @@ class LogBuffer(logging.Handler):
         self.log.addHandler(self)
         self._waiting: deque[BufferedRecord] = deque()
         self._dropped = 0
-        self._recent: dict[str, float] = {}
+        self._recent: dict[str, float] = {}  # by message, when it may be logged again
 
     def emit(self, record: logging.LogRecord) -> None:
         message = self.format(record)[:_MAX_MESSAGE]

@@ -27,7 +27,7 @@ OWN_SOURCES = ("_log", "_metrics", "_jobs")
 _LOG = LimitsRequest(cache=100, archive=100_000, max_bytes=16 << 20)
 # The metrics stay in memory, so that an idle server never wakes its disk.
 _METRICS = LimitsRequest(cache=3600, archive=0)
-_GRACE = HOUR
+_GRACE = HOUR  # how long to wait for a wrong clock to be corrected
 _TEXT = SampleType("text")
 
 
@@ -67,11 +67,12 @@ class OwnSourcesWriter:
     async def _move_back_future_times(self) -> None:
         """Move back the frames that a wrong clock dated in the future.
 
-        A channel's time cannot go back, so until then new frames could not have their true times.
+        A channel's time cannot go back, so new frames could not have their true times until the
+        clock reached those dates.
         """
         clock, store = self._hub.clock.read(), self._hub.store
-        # If it may be the present time that is wrong, give the clock a while to be corrected, and
-        # then still leave a small lead alone for it to catch up with.
+        # Do nothing if the clock shows a date before rbnb's release. If it is otherwise plainly
+        # wrong, wait an hour, and then move only frames that are over a day ahead.
         if clock.time < RELEASED or (clock.is_unset and self._hub.clock.doubted < _GRACE):
             return
         tolerance = DAY if clock.is_unset else TOLERANCE

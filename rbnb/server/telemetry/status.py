@@ -33,9 +33,9 @@ METRIC_UNITS = {
     "room": "B",
 }
 
-_RATE_HISTORY = 5
-_SOURCES_SHOWN = 10
-_RINGS_PER_STEP = 100
+_RATE_HISTORY = 5  # the status's rates are averaged over this many measurements
+_SOURCES_SHOWN = 10  # for each client
+_RINGS_PER_STEP = 100  # that are forecast from one snapshot
 
 
 class _Counters(NamedTuple):
@@ -80,8 +80,8 @@ class StatusReporter:
         """Return the metrics. Rates are since the previous call, which was about a second ago."""
         hub, now, last = self._hub, self._read(), self._history[-1]
         self._history.append(now)
-        theirs = [ring for name, ring in hub.rings.items() if not is_servers_own(name)]
-        rates = [now.rates_since(last, ring) for ring in theirs]
+        user_rings = [ring for name, ring in hub.rings.items() if not is_servers_own(name)]
+        rates = [now.rates_since(last, ring) for ring in user_rings]
         stored = hub.store.status()
         return {
             "frames_in": sum(frames for frames, _ in rates),
@@ -193,5 +193,6 @@ class StatusReporter:
 
 
 def _longest_wait(frames: dict[str, int], snapshot: Snapshot) -> int:
+    """Return the age of the oldest of these frames, which are given by source."""
     held = (name for name in frames if name in snapshot.rings)
     return max((age_of_frame(frames[name], snapshot.view(name)) for name in held), default=0)

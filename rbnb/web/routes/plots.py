@@ -16,16 +16,16 @@ from rbnb.web.web_client import Authenticated, WebClient
 
 router = APIRouter(prefix="/page")
 
-_MAX_LAG = 0.5
-_LIGHT_BYTES = 1 << 20
-_DESCRIPTION = ("dtype", "shape", "unit", "attributes")
+_MAX_LAG = 0.5  # seconds after which a live plot skips frames
+_LIGHT_BYTES = 1 << 20  # up to this size, samples are reduced on the event loop
+_DESCRIPTION = ("dtype", "shape", "unit", "attributes")  # the channel's fields for the page
 
 
 class _Credit(BaseModel):
     """The page's request for one more message. The first one names the channels."""
 
     channels: list[str] = []
-    width: int = Field(ge=1, le=FOREVER)
+    width: int = Field(ge=1, le=FOREVER)  # of a cell, in nanoseconds
 
 
 @router.get("/about")
@@ -35,6 +35,8 @@ async def about(client: Authenticated) -> dict[str, int]:
 
 @router.get("/trace")
 async def trace(client: Authenticated, given: Annotated[TraceWindow, Query()]) -> Response:
+    """Send one channel's window as a packed trace, with the channel's description."""
+
     async def parts() -> ResponseParts:
         loaded = await load_trace(client, given)
         yield {"Content-Type": "application/octet-stream"}
@@ -49,6 +51,7 @@ async def trace(client: Authenticated, given: Annotated[TraceWindow, Query()]) -
 
 @router.websocket("/live")
 async def live(socket: WebSocket, client: Authenticated) -> None:
+    """Monitor the page's channels, and send their new cells each time that the page asks."""
     session = WebSocketSession(socket)
 
     async def credit() -> _Credit:
@@ -58,7 +61,7 @@ async def live(socket: WebSocket, client: Authenticated) -> None:
             raise InvalidArgument("that is not a message of this page") from None
 
     async def send() -> None:
-        with client.counted():
+        with client.holding_call_slot():
             asked = await credit()
         async with LocalStream(client, monitoring(asked.channels, _MAX_LAG), {}) as stream:
             while True:

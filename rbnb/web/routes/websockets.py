@@ -80,7 +80,7 @@ async def _relay(socket: WebSocket, client: WebClient, stream: LocalStream, pace
 def _messages(batch: ChannelMap, position: str | None) -> Iterator[str]:
     """Encode a batch as messages, of which a large batch takes several.
 
-    Only the last has the position, since that lies after all of them.
+    Only the last message has the position, since resuming from there skips the whole batch.
     """
     parts, skipped = json_rows(batch, CELLS_AT_ONCE), batch.skipped
     rows = next(parts, None)

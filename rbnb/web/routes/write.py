@@ -28,7 +28,7 @@ router = APIRouter(prefix="/api")
 MAX_BODY_BYTES = MAX_FIRST_BYTES
 # How long to wait for the next part of a body, whose sender may have lost power.
 BODY_TIMEOUT_SECONDS = 30
-_LIGHT_BYTES = 4 << 10
+_LIGHT_BYTES = 4 << 10  # up to this size, a body is parsed on the event loop
 
 _FRAME = {
     "type": "object",
@@ -63,7 +63,7 @@ async def write(
     limits = encode_limits(given.limits())
     opening = pb.Open(source=source, session=secrets.token_hex(16), limits=limits, wait=0)
     state = client.app_state
-    with client.counted(), ExitStack() as held:
+    with client.holding_call_slot(), ExitStack() as held:
         body = await _body(client, request, held)
         async with state.write_locks.setdefault(source, asyncio.Lock()):
             # The body is checked before the ring is opened, since opening may create the ring, grow
@@ -101,7 +101,7 @@ async def _store(client: WebClient, opening: pb.Open, append: bytes) -> Sequence
     async with LocalCall(client, "Write", pb.WriteRequest(open=opening)) as call:
         try:
             opened = pb.WriteReply.FromString(await anext(call)).opened
-        except SourceBusy as error:  # its hint is for Python
+        except SourceBusy as error:  # drop the hint, which suits only `Source`
             raise SourceBusy(cause_of(error)) from None
         call.send(append)
         await anext(call)
