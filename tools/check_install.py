@@ -1,8 +1,8 @@
 """Install rbnb as a user would, with no extras and away from the checkout, and try it out.
 
-First it installs a wheel of the working tree. That must serve, push, record, tail, export and
-bridge without the libraries for files, and name their extra where it needs them. Then it installs
-the last commit from a git URL, with that extra.
+First it installs a wheel of the working tree. That installation must serve, push, record, tail,
+export and bridge without the extra `files`. Commands that need the extra must say so. Then it
+installs the last commit from a git URL, with the extra.
 """
 
 import os
@@ -144,7 +144,7 @@ def check_clients(installed: Installation) -> None:
     require(float(total) == sum(range(20_000)), "a Sink reads what a Source wrote")
     tail = installed.run("rbnb", "tail", "table/temp", "--from", "oldest", "-n", "1")
     require("21.5" in tail, "`rbnb tail` shows what `rbnb push` stored")
-    # For a column this long, pyarrow would write the numbers if it were there.
+    # A column this long is formatted by pyarrow if that is installed. So this tests the fallback.
     rows = installed.run("rbnb", "export", "lab").splitlines()[1:]
     require([float(row.split(",")[1]) for row in rows] == [*range(20_000)], "a long CSV is right")
     installed.run("rbnb", "export", "table", "-o", "out.npz")
@@ -187,6 +187,7 @@ def check_files(installed: Installation) -> None:
 
 
 def check_copy(installed: Installation, copy: str, origin: str) -> None:
+    """Check that the sources `copy` and `origin` export the same rows."""
     ours, theirs = (installed.run("rbnb", "export", each).splitlines() for each in (copy, origin))
     require(ours[1:] == theirs[1:], f"a file of {copy} is imported with the same samples")
 

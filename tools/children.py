@@ -133,7 +133,7 @@ def run_in_folder(name: str, run: Callable[[Path], list[str]]) -> int:
 
     The folder is kept if there are faults, so that they can be looked into.
     """
-    # As an exception, so that the run ends its children on the way out.
+    # Turn SIGTERM into an exception, so that the run ends its children on the way out.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     folder = Path(tempfile.mkdtemp(prefix=f"rbnb-{name}-"))
     faults = run(folder)

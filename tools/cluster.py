@@ -38,7 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.cluster", description=__doc__)
     parser.add_argument("--ports", type=int, nargs="+", default=[0, 0], help="one for each server")
     ports = parser.parse_args().ports
-    # As an exception, so that the children are ended on the way out.
+    # Turn SIGTERM into an exception, so that the children are ended on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="rbnb-cluster-") as folder, suppress(KeyboardInterrupt):
         try:

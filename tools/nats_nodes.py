@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from tools.children import RunAborted, until
 
-# Debian puts it where only root's PATH looks.
+# Debian installs nats-server in /usr/sbin, which is only on root's PATH.
 PROGRAM = shutil.which("nats-server", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
 
 

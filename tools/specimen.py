@@ -1,7 +1,8 @@
 """Write a small archive with every sample type and kind of timing: `python -m tools.specimen DIR`.
 
-Beside it goes `contents.json`, which lists what was sent. Only ids and jobs are read back.
-Every later release must open the specimens in tests/promises/archives.
+Beside it goes `contents.json`, which lists what was sent. Only the rings' ids and the jobs in that
+file are read back from the server. Every later release must open the specimens in
+tests/promises/archives.
 """
 
 import gzip
@@ -155,7 +156,8 @@ def write_specimen(target: Path) -> None:
 
 
 if __name__ == "__main__":
-    # Small enough for rings to have deleted blocks, sealed ones and a tail, in parts.
+    # Make blocks small, so that the rings have deleted blocks, sealed blocks and a tail, and so
+    # that records are stored in several parts.
     ring.SEAL_BYTES, ring.SEAL_BYTES_PER_CHANNEL, ring.MAX_TAIL_BLOCKS = 600, 0, 3
     record_parts.PART_BYTES = 500
     write_specimen(Path(sys.argv[1]))

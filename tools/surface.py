@@ -24,6 +24,7 @@ from rbnb.web.app import make_app
 from rbnb.web.arguments import MonitorArguments, SubscribeArguments
 from rbnb.wire import rbnb_pb2
 
+# The classes whose constructors' parameters are public.
 _MADE_BY_USERS = (
     "ChannelMap",
     "Jobs",

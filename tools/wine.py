@@ -67,7 +67,7 @@ def requirements() -> list[str]:
 
 
 def set_up() -> None:
-    """Start anew if the requirements have changed, or an earlier attempt did not finish."""
+    """Install the Windows Python, its packages and the Wine prefix, unless they are up to date."""
     wanted, stamp = requirements(), FOLDER / "installed.txt"
     description = "\n".join([PYTHON_VERSION, *wanted])
     if stamp.exists() and stamp.read_text() == description:
@@ -95,7 +95,10 @@ def set_up() -> None:
 
 
 def in_wine(*command: str | Path) -> int:
-    """Through pipes, since Python cannot start there with a Linux file as a standard stream."""
+    """Run a command under Wine, and return its exit status.
+
+    Its streams are pipes, since Python under Wine cannot start with a Linux file as one of them.
+    """
     with subprocess.Popen(
         [*OWN_NETWORK, "wine", *command],
         cwd=ROOT,

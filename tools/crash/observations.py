@@ -23,7 +23,7 @@ class Observations:
     faults: list[str] = field(default_factory=list)  # those found while the run was going on
     # For each ring, the end of the frames that were acknowledged to its source.
     acknowledged: Counter[str] = field(default_factory=Counter)
-    flushed: Counter[str] = field(default_factory=Counter)  # and of those that it flushed
+    flushed: Counter[str] = field(default_factory=Counter)  # likewise, of the frames flushed
     # For each reader and ring, the end of the frames that it was shown.
     shown: Counter[tuple[str, str]] = field(default_factory=Counter)
     progress: dict[str, Progress] = field(default_factory=dict)  # of each ring's last source

@@ -52,7 +52,8 @@ class FailureKind(StrEnum):
     LOST_REPLIES = "cuts that lose replies"
 
 
-# Two subscribers are never killed, so that a stream's own reconnecting carries them all the way.
+# The clients that each kind of failure may hit. The wildcard and slow subscribers are never killed,
+# so that they depend on the stream's own reconnecting for the whole run.
 _TARGETS: dict[FailureKind, Sequence[str]] = {
     FailureKind.SOURCE_KILL: tuple(RINGS),
     FailureKind.SINK_KILL: (RESUMING,),
@@ -110,6 +111,7 @@ def make_plan(seed: int, kills: int, points: Sequence[CrashPoint]) -> list[Round
     items = [*points, *(point for point in points if point is CrashPoint.RANDOM)]
     chosen = list(islice(shuffled_cycle(rng, items), kills))
     serving = sum(point is not CrashPoint.START for point in chosen)
+    # Failures in each round: enough for the plan to go through all of `kinds` at least once.
     each = max(3, math.ceil((len(FailureKind) + 1 + len(NETWORK_FAILURES)) / max(serving, 1)))
     outages = cycle([each for kind in Outage for each in (kind, *[None] * (_OUTAGE_EVERY - 1))])
     plan = []
@@ -121,7 +123,9 @@ def make_plan(seed: int, kills: int, points: Sequence[CrashPoint]) -> list[Round
             Failure(rng.uniform(0, 0.3), kind, next(targets[kind]), rng.uniform(0.05, 1))
             for kind in islice(kinds, each)
         ]
-        if outage := next(outages):  # the end of a failure would restore a cut connection
+        # In an outage, keep failures away from the spooled sources, since repairing a failure would
+        # restore the connection that the outage has cut.
+        if outage := next(outages):
             failures = [b._replace(target=KEPT) if b.target in WITH_SPOOL else b for b in failures]
         rare = point in (CrashPoint.RESIZE, CrashPoint.AFTER_RESIZE)
         pause, skip = rng.uniform(0, 0.4), 0 if rare else rng.randrange(6)

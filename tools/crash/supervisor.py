@@ -68,7 +68,8 @@ class Host:
 
 T = TypeVar("T")
 
-# A fault may have ended the very client that is waited for.
+# Once a fault is found, waits give up this soon, since the fault may have ended the client that is
+# being waited for.
 _SECONDS_AFTER_A_FAULT = 10
 
 

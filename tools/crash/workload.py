@@ -37,9 +37,10 @@ KEPT, WRAPPING, RESIZED, TIMELESS = "kept", "wrapping", "resized", "timeless"
 SPOOLED, STEPPING, ROAMING = "spooled", "stepping", "roaming"
 LARGE = "large"
 
-# Such a ring keeps every frame, so that the audit finds every frame and timestamp. It gets few
-# frames, since each costs every sink some CPU. Its given times do not advance, so a frame that
-# arrives twice is not refused for going back in time, which would hide the bug.
+# The base for the spooled and stamped rings. They keep every frame, so that the audit finds every
+# frame and timestamp. They get few frames, since each costs every sink some CPU. The times that
+# their sources give do not advance: a frame that arrives twice would otherwise be refused for going
+# back in time, which would hide the bug.
 _QUIET = RingSpec("all", cache=20, blob_bytes=2_000, clocked=False, bursts=(1, 1, 1, 2))
 
 # The rings of the single-server scenario.
@@ -64,9 +65,9 @@ SPECS = RINGS | {
 
 
 _RATE = 44_100
-_WAVE_EVERY = 4
+_WAVE_EVERY = 4  # one frame in this many has the channel "wave"
 _EPOCH = 10**18
-_INCARNATION_NS = 3_600 * 10**9
+_INCARNATION_NS = 3_600 * 10**9  # each incarnation's times start this much after the last one's
 _FRAME_NS = 100_000
 _LARGE_BYTES = 1 << 20
 

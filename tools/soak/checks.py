@@ -34,8 +34,8 @@ def read_gauges(pid: int, data: Path) -> list[float]:
     return [gauge.read(Path(f"/proc/{pid}"), data) for gauge in GAUGES]
 
 
-WARM_UP = 0.25
-SHARE = 0.05
+WARM_UP = 0.25  # the share of the run that is not judged
+SHARE = 0.05  # the share by which a gauge may grow
 RULE = (
     f"The first {WARM_UP:.0%} of the run is warm-up. A gauge is flat if its median over the last"
     f" third of the rest\nis above that over the first third by at most {SHARE:.0%}, or by its"
@@ -72,7 +72,7 @@ def trend(measurements: Sequence[float], allowance: float) -> Trend:
     return Trend(early, median(steady[-third:]), early + max(early * SHARE, allowance))
 
 
-MIN_WRAPS = 5
+MIN_WRAPS = 5  # a ring that wraps less often shows that the load was too light
 
 
 class Measurement(NamedTuple):

@@ -1,12 +1,13 @@
 """Works out which frame belongs at each place of a ring, and checks what sinks saw against that.
 
-An incarnation's frames are stored from its number 0 on, with no hole, and the next incarnation
-starts where they end. So the ring's end at each opening fixes the place of every frame, even of
+A place is a frame's number in the ring. An incarnation is one process of a source, and numbers its
+own frames from 0. They are stored with no hole, and the next incarnation starts where they end. So
+the ring's end at the time that each incarnation opened it fixes the place of every frame, even of
 those that the ring has since dropped.
 
 A spooled source flushes before it has opened its ring, and first sends what earlier incarnations
-left in the spool. Its ring keeps every frame, so there an incarnation starts after as many frames
-as the audit found of the earlier ones.
+left in the spool. Its ring keeps every frame, so an incarnation's first place is found by counting
+the frames of earlier incarnations in the audit.
 """
 
 from bisect import bisect_right

@@ -1,8 +1,9 @@
 """Checks that each ring held exactly the frames that its limits demand, in every listing.
 
-A ring's oldest frame is the greatest value that `end - limit` has ever had. If the reply to a
-resize is lost, the client cannot know at which end it took effect, so that end is taken from the
-server's journal. Everything else is observed from outside.
+A ring's `end` is the number of its next frame. The number of its oldest frame must be the greatest
+value that `end - limit` has ever had. If the reply to a resize is lost, the client cannot know what
+`end` was when the resize took effect, so that value is taken from the server's journal. Everything
+else is observed from outside.
 """
 
 from collections.abc import Iterator

@@ -8,8 +8,9 @@ from tools.crash.checks.history import RingHistory
 from tools.crash.injection.clocks import BEHIND, ERRORS
 from tools.crash.journal import Record, Seen, Stamped
 
-# A source knows the server's time only as well as a reply was quick, and a stall holds one for up
-# to a second. The rest is for a busy machine.
+# How far a stamp may be from the true time. A source's estimate of the server's time can be off by
+# a reply's delay, and a stalled connection delays a reply by up to a second. The rest allows for a
+# busy machine.
 _SLACK = 3 * SECOND
 # Over this long, stamps must advance by at least half as much as the true time.
 _SPACING_INTERVAL = SECOND // 4
@@ -52,7 +53,8 @@ def check_stamps(history: RingHistory, audit: list[Record]) -> Iterator[str]:
 def _is_exact(stamp: int, flush: Stamped) -> bool:
     """Return True if the stamp shows the clock's time at the flush.
 
-    That excuses a short step: stamps that were ahead take one when the clock catches up with them.
+    Such a stamp may be closer than usual to the one before. That happens when the stamps were ahead
+    of the clock, and the clock has just caught up with them.
     """
     lags = 0, ERRORS[BEHIND]
     return any(flush.before - _SPACING_INTERVAL // 5 <= stamp - lag <= flush.after for lag in lags)
@@ -83,10 +85,10 @@ def guessed_incarnations(history: RingHistory) -> set[int]:
 
 
 def steps(history: RingHistory) -> Iterator[str]:
-    """Yield each setting to which the wall clock stepped, if the step put the source to the test.
+    """Yield each setting to which the wall clock stepped, if the step tested the source.
 
-    It did if the source had reached the server before, and then made several frames at that setting
-    that were acknowledged or spooled.
+    A step counts if the source had reached the server before it, and then made at least two frames
+    at the new setting that were acknowledged or spooled.
     """
     for writer in history.writers:
         safe = max(writer.acknowledged, writer.spooled)

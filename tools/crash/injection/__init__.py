@@ -1,4 +1,6 @@
 """Fault injection: patches that a child process applies to rbnb before it starts to work.
 
-They name internal methods of rbnb, and so must follow when those are renamed.
+`crash_points` makes a server kill itself, `clocks` mocks a source's clocks, and `planted_bugs` adds
+bugs for the checks to catch. `patches` has the decorator that wraps a method. The patches name
+internal methods of rbnb, and must be updated when those are renamed.
 """

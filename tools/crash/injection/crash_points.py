@@ -1,6 +1,6 @@
 """Hooks in the server's store, at which the server kills itself on command.
 
-Only work on the run's own rings counts, and none on the rings that the server keeps for itself.
+The hooks react only to the rings in `workload.RINGS`, and not to the server's own rings.
 """
 
 import os
@@ -103,7 +103,9 @@ class CrashHooks:
             method(*args, **kwargs)
         finally:
             self._committing = False
-        if TIMELESS in written:  # the ring in which the resend that follows could do most harm
+        # The source resends after this kill. Only in this ring would a duplicate not be refused for
+        # its time.
+        if TIMELESS in written:
             self._kill_if_armed(CrashPoint.AFTER_COMMIT)
         if resized:
             self._kill_if_armed(CrashPoint.AFTER_RESIZE)

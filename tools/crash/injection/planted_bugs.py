@@ -44,7 +44,8 @@ def early_ack() -> None:
 def forgotten_sequence() -> None:
     """A source that reconnects is taken for a new one, so what it resends is stored again."""
 
-    # Only a Write call comes this way, and that cannot name a ring of the server's.
+    # No check of the ring's name is needed: only a Write call gets here, and a Write call cannot
+    # name one of the server's own rings.
     @around(WriterState, "opened_by")
     def opened_by(method: Hook, *args: Any, **kwargs: Any) -> Any:
         return method(*args, **kwargs)._replace(sequence=None)

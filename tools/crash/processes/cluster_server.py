@@ -24,7 +24,8 @@ from tools.crash.processes.server import serve
 class ClusterHooks(CrashHooks):
     """Adds the pause before logging, and records each stale append that is refused.
 
-    A pause from outside seldom leaves a stale append, because gRPC drops that with its dead call.
+    A stale append is one that reaches the log after its source has moved to another server. A
+    SIGSTOP from outside seldom causes one, because gRPC drops the append when its call dies.
     """
 
     def __init__(self) -> None:

@@ -20,13 +20,15 @@ from tools.crash.processes.retry import held_frames
 from tools.crash.processes.spool_deadline import SpoolDeadline
 from tools.crash.workload import SPECS
 
-# A spooled source syncs after so many bursts, and seldom later, since a sync hides a late spool.
+# A spooled source syncs after this many bursts, and seldom after that, since a sync would hide a
+# spool that writes too late.
 _FIRST_SYNC = 4
 
 
 def main(
     address: str, seed: str, ring: str, incarnation: int, spool: str, boot: int, bugs: str
 ) -> None:
+    """Flush bursts until told to stop, and write the counts to the journal around each burst."""
     stop, rng = stop_event(), random.Random(f"{seed} {ring} {incarnation}")
     spec, deadline = SPECS[ring], SpoolDeadline()
     for bug in filter(None, bugs.split(",")):
@@ -54,10 +56,12 @@ def main(
                 break
             deadline.note_pause(pause, flushed)
             burst = rng.choice(spec.bursts)
-            # A source that fails for good empties its queue, so this counts only if the next flush
-            # succeeds. The frames of earlier incarnations are pending too, and go first.
+            # The frames that are acknowledged. A source that fails for good empties its queue, so
+            # this count is trusted only once the next flush succeeds. `pending` also counts the
+            # frames of earlier incarnations, which are sent first.
             settled = max(flushed - source.pending, 0)
-            if source.refused:  # such a frame is no longer pending either, and only this raises
+            # A refused frame also leaves `pending`, and only `sync` raises the refusal.
+            if source.refused:
                 source.sync()
             report(burst)
             for _ in range(burst):
@@ -83,7 +87,8 @@ def main(
             source.sync()
         source.close()
     except rbnb.Error as error:
-        # A late refusal counts its own frames, which need not be the last.
+        # After a refusal, `unacknowledged` counts the refused frames, which need not be the last
+        # ones flushed.
         if error.unacknowledged and not source.refused:
             acknowledged = flushed - error.unacknowledged
             report()

@@ -5,7 +5,8 @@ log. What was hit stays away until every source has gone on without it. Beyond t
 single server, the harness checks that:
 
 - every server has the same history;
-- so has one that starts alone with an empty folder, though a log has lost its start by then.
+- a new server that starts alone with an empty folder gets that history too, although the start of
+  one ring's log has been purged by then.
 
 The failover time of a failure is the longest that any source went without an answer, from the
 failure until the cluster had recovered. Sources look for answers about every 40 ms.
@@ -112,7 +113,7 @@ class ClusterScenario(Supervisor):
             self.add_host(name, "tools.crash.processes.cluster_server", self._nats.urls, bug)
             for name in (*SERVERS, NEW_SERVER)
         )
-        # A relay keeps its address, where a server gets a new one with each start.
+        # Clients connect through relays, which keep their addresses when a server restarts.
         self._addresses = ",".join(self.add_relay(host).address for host in self._servers)
         self._ring_ids: dict[str, str] = {}
         for ring in RINGS:
