@@ -22,14 +22,14 @@ from rbnb.system import pipes
 from rbnb.system.child_process import ChildProcess, resolve_program
 from rbnb.system.processes import describe_exit
 
-REPLAYED = "stdout.dat.debug"
+REPLAYED = "stdout.dat.debug"  # the file for the new output
 
 _POLL_SECONDS = 0.02
 _GRACE_SECONDS = 2.0
 # A program that writes this much more than was recorded is a runaway, and is stopped.
 _SPARE_BYTES = 1 << 20
 
-_Items = Iterator[tuple[int, int, bytes]]  # the subject, path and payload of each packet
+_Items = Iterator[tuple[int, int, bytes]]  # each packet's subject, path and payload
 
 
 class PlaybackResult(NamedTuple):
@@ -92,7 +92,10 @@ class _PlaybackRun:
         self._progress, self._last_progress = (0, 0), monotonic()
 
     def run(self, stdin_file: IO[bytes], taskbus: bool, is_source: bool) -> int:
-        """Play the input to its end, and return the exit status: 0 if we had to stop it."""
+        """Play the input to its end, and return the program's exit status.
+
+        The status is 0 if the program had to be stopped, and always for a plain source.
+        """
         child, pipe = self.child, self._pipe
         work = partial(self._feed, stdin_file), self._save_stdout, self._relay_stderr
         feeder, *readers = (threading.Thread(target=each, daemon=True) for each in work)
@@ -117,7 +120,7 @@ class _PlaybackRun:
         return status or 0
 
     def _ask_to_exit(self, taskbus: bool, is_source: bool) -> None:
-        if taskbus:  # not end of file, on which some modules repeat their last packet
+        if taskbus:  # keep stdin open: at end of file, some modules repeat their last packet
             with suppress(BlockingIOError, BrokenPipeError):
                 os.write(self._pipe.file, packets.QUIT)
         elif is_source:
@@ -128,8 +131,8 @@ class _PlaybackRun:
     def _poll(self, silence: float) -> bool:
         """Wait a moment, and return whether the process is still worth waiting for.
 
-        It is not if it has exited, has run away, or has neither read nor written for `silence`
-        seconds.
+        The answer is False if the process has exited, has written far more than was recorded, or
+        has neither read nor written for `silence` seconds.
         """
         self._finished.wait(_POLL_SECONDS)
         if (state := (self._pipe.read, self._written)) != self._progress:
@@ -156,9 +159,10 @@ class _PlaybackRun:
 
 
 def _read_items(file: IO[bytes], taskbus: bool, report: Report) -> _Items:
-    """Yield the subject, path and payload of each packet, or a plain stream in reads of one size.
+    """Yield the subject, path and payload of each packet in a recorded file.
 
-    Command packets are left out, because they hold heartbeats, which differ from run to run.
+    Command packets are left out, because they hold heartbeats, which differ each time. A plain
+    program's bytes are yielded in reads of a fixed size, with 0 as the subject and the path.
     """
     parser = packets.PacketParser(lambda text: report.fault("bad packets", f"{file.name}: {text}"))
     while data := file.read(pipes.PIPE_BYTES):

@@ -27,7 +27,7 @@ class Report:
         self._print(f"{self.name}: {line}")
 
     def note(self, text: str, quoted: Sequence[str] = ()) -> None:
-        """Print a message of the bridge's, and `quoted` lines below it. The status stays."""
+        """Print a message from the bridge, with `quoted` lines below it. This sets no status."""
         self._print(f"rbnb: {self.name}: {text}", *(f"    {line}" for line in quoted))
 
     def warn_once(self, kind: str, text: str) -> None:

@@ -7,6 +7,7 @@ proto's name for a work item is `Job`.
 `invocation` of the handler for each work item. `handler_api` is what the handler is given,
 `options` parses its options, and `parts` encodes what it returns for a read.
 
-`loader`, `worker_pool` and `command` serve `rbnb plugin`, and `builtin` has the plugins that come
+For `rbnb plugin`, `loader` imports a handler by its name, `worker_pool` runs several worker
+processes, and `command` makes a handler of an ordinary program. `builtin` has the plugins that come
 with rbnb.
 """

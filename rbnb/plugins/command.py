@@ -18,7 +18,7 @@ from rbnb.wire.bus import MAX_PAYLOAD_BYTES
 
 _POLL_SECONDS = 0.02
 _READ_BYTES = 1 << 16
-_STDERR_BYTES = 1_000
+_STDERR_BYTES = 1_000  # how much of the end of stderr is kept for an error message
 
 
 class Command:

@@ -1,7 +1,8 @@
 """What a plugin's handler is given: a `Request` or a `Call`, through which it can fetch data.
 
-A fetch carries the work item's ticket, so the server applies the rights of the sender, and not
-those of the plugin.
+Both are work items. Each comes with a ticket from the server, and a fetch sends that ticket back.
+The server then applies the rights of the client that sent the work item, and not those of the
+plugin.
 """
 
 import threading
@@ -27,7 +28,7 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import encode_window
 from rbnb.wire.transport import TICKET_KEY
 
-_TIME_BYTES = 8
+_TIME_BYTES = 8  # what a sample's time counts for in the fetch budget
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +50,8 @@ class Sender:
 class FetchBudget:
     """Limits the memory that a plugin's work items hold from `fetch` together.
 
-    A work item counts with its latest fetch until it ends, since its answer is about as large.
+    A work item is charged for the size of its latest fetch. The charge stays until the work item
+    ends, since its answer is about as large.
     """
 
     def __init__(self, max_bytes: int) -> None:
@@ -119,14 +121,14 @@ class _WorkItemBase:
         return self._cancelled.is_set()
 
     def wait(self, timeout: DurationLike | None = None) -> bool:
-        """Sleep for `timeout`, or until the work item is cancelled. Return whether it is."""
+        """Sleep for `timeout`, or until this request or call is cancelled. Return `cancelled`."""
         return self._cancelled.wait(min(to_timeout(timeout), threading.TIMEOUT_MAX))
 
     def fetch(self, channel: str | None = None, **window: Any) -> Series:
         """Return one channel's samples, read with the sender's rights.
 
         In a `Request`, the default is its input over its window. Otherwise the window is given as
-        to `Sink.request`. Raises `Closed` once the work item is cancelled.
+        to `Sink.request`. Raises `Closed` once the request or call is cancelled.
         """
         name, size = self._channel(channel), 0
 
@@ -183,14 +185,14 @@ class _WorkItemBase:
 
     @contextmanager
     def _slot_released(self) -> Iterator[None]:
-        """Let another handler run meanwhile. Afterwards, raise if this one is cancelled."""
+        """Give up this handler's slot during the block. Afterwards, raise `Closed` if cancelled."""
         self._resources.slots.release()
         try:
             yield
         finally:
             self._resources.slots.acquire()
             if self.cancelled:
-                raise Closed("the work item is cancelled")
+                raise Closed("the request or call is cancelled")
 
     def _note_fetched(self, series: Series) -> Series:
         self._metadata.truncated |= series.truncated

@@ -27,7 +27,7 @@ class Handlers(NamedTuple):
 
 
 class Invocation:
-    """One run of a handler, for one work item. Only one thread may use it at a time.
+    """One execution of a handler, for one work item. Only one thread may use it at a time.
 
     A call takes one step. A read takes one step for each part of its answer, and between steps it
     is a suspended generator, which holds no thread.
@@ -50,7 +50,7 @@ class Invocation:
         with self._slots:
             try:
                 if self.work_item.cancelled:
-                    raise Closed("the work item is cancelled")
+                    raise Closed("the request or call is cancelled")
                 outcome, continues = self._advance()
             except BaseException as error:  # `sys.exit` too, which would end only this thread
                 failure = encode_failure(self._to_sender_error(error))
@@ -69,6 +69,7 @@ class Invocation:
                     self._to_sender_error(error)
 
     def _advance(self) -> tuple[Parts, bool]:
+        """Run the handler for one step. Return the encoded outcome, and whether more follow."""
         work_item, (context, compute, options, on_call) = self.work_item, self._handlers
         if isinstance(work_item, Call):
             assert on_call is not None
@@ -90,8 +91,8 @@ class Invocation:
     def _to_sender_error(self, error: BaseException) -> Error:
         """Return the error that the sender gets for an exception in the handler.
 
-        Only an exception that the sender cannot mend is logged. Its traceback goes to the log
-        alone.
+        An unexpected exception is logged with its traceback, and the sender gets only its type and
+        message. An rbnb error that is meant for the sender is not logged.
         """
         context, is_read = self._handlers.context, isinstance(self.work_item, Request)
         if declines(error):

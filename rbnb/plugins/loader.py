@@ -47,6 +47,6 @@ def import_function(handler: str) -> Any:
 def _describe_error(error: Exception) -> str:
     """Describe an error in an import, with the line of the module that was being loaded."""
     frames = extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if frame.name == "<module>"]
-    where = f" at {theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""
+    top_level = [frame for frame in frames if frame.name == "<module>"]
+    where = f" at {top_level[-1].filename}, line {top_level[-1].lineno}" if top_level else ""
     return f"{type(error).__name__}{where}: {error}"

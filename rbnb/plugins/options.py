@@ -37,6 +37,7 @@ def _any(text: str) -> object:
         return text
 
 
+# For each type of option: the function that parses it, and its description in errors.
 _TYPES: dict[str, tuple[Callable[[str], object], str]] = {
     "bool": (lambda text: _BOOLEANS[text.lower()], "true or false"),
     "int": (int, "a whole number"),
@@ -55,8 +56,8 @@ class _Option(NamedTuple):
 class Options:
     """The options of one handler, with the types and defaults that its signature gives.
 
-    A parameter is no option if its name starts with `_`, or if its default is of a type that text
-    cannot give.
+    A parameter is not an option if its name starts with `_`, or if its default is anything but a
+    bool, a number, a string or None.
     """
 
     def __init__(self, plugin: str, handler: Callable[..., Any]) -> None:

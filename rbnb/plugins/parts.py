@@ -23,10 +23,12 @@ from rbnb.wire.bus import malformed
 from rbnb.wire.messages import encode_channel
 from rbnb.wire.zero_copy import Parts, field
 
-# A part that has been filling for this long is sent at the next yield, however small it is.
+# A part that has been filling for this long is sent when the handler next yields, however small it
+# is.
 _GATHERING_SECONDS = 0.5
 # The most bytes that a sample's time can take: as a run of its own, or as an explicit time.
 _RUN_BYTES, _TIME_BYTES = 40, 8
+_MANY_SEGMENTS = 1000  # with more segments of times than this, each sample is sized as a run
 
 
 class PartEncoder:
@@ -46,8 +48,8 @@ class PartEncoder:
         self._next_batch: tuple[Timing, Column] | None = None  # it did not fit the last part
         self._typed = Channel()  # has the type of the first samples
         self._described: Channel | None = None  # from the first `Series`, even an empty one
-        self._empty_type = SampleType("float64")
-        self._begun = self._truncated = False
+        self._empty_type = SampleType("float64")  # the type to report if no samples come
+        self._has_described = self._truncated = False
 
     def next_part(self) -> tuple[Parts, bool]:
         """Return the next serialized `Part`, and whether more will follow."""
@@ -63,10 +65,10 @@ class PartEncoder:
             if continues := bool(self._next_batch) or time.monotonic() - began > _GATHERING_SECONDS:
                 break
         head = pb.Part(continues=continues)
-        if not self._begun and (batches or not continues):
-            self._begun = True
+        if not self._has_described and (batches or not continues):
+            self._has_described = True
             self._describe(head)
-        elif self._begun and self._metadata.truncated and not self._truncated:
+        elif self._has_described and self._metadata.truncated and not self._truncated:
             # The first part has already told the sink that the answer is not truncated.
             raise Overrun(f"a ring dropped samples for {self._name!r} before its plugin read them")
         parts: Parts = [head.SerializeToString()]
@@ -154,17 +156,19 @@ class PartEncoder:
 
     def _slice_bounds(self, values: np.ndarray, timing: Timing | None) -> Iterator[tuple[int, int]]:
         """Yield ranges of samples that each fit a part."""
-        each = _RUN_BYTES if timing and len(timing.segments) > 1000 else _TIME_BYTES
+        time_bytes = _RUN_BYTES if timing and len(timing.segments) > _MANY_SEGMENTS else _TIME_BYTES
         if values.dtype == object and isinstance(next(values.flat, None), str | bytes):
-            return self._slice_bounds_of_strings(values, each)
+            return self._slice_bounds_of_strings(values, time_bytes)
         growth = 2 if values.dtype == object else 1  # an object may become a complex128
-        step = max(self._part_bytes // (each + growth * values[:1].nbytes), 1)
+        step = max(self._part_bytes // (time_bytes + growth * values[:1].nbytes), 1)
         return ((at, min(at + step, len(values))) for at in range(0, len(values), step))
 
-    def _slice_bounds_of_strings(self, values: np.ndarray, each: int) -> Iterator[tuple[int, int]]:
+    def _slice_bounds_of_strings(
+        self, values: np.ndarray, time_bytes: int
+    ) -> Iterator[tuple[int, int]]:
         start = size = 0
         for at, value in enumerate(values):
-            nbytes = each + 4 * len(value) if isinstance(value, str | bytes) else each
+            nbytes = time_bytes + 4 * len(value) if isinstance(value, str | bytes) else time_bytes
             if size and size + nbytes > self._part_bytes:
                 yield start, at
                 start, size = at, 0

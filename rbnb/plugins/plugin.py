@@ -130,7 +130,7 @@ class Plugin(ClosedOnExit):
         self._wait(lambda: self._ended, math.inf)
 
     def close(self, timeout: DurationLike | None = None) -> None:
-        """Take no more work items, and finish those it has. After `timeout`, cancel them."""
+        """Finish the requests and calls under way, and take no more. Cancel them at `timeout`."""
         seconds = to_timeout(timeout)
         with self._changed:
             self._closing = True
@@ -229,7 +229,7 @@ def _offer(handlers: Handlers, concurrency: object, patience: DurationLike | Non
         computes=compute is not None,
         takes_calls=on_call is not None,
         concurrency=int(concurrency),
-        patience=length % FOREVER,
+        patience=length % FOREVER,  # the proto's 0 means no limit
         description=(inspect.getdoc(described) or "").partition("\n")[0][:_MAX_DESCRIPTION],
         options=options.encoded() if options else [],
     )

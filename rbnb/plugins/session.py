@@ -15,6 +15,7 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 
 _HEARTBEAT = b""
+# The server drops a worker that is silent for too long. This many heartbeats fit in that time.
 _HEARTBEATS_IN_SILENCE = 10
 
 
@@ -37,10 +38,10 @@ class HandlerThreads:
         return threading.current_thread() in self._threads
 
     def submit(self, work: Callable[[], Callable[[], object]]) -> None:
-        """Run `work` in a thread, and call the function it returns once the thread is free.
+        """Run `work` in a thread. Then mark the thread as free, and call what `work` returned.
 
-        That function sends the result, which may make the server send more work. That work then
-        finds the same thread free, so a handler with a concurrency of 1 keeps to one thread.
+        The returned function sends the result, which may make the server send more work. That work
+        finds the same thread free, so a handler with a concurrency of 1 stays in one thread.
         """
         with self._changed:
             self._busy += 1
@@ -79,9 +80,10 @@ class PluginSession:
     handler_threads: HandlerThreads
 
     def __post_init__(self) -> None:
-        # This stays short, since the server asks for each result.
-        self._outbox = queue.SimpleQueue[pb.ServeRequest | bytes | None]()
-        self._outbox.put(pb.ServeRequest(offer=self.offer))
+        # The messages for the server. This queue stays short, since a result is made only when the
+        # server has asked for it.
+        self._to_send = queue.SimpleQueue[pb.ServeRequest | bytes | None]()
+        self._to_send.put(pb.ServeRequest(offer=self.offer))
         self._invocations: dict[int, Invocation] = {}
         self._to_close = deque[Invocation]()
         self._lock = threading.Lock()
@@ -106,20 +108,20 @@ class PluginSession:
                         case "address":
                             joined(reply.address)
         finally:
-            self._outbox.put(None)
+            self._to_send.put(None)
             for item_id in list(self._invocations):
                 self._cancel(item_id)
 
     def leave(self) -> None:
         """Ask the server to send no new work items, and to end the stream after the last."""
-        self._outbox.put(pb.ServeRequest(leave=pb.Leave()))
+        self._to_send.put(pb.ServeRequest(leave=pb.Leave()))
 
     def _messages(self) -> Iterator[pb.ServeRequest | bytes]:
         """Yield the messages for the server, and a heartbeat whenever there are none."""
         period = transport.WORKER_SILENCE_SECONDS / _HEARTBEATS_IN_SILENCE
         while True:
             try:
-                if (message := self._outbox.get(timeout=period)) is None:
+                if (message := self._to_send.get(timeout=period)) is None:
                     return
             except queue.Empty:
                 message = _HEARTBEAT
@@ -139,10 +141,13 @@ class PluginSession:
                 self._invocations.pop(invocation.id, None)
         if finished:
             invocation.close()
-        return partial(self._outbox.put, result)
+        return partial(self._to_send.put, result)
 
     def _cancel(self, item_id: int) -> None:
-        """Cancel a work item. If a step of it is running, that step closes it."""
+        """Cancel a work item, and have its invocation closed.
+
+        If a step is running, `_step` closes the invocation afterwards. Otherwise `_close_all` does.
+        """
         with self._lock:
             if invocation := self._invocations.pop(item_id, None):
                 cancel(invocation.work_item)
@@ -154,8 +159,8 @@ class PluginSession:
     def _close_all(self) -> Callable[[], object]:
         """Close the cancelled invocations in turn.
 
-        One thread does them all, since each may have to wait for a slot that a running handler
-        holds.
+        One thread does them all, since each may have to wait until a running handler frees its
+        concurrency slot.
         """
         while True:
             self._to_close[0].close()

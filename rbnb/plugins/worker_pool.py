@@ -26,7 +26,8 @@ class _WorkerProcess:
         context = multiprocessing.get_context("spawn")  # gRPC does not survive a fork
         self.began = time.monotonic()
         self._reports, child_end = context.Pipe(duplex=False)
-        # Nothing is sent on this pipe. The worker stops when it closes, as it also does if we die.
+        # Nothing is sent on this pipe. The worker stops when the pipe closes, which also happens if
+        # this process dies.
         lifeline, self._lifeline = context.Pipe(duplex=False)
         self.process = context.Process(target=_main, args=(work, child_end, lifeline))
         self.process.start()
@@ -108,6 +109,7 @@ class WorkerPool:
 
 
 def _main(work: Work, reports: Connection, lifeline: Connection) -> None:
+    """Run `work` in the worker's process. Report "" once it is on the bus, or else its error."""
     treat_break_as_sigterm()
     try:
         work(lambda: reports.send(""), lambda: bool(wait([lifeline], 0)))

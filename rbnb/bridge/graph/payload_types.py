@@ -20,7 +20,7 @@ class PayloadType:
     """How to read a program's bytes as samples.
 
     A field that is None was not given. A filter then takes the dtype, the shape and the rate from
-    its input, and the byte order from its module.
+    its input, and the byte order from the module's `byte_order` setting.
     """
 
     dtype: str | None = None

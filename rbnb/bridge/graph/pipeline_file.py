@@ -1,4 +1,7 @@
-"""Declares a pipeline's TOML file, and turns it into modules. Its paths are relative to it."""
+"""Declares the keys of a pipeline's TOML file, and turns such a file into modules.
+
+Paths in the file are relative to the folder that holds it.
+"""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -115,7 +118,8 @@ class _ModuleTable(TomlTable, kw_only=True):
     def settings(self, source: str, defaults: Mapping[str, Any]) -> dict[str, Any]:
         """Return the arguments of `Module` that all kinds of module get in the same way.
 
-        A key with the name of one of `Module`'s fields is passed on as it is, unless stated here.
+        A key that has the name of a field of `Module` is passed on unchanged, except for `stderr`
+        and `server`. `source` is the module's name, which is also the name of its ring.
         """
         own = {key: value for key, value in asdict(self).items() if value is not None}
         settings = {key: own[key] for key in own.keys() & Module.__dataclass_fields__}
@@ -126,6 +130,8 @@ class _ModuleTable(TomlTable, kw_only=True):
             settings["server"] = ServerSpec(",".join(self.server), self.token_env, self.tls)
         elif own.keys() & {"token_env", "tls"}:
             raise InvalidArgument("token_env and tls go with server")
+        # Only a module with `from`, or a Taskbus module, can have inputs. For any other, `start` is
+        # the time of its first sample.
         if "channels" in own or "module" in own:
             settings["window"] = parse_window(own)
         elif own.keys() & {"end", "last", "follow", "monitor"}:
@@ -158,7 +164,7 @@ class _PlainTable(_ModuleTable, kw_only=True):
     byte_order: str | None = None
     lines: bool | None = None
 
-    def build(self, name: str, home: Path, defaults: Mapping[str, Any]) -> Module:
+    def build(self, name: str, file_folder: Path, defaults: Mapping[str, Any]) -> Module:
         channels, outputs = self.channels or (), []
         if self.type or self.to or not channels:
             payload = self.type or (PayloadType() if channels else BLOBS)
@@ -166,7 +172,7 @@ class _PlainTable(_ModuleTable, kw_only=True):
         settings, monitored = self.settings(name, defaults), self.monitored(channels)
         return Module(
             name=name,
-            program=Program(self.command, self.workdir or home, self.env),
+            program=Program(self.command, self.workdir or file_folder, self.env),
             inputs=tuple(Input((channel,), channel in monitored) for channel in channels),
             outputs=tuple(outputs),
             **settings,
@@ -188,12 +194,14 @@ class _TaskbusTable(_ModuleTable, kw_only=True):
     commands_from: str | None = None
     commands_to: str | None = None
 
-    def build(self, name: str, home: Path, defaults: Mapping[str, Any], number: int) -> Module:
+    def build(
+        self, name: str, file_folder: Path, defaults: Mapping[str, Any], number: int
+    ) -> Module:
         inputs, outputs = self.input_pins.items(), self.output_pins.items()
         settings, monitored = self.settings(name, defaults), self.monitored(self.input_pins)
         return build_taskbus_module(
             self.module,
-            folder=self.workdir or home,
+            folder=self.workdir or file_folder,
             environment=self.env,
             function=self.function,
             instance=number if self.instance is None else self.instance,
@@ -217,12 +225,12 @@ KEYS = {"plain": _PlainTable.keys(), "taskbus": _TaskbusTable.keys()}
 
 def load_pipeline(file: Path, defaults: Mapping[str, Any]) -> list[Module]:
     """Read a pipeline. `defaults` are settings for the modules that have none of their own."""
-    text, home = read_text(file, "pipeline"), file.parent.absolute()
+    text, file_folder = read_text(file, "pipeline"), file.parent.absolute()
     with about(f"{file}"):
-        if not (tables := load(_PipelineFile, parse_toml(text), home, _hint).modules):
+        if not (tables := load(_PipelineFile, parse_toml(text), file_folder, _hint).modules):
             raise InvalidArgument("it has no [modules.NAME]")
         modules = [
-            _module(name, values, number, home, defaults)
+            _module(name, values, number, file_folder, defaults)
             for number, (name, values) in enumerate(tables.items(), 1)
         ]
         modules = [_with_patterns_resolved(each, modules) for each in modules]
@@ -230,22 +238,28 @@ def load_pipeline(file: Path, defaults: Mapping[str, Any]) -> list[Module]:
     return modules
 
 
-def _module(name: str, values: Any, number: int, home: Path, defaults: Mapping[str, Any]) -> Module:
+def _module(
+    name: str, values: Any, number: int, file_folder: Path, defaults: Mapping[str, Any]
+) -> Module:
     place = f"modules.{name}"
     if not isinstance(values, dict) or ("command" in values) == ("module" in values):
         raise InvalidArgument(
             f"{place} needs either `command`, for a plain program, or `module`, for one of Taskbus"
         )
     if "command" in values:
-        build = load(_PlainTable, values, home, _hint, place).build
+        build = load(_PlainTable, values, file_folder, _hint, place).build
     else:
-        build = partial(load(_TaskbusTable, values, home, _hint, place).build, number=number)
+        build = partial(load(_TaskbusTable, values, file_folder, _hint, place).build, number=number)
     with about(place):
-        return build(writable_source_name(name), home, defaults)
+        return build(writable_source_name(name), file_folder, defaults)
 
 
 def _with_patterns_resolved(module: Module, modules: Sequence[Module]) -> Module:
-    """Replace each input pattern for several sources with the outputs that it matches, if any."""
+    """Expand each input pattern that has a wildcard in its source, such as `*/out`.
+
+    The pattern is replaced by the outputs of `modules` that it matches. If there are none, it
+    stays.
+    """
     written = [channel for each in modules for channel in each.written]
 
     def resolved(pattern: str) -> list[str]:
@@ -260,7 +274,10 @@ def _with_patterns_resolved(module: Module, modules: Sequence[Module]) -> Module
 
 
 def _check_wires(modules: Sequence[Module]) -> None:
-    """Refuse inputs that can never be fed, such as a misspelt output of another module."""
+    """Refuse an input that names a module of the pipeline, but none of that module's outputs.
+
+    Also refuse a window on a module whose inputs all come from the pipeline's own modules.
+    """
     names = {module.name for module in modules}
     written = [channel for module in modules for channel in module.written]
     for module in modules:

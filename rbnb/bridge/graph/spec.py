@@ -4,7 +4,8 @@ A graph is a plain list of `Module`s, and has no list of edges. One module feeds
 `Input` of the second names a channel that the first writes: see `Module.feeds` and `producer_of`.
 An input that no module feeds is "from outside".
 
-Each class checks itself when it is made, so a `Module` that exists is valid on its own.
+Each class checks its own fields when it is made. Checks that involve several modules are left to
+the code that builds the graph.
 """
 
 import shlex
@@ -92,8 +93,8 @@ class Module:
     stderr: str | None = None  # a channel for the program's stderr
     # Where its output is stored.
     server: ServerSpec | None = None  # None stands for the graph's server
-    ring: Mapping[str, Any] = field(default_factory=dict)  # limits, under `RING_KEYS`
-    spool: Path | None = None  # holds a spool folder for each ring that it writes
+    ring: Mapping[str, Any] = field(default_factory=dict)  # the rings' limits, by `RING_KEYS`
+    spool: Path | None = None  # a folder, with a subfolder for each ring's spool
     spool_bytes: Any = "1GiB"
     allow_future: bool = False
     # What it is fed. With a window, inputs from outside come from the past, and then end.
@@ -102,22 +103,23 @@ class Module:
     max_lag: Any = 0.25  # how far a monitor input may fall behind
     # How a plain program's bytes are laid out.
     byte_order: str = "little"
-    lines: bool = False
-    frame_size: int | None = None
+    lines: bool = False  # numbers travel as lines of text, and not as raw bytes
+    frame_size: int | None = None  # samples in each stored frame, or bytes in each blob
     # How its output gets its times.
     anchor: int | None = None  # the time of a source's first sample
-    timing: str = "auto"
+    timing: str = "auto"  # the rule, which `timing.timestamper` explains
     every: Fraction | None = None  # how many inputs there are to each output
     timed_by: str | None = None  # the input pin that gives the times; by default the busiest
     # How its process is run and stopped.
     nice: int = 0
     restart: str = "never"
     max_restarts: float = 10
-    grace: Any = 2  # how long it gets at each step of being stopped
-    patience: Any = 30  # how long it may leave a finite input unread
+    grace: Any = 2  # seconds that the process gets at each step of being stopped
+    patience: Any = 30  # seconds for which the process may leave a finite input unread
     record: Path | None = None  # a folder for recordings of its pipes
     shares_stdin: bool = False  # with no inputs, it inherits the bridge's stdin
-    # A Taskbus command reaches only the modules that have the sender's `bus`, and `commands` set.
+    # A Taskbus command reaches only modules that have the same `bus` as its sender, and that have
+    # `commands` set. Each sub-project is a bus of its own.
     bus: str = ""
     commands: bool = True
 
@@ -150,17 +152,18 @@ class Module:
 
     @property
     def written(self) -> list[str]:
-        """The channels that it writes, stderr's too.
+        """The channels that the module writes, including the one for its stderr.
 
-        A Taskbus pin may add CHANNEL/PATH for its further paths as it runs. Those are not listed.
+        A Taskbus pin whose packets come on several paths stores all but the first path in channels
+        named CHANNEL/PATH. Those appear only as the module runs, and are not listed here.
         """
         return [each for each in (*(out.channel for out in self.outputs), self.stderr) if each]
 
     def feeds(self, pattern: str) -> bool:
         """Return whether an input with this name or pattern reads this module's output.
 
-        The pattern must spell out the source, so `*/out` never counts. A further path of a Taskbus
-        pin, CHANNEL/PATH, does.
+        The pattern must spell out the source, so the answer for `*/out` is always False. The
+        CHANNEL/PATH channels of a Taskbus pin count as output.
         """
         source, selection = source_of(pattern), Selection(pattern)
         return any(
@@ -174,7 +177,8 @@ class Module:
         if twice := {each for each in self.written if self.written.count(each) > 1}:
             raise InvalidArgument(f"channel {min(twice)!r} is written by two outputs")
         for pattern in self.input_patterns:
-            # A cycle that is meant spells out its source. One through a wildcard is an accident.
+            # A deliberate cycle spells out its source. A cycle through a wildcard is taken for a
+            # mistake.
             reads_itself = any(matches(Selection(pattern), each) for each in self.written)
             if reads_itself and not self.feeds(pattern):
                 raise InvalidArgument(

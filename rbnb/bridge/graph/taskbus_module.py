@@ -21,9 +21,10 @@ _MAX_INSTANCE = 2**31 - 1
 
 
 def find_program(executable: str, folder: Path | None = None) -> tuple[Path, Program]:
-    """Return a module's path, beside which its descriptor lies, and the program to run.
+    """Return the path of a module's executable, and the program that runs the module.
 
-    The two differ for a script wrapper. A bare name that is not in `folder` is looked up in $PATH.
+    The descriptor is looked for beside the path. For a script wrapper, the program is the script's
+    interpreter. A bare name that is not in `folder` is looked up in $PATH.
     """
     path = ((folder or Path()) / executable).absolute()
     if program := script_program(path, folder):
@@ -54,11 +55,14 @@ def build_taskbus_module(
     commands_to: str | None = None,
     **settings: Any,
 ) -> Module:
-    """Check names against the descriptor, number the pins, and build the command line.
+    """Return the `Module` that runs one function of a Taskbus executable.
 
-    Output pins that the descriptor has and `outputs` lacks go to `source`/PIN, or are discarded if
-    there is no `source`. They get a subject either way, since modules fail on an output that has
-    none. `settings` are passed on to `Module`.
+    This checks the names of parameters and pins against the descriptor, unless `unchecked`. It then
+    gives each pin a subject number, and builds the command line.
+
+    An output pin that is in the descriptor but not in `outputs` is stored in `source`/PIN, or is
+    discarded if there is no `source`. It gets a subject either way, since modules fail on an output
+    with no subject. `settings` are passed on to `Module`.
     """
     if not 0 < instance <= _MAX_INSTANCE:
         raise InvalidArgument(f"an instance is from 1 to {_MAX_INSTANCE:,}, not {instance}")

@@ -25,7 +25,7 @@ _MAX_SUBJECT = 2**31 - 1
 
 
 class Project(NamedTuple):
-    """The modules of a project, and the names of the functions for which none was found."""
+    """The modules of a project. `lacking` names the functions that no program was found for."""
 
     modules: list[Module]
     lacking: list[str]
@@ -52,7 +52,10 @@ class _Draft(NamedTuple):
 
 
 class _Ports(NamedTuple):
-    """Pins by their names. A sub-project's are the unconnected pins of the programs inside it."""
+    """The input and output pins of a program or a sub-project, by name.
+
+    A sub-project's pins are the unconnected pins of the programs inside it.
+    """
 
     inputs: dict[str, _Pin]
     outputs: dict[str, _Pin]
@@ -87,10 +90,10 @@ class _Loader:
         self._module_count = 0
 
     def load(self, files: list[Path], library: Library, prefix: str) -> _Ports:
-        """Load the last of `files`, join its pins, and return those that are not connected.
+        """Load the last of `files`, join its pins, and return the pins that are left unconnected.
 
         Each of `files` is a sub-project of the one before. `prefix` goes before the names of the
-        modules, and names their command bus.
+        modules, and is also the name of their command bus.
         """
         file, instance = files[-1], 0
         saved = [(place, each, _subjects(each, place)) for place, each in _saved_functions(file)]
@@ -113,25 +116,27 @@ class _Loader:
                 ports = self.load([*files, found], library.within(found), f"{name}.")
                 _check_pins(ports, inputs, outputs, f"{place}: sub-project {found.name}")
             else:
-                # An input that is not connected is left out, except in a sub-project.
-                fed = {pin: own for pin, own in inputs.items() if own or prefix}
+                # Leave out the unconnected inputs, unless this is a sub-project: its parent may
+                # connect them.
+                fed = {pin: subject for pin, subject in inputs.items() if subject or prefix}
                 ports = _Ports(_new_pins(fed, spare_subjects), _new_pins(outputs, spare_subjects))
-                # Outputs that share a subject cannot be told apart, so all use the first's channel.
+                # Output pins that share a subject cannot be told apart, so they all use the channel
+                # of the first such pin.
                 first_pins = dict[int, str]()
                 for pin, port in ports.outputs.items():
                     port.channels = [f"{name}/{first_pins.setdefault(port.subject, pin)}"]
                 program = found or Program(("",))
                 self.modules.append(_Draft(name, program, function, instance, prefix, *ports))
-            # Note each pin under its subject. One with none becomes a pin of this project, under
-            # the name that Taskbus gives it.
-            for mark, subjects, pins, joined, unconnected in zip(
+            # Collect the connected pins by subject, to be joined below. An unconnected pin becomes
+            # a pin of this project, under the name that Taskbus gives it.
+            for direction, subjects, pins, joined, unconnected in zip(
                 "io", (inputs, outputs), ports, (readers, writers), exposed, strict=True
             ):
                 for pin in subjects.keys() & pins.keys():
                     if subjects[pin]:
                         joined.setdefault(subjects[pin], []).append(pins[pin])
                     else:
-                        unconnected[f"{function.name}_{pin}{mark}{instance}"] = pins[pin]
+                        unconnected[f"{function.name}_{pin}{direction}{instance}"] = pins[pin]
         for subject, pins_in in readers.items():
             for reader in pins_in:
                 for writer in writers.get(subject, ()):
@@ -144,7 +149,8 @@ class _Loader:
         if found is None and "/" not in name:
             project = files[-1].with_name(f"{name}.tbj")
             found = project if project.is_file() else None
-        # A project is often named after a module that it demonstrates, and is then no sub-project.
+        # A project is often named after a module that it demonstrates. Such a project is not a
+        # sub-project, so go on looking for the module.
         if found is None or (isinstance(found, Path) and not _may_be_subproject(saved, found)):
             found = library.ask(name)
         if found is None:
@@ -160,14 +166,15 @@ def _new_pins(subjects: dict[str, int], spare: Iterator[int]) -> dict[str, _Pin]
 def _may_be_subproject(saved: Function, project: Path) -> bool:
     """Return whether a saved function could stand for this project file.
 
-    A sub-project has a module list beside it, or at least has no parameters and only numbered pins.
+    It could if the project has a module list (.text) beside it. It also could if the function has
+    no parameters, and all its pins are named as a sub-project's are, such as `gain_ini1`.
     """
     numbered = all(re.search(r"_.*[io]\d+$", pin) for pin in (*saved.inputs, *saved.outputs))
     return project.with_suffix(".text").is_file() or (numbered and not saved.parameters)
 
 
 def _saved_functions(file: Path) -> Iterator[tuple[str, Function]]:
-    """Yield each function in a project file, after its place for error messages."""
+    """Yield `(place, function)` for each function in a project file. `place` is for errors."""
     project = descriptors.read_json(file)
     total = _whole_number(project.get("total_mods"))
     if total is None or total > MAX_MODULES:
@@ -211,6 +218,7 @@ def _check_pins(ports: _Ports, inputs: dict[str, int], outputs: dict[str, int], 
 
 
 def _to_module(draft: _Draft, settings: dict[str, Any]) -> Module:
+    """Turn a draft whose pins are joined into a `Module`, with its full command line."""
     sides = draft.inputs, draft.outputs
     subjects = ({pin: port.subject for pin, port in side.items()} for side in sides)
     function, program = draft.function, draft.program
@@ -237,8 +245,8 @@ def _to_module(draft: _Draft, settings: dict[str, Any]) -> Module:
 def _nice(additional: str) -> int:
     """Return the nice level in a module's additional arguments.
 
-    A level up to 5 may be on Windows' scale, where 2 is normal, or on POSIX's, where 0 is. So 2 to
-    5 count as normal.
+    A level up to 5 may be on Windows' scale, where 2 is normal, or on POSIX's, where 0 is. There is
+    no telling which, so 2 to 5 are taken as normal, and give 0.
     """
     found = re.search(r"(?:^|;)\s*nice\s*=\s*(-?\d{1,9})", additional)
     level = int(found[1]) if found else 0

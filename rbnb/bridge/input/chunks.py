@@ -19,7 +19,8 @@ class SeriesSlice(NamedTuple):
     """
 
     series: rbnb.Series
-    numbers: Int64s  # a single 0 if only the order of the slices matters
+    # The frames' numbers. A slice of one frame that is not from a batch has just a 0 here.
+    numbers: Int64s
     bounds: Int64s
 
     @classmethod
@@ -34,7 +35,7 @@ class SeriesSlice(NamedTuple):
 
     @property
     def timing(self) -> Timing:
-        """The timing of the whole series. Unlike `series.times`, it does not expand runs."""
+        """The whole series' timing. Unlike `series.times`, it builds no array of every time."""
         return timing_of(self.series)
 
     def of_samples(self, start: int, stop: int) -> "SeriesSlice":
@@ -58,7 +59,9 @@ class StdinChunk(NamedTuple):
     """
 
     data: bytes | memoryview
-    ends: Sequence[int]  # the offset at which each item ends, where `data` begins at `start`
+    # The offset at which each item ends. Offsets count from the start of the chunk as it was first
+    # encoded. After a `split`, `start` is the offset at which `data` begins.
+    ends: Sequence[int]
     time_info: Run | Int64s | list[Any] | None = None
     start: int = 0
 

@@ -1,8 +1,8 @@
 """Encodes samples as the bytes that a program reads, and logs their times.
 
-There is one encoder for plain programs and one for Taskbus modules, with the same methods. A reader
-calls `encode`. The feeder calls `log_chunk` just before it writes a chunk, so that the input log
-holds only what this process was really fed.
+There is one encoder for plain programs and one for Taskbus modules, with the same methods. An
+`InputReader` calls `encode`. The `StdinFeeder` calls `log_chunk` just before it writes a chunk, so
+that a process's input log holds only what that process was really fed.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,8 +24,8 @@ from rbnb.model.column import Buffer, bytes_of
 from rbnb.model.patterns import Selection
 from rbnb.model.timing import Run
 
-# The limits of one chunk. Lines and packets take far more memory than the samples that they hold,
-# so fewer of those are allowed.
+# The most numbers in a chunk of raw samples, and the most items in any other chunk. The second is
+# lower, since lines and packets take far more memory than the samples that they hold.
 _MAX_RAW_NUMBERS, _MAX_ITEMS = 1 << 18, 1 << 12
 
 Pins: TypeAlias = tuple[Input, ...]
@@ -37,15 +37,15 @@ class PlainEncoder:
     def __init__(self, module: Module) -> None:
         self._order = BYTE_ORDERS[module.byte_order]
         self._lines = module.lines
-        self._timed = bool(module.outputs)
+        self._timed = bool(module.outputs)  # only output needs the input's times
         self._may_match_lines = module.timing == "auto" and not module.every
-        self.first: PayloadType | None = None  # the type of the first input
+        self.first_type: PayloadType | None = None  # the type of the first input
 
     def encode(self, slices: Sequence[SeriesSlice], pins: Pins) -> Iterator[StdinChunk]:
-        """Yield the slices as chunks. If they are timed, each has one run or array of times."""
+        """Yield the slices as chunks. A chunk's `time_info` is one run, or one array of times."""
         for part in slices:
             values, dtype = part.series.values, part.series.dtype
-            self.first = self.first or PayloadType(dtype, values.shape[1:])
+            self.first_type = self.first_type or PayloadType(dtype, values.shape[1:])
             raw = not (self._lines or dtype in STRING_DTYPES)
             step = max((_MAX_RAW_NUMBERS if raw else _MAX_ITEMS) * len(values) // values.size, 1)
             end = part.bounds.item(-1)
@@ -68,7 +68,7 @@ class PlainEncoder:
         else:
             log.has_rate = False
             log.add(np.asarray(time_info).tolist(), chunk.ends_from(offset), size)
-        if self._may_match_lines and self.first and self.first.is_lines(self._lines):
+        if self._may_match_lines and self.first_type and self.first_type.is_lines(self._lines):
             data, bounds = bytes(chunk.data), pairwise([0, *chunk.ends_from(0)])
             log.add_lines(data[start:end] for start, end in bounds)
         logs[PLAIN_INPUT] = log
@@ -90,14 +90,17 @@ class PlainEncoder:
 
 
 class PacketEncoder:
-    """Encodes for a Taskbus module: one packet per frame, channel and pin that reads it."""
+    """Encodes for a Taskbus module.
 
-    first = None  # unlike a plain program's, its outputs never take their type from an input
+    Each frame of each channel becomes one packet for every input pin that reads the channel.
+    """
+
+    first_type = None  # a Taskbus module's outputs never take their type from an input
 
     def __init__(self, module: Module) -> None:
         self._timed = any(each.channel for each in module.outputs)
         self._routes: dict[tuple[str, Pins], list[tuple[int, InputKey]]] = {}
-        # For each pin, the paths that were given to channels with none of their own.
+        # For each pin, the path number assigned to each channel that has no path attribute.
         self._assigned_paths: dict[str, dict[str, int]] = {}
 
     def encode(self, slices: Sequence[SeriesSlice], pins: Pins) -> Iterator[StdinChunk]:
@@ -146,14 +149,15 @@ class PacketEncoder:
     def _route(self, series: rbnb.Series, pins: Pins) -> list[tuple[int, InputKey]]:
         """Return the subject and the input key of each pin that reads this series.
 
-        A channel that a Taskbus module wrote keeps its path. Others are numbered from 0 on each
-        pin.
+        An input key is a pin's name and a path number. A channel that a Taskbus module wrote keeps
+        the path that it was written on. Other channels get paths from 0 up, on each pin.
         """
         name, routes = series.name, list[tuple[int, InputKey]]()
         path: Any = series.attributes.get(PATH_ATTRIBUTE)
         known = type(path) is int and 0 <= path <= CONTROL
-        later_path = known and name.endswith(f"/{path}") and name.count("/") > 1
-        names = [name, name.rpartition("/")[0]] if later_path else [name]
+        # A pin that reads CHANNEL also reads CHANNEL/PATH.
+        is_extra_path = known and name.endswith(f"/{path}") and name.count("/") > 1
+        names = [name, name.rpartition("/")[0]] if is_extra_path else [name]
         for pin in pins:
             if any(matches(Selection(pin.channels), each) for each in names):
                 given = self._assigned_paths.setdefault(pin.pin, {})

@@ -27,12 +27,16 @@ from rbnb.model.window import Window
 _GATHER_BYTES = 512 << 10
 _GATHER_FRAMES = 2000
 # After a loss, a reader waits this long for a frame before it asks whether the ring still has it.
-_SETTLE_SECONDS = 1.0
+_LOSS_WAIT_SECONDS = 1.0
 
 
 @dataclass(eq=False)
 class InputReader(ABC):
-    """Reads those inputs of a module that share a server and a mode, in a thread of its own."""
+    """Reads some of a module's inputs into its stdin queue, in a thread of its own.
+
+    A reader's inputs are all on one server, and either all of them are monitors or none is. A
+    monitor is an input that skips ahead when the program is slow.
+    """
 
     endless = False  # whether more may come even after all other modules have ended
 
@@ -44,13 +48,14 @@ class InputReader(ABC):
     report: Report
 
     def __post_init__(self) -> None:
-        self._named = self._patterns = [channel for pin in self.pins for channel in pin.channels]
-        if self.module.taskbus:  # it also reads each channel's further paths
-            self._patterns = [each for name in self._named for each in (name, f"{name}/*")]
+        self._given_patterns = self._patterns = [each for pin in self.pins for each in pin.channels]
+        if self.module.taskbus:  # a pin's further paths are stored in CHANNEL/PATH
+            self._patterns = [each for name in self._given_patterns for each in (name, f"{name}/*")]
         self._monitors = self.pins[0].monitor
         self._selection = Selection(self._patterns)
-        # Batches are several times as quick, but a monitor chooses frame by frame. And only packets
-        # can be put back in the order of their frames when a batch has several channels.
+        # Reading in batches is several times as quick as frame by frame. A monitor cannot do it,
+        # since it skips single frames. A plain program can only if it has one channel, since only
+        # `PacketEncoder` puts the channels of a batch back in the order of their frames.
         lone = len(self._patterns) == 1 and not self._selection.has_wildcards
         self._batches = (lone or self.module.taskbus) and not self._monitors
         self._sink = rbnb.Sink(**self.server._asdict())
@@ -74,30 +79,33 @@ class InputReader(ABC):
         self.stdin_queue.put(self.encoder.encode([*filter(self._is_wanted, slices)], self.pins))
 
     def _is_wanted(self, part: SeriesSlice) -> bool:
-        """Return False for a channel of unfit bytes, unless an input names it exactly."""
+        """Return whether to feed a slice. CHANNEL/unfit is fed only if it is named exactly."""
         is_unfit = part.series.name.endswith("/unfit") and UNFIT_ATTRIBUTE in part.series.attributes
-        return not is_unfit or part.series.name in self._named
+        return not is_unfit or part.series.name in self._given_patterns
 
 
 class LiveInputReader(InputReader):
     """Reads frames as they are written: all of them, or only fresh ones for a monitor.
 
-    `writers` are those of the modules that feed these inputs. The reader has caught up when it has
-    read their last frames. For inputs from outside, `writers` is None, and the reader is endless.
+    `writers` belong to the modules that feed these inputs. The reader has caught up when it has
+    read the last frames that they wrote. For inputs from outside the graph, `writers` is None, and
+    the reader never counts as caught up.
     """
 
     def __init__(self, *shared: Any, writers: Sequence[ModuleWriter] | None) -> None:
         super().__init__(*shared)
         self.endless = writers is None
         self._writers = writers or ()
-        # The number of the next frame to read from each source. A monitor may be sent a frame from
-        # an earlier run of the graph, which `_first_frames` tells apart.
+        # The number of the next frame to read from each source.
         self._next_frames = {
             name: ring.first for each in self._writers for name, ring in each.rings.items()
         }
+        # A monitor may be sent frames from before the graph started. Those have lower numbers than
+        # these, and are dropped.
         self._first_frames = dict(self._next_frames)
         self._lossy, self._last_progress = self._monitors, monotonic()
         self._busy = False  # some frames are read, but not queued yet
+        # With a window and `follow`: each channel's samples before this time are dropped.
         self._first_times: dict[str, int] = {}
         self._skipped = self._lost = 0
 
@@ -111,7 +119,7 @@ class LiveInputReader(InputReader):
             self._stream = self._sink.subscribe(self._patterns, start=start)
         else:
             self._stream = self._sink.subscribe(self._patterns)
-        for name in self._named if self.endless else ():
+        for name in self._given_patterns if self.endless else ():
             if not self._sink.channels(name):
                 self.report.note(f"waiting for {name}, which does not exist yet")
 
@@ -179,10 +187,10 @@ class LiveInputReader(InputReader):
         The loss has been reported already, by this reader or by the frame's writer.
         """
         lossy = self._lossy or any(writer.failed for writer in self._writers)
-        if lossy and monotonic() - self._last_progress > _SETTLE_SECONDS:
+        if lossy and monotonic() - self._last_progress > _LOSS_WAIT_SECONDS:
             self._last_progress = monotonic()
             with suppress(rbnb.Error):
-                held = self._sink.sources(source, timeout=_SETTLE_SECONDS)
+                held = self._sink.sources(source, timeout=_LOSS_WAIT_SECONDS)
                 if not (held and frame in held[0].frames) and self._stream.connected:
                     self._next_frames[source] = frame + 1
 
@@ -203,16 +211,17 @@ class _ChannelRange:
 class WindowInputReader(InputReader):
     """Reads a window of the past, cut to the sample, and then ends.
 
-    It subscribes and does not request, so that the frames keep their boundaries. The frames of
-    several sources are merged by time.
+    It uses a subscription, since the answer to a request would not show the frames' boundaries. The
+    frames of several sources are merged by time.
     """
 
     def open(self) -> None:
+        """Find each channel's range in the window, and open one subscription for each source."""
         window, self._done = self.module.window, False
         assert window
-        for name in self._named:
+        for name in self._given_patterns:
             if not Selection(name).has_wildcards:
-                # If the channel is missing, this raises an error that suggests near names.
+                # If the channel is missing, this raises an error that suggests similar names.
                 self._sink.request(name, start=0, end=0)
             elif not self._sink.channels(name):
                 raise rbnb.NotFound(f"no channel matches {name!r}")
@@ -250,7 +259,7 @@ class WindowInputReader(InputReader):
     def _find_range(
         self, info: rbnb.ChannelInfo, low: int, end: int | None
     ) -> _ChannelRange | None:
-        """Find a channel's last sample before `end`. Return None if it has none from `low` on."""
+        """Return the range of a channel's samples in `[low, end)`, or None if there are none."""
         if info.newest is None:
             return None
         name, high = info.name, to_time(info.newest)
@@ -280,9 +289,11 @@ def _slices_in_window(
             if not (limits := ranges.get(part.series.name)):
                 continue
             timing = part.timing
-            start, near, stop = map(timing.count_before, (limits.low, limits.high, limits.high + 1))
-            stop = min(stop, near + limits.at_high)
-            limits.at_high -= stop - near
+            start, before_high, stop = map(
+                timing.count_before, (limits.low, limits.high, limits.high + 1)
+            )
+            stop = min(stop, before_high + limits.at_high)
+            limits.at_high -= stop - before_high
             if not limits.at_high or stop < timing.count:
                 del ranges[part.series.name]
             if start < stop:

@@ -1,7 +1,7 @@
 """Queues the input of a module, and writes it to the stdin of one process at a time.
 
-- The pipe gets only as much as the process reads in a moment. So a skip-ahead input stays fresh,
-  and the quit message does not wait behind a minute of work.
+- Each write is only as large as the process reads in about a tenth of a second. So an input that
+  skips ahead stays fresh, and Taskbus's quit message does not wait behind a full pipe.
 - A chunk is kept until the process has read it. What one process leaves unread goes to the next.
 """
 
@@ -19,7 +19,8 @@ _MAX_WAITING_BYTES, _MAX_WAITING_CHUNKS = 1 << 20, 4096
 MAX_COMMANDS = 256
 MAX_COMMAND_BYTES = 64 << 10
 
-# Writes grow if the process reads one within the first time, and shrink if it takes the second.
+# The size of writes grows if the process reads a write within `_QUICK_SECONDS`, and shrinks if that
+# takes longer than `_SLOW_SECONDS`.
 _QUICK_SECONDS, _SLOW_SECONDS = 0.05, 0.2
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.0002, 0.02
 
@@ -36,10 +37,10 @@ class StdinQueue:
         self.chunks = deque[StdinChunk]()
         self.commands = deque[bytes](maxlen=MAX_COMMANDS)
         self.nbytes = 0
-        self.read_size = 1  # how many bytes the process reads in a moment
+        self.read_size = 1  # bytes in the next write, adapted to how fast the process reads
         self.drained = False  # the feeder is waiting for more
         self.ended = False  # nothing more will come
-        self.abandoned = False  # it has ended, and what was queued is dropped
+        self.abandoned = False  # the queue has ended, and its contents were dropped
         self.refused = False  # some input was dropped, because the queue had ended
 
     def put(self, chunks: Iterable[StdinChunk]) -> None:
@@ -101,7 +102,7 @@ class StdinQueue:
         return taken
 
     def requeue_unread(self, chunks: list[StdinChunk]) -> None:
-        """Put chunks that a process has left unread back at the front, for the next one."""
+        """Put chunks that a process left unread back at the front, for the next process."""
         with self.changed:
             self.read_size, self.drained = 1, False
             if not self.abandoned:
@@ -117,9 +118,9 @@ class StdinQueue:
 class StdinFeeder:
     """Writes a module's queue to one process, at the speed at which the process reads.
 
-    When the queue has ended, it writes `last_bytes`, or closes the pipe if those are empty. Before
-    each write, `log_chunk` gets each timed chunk with its offset in the pipe, and `record` the
-    bytes.
+    When the queue has ended, the feeder writes `last_bytes` (Taskbus's quit message), or closes the
+    pipe if `last_bytes` is empty. Before each write, it passes each chunk that has times to
+    `log_chunk`, with the chunk's offset in the pipe, and passes the bytes to `record`.
     """
 
     queue: StdinQueue
@@ -144,7 +145,7 @@ class StdinFeeder:
 
     @property
     def has_unread_input(self) -> bool:
-        """Whether the process has yet to read samples or, after the end, any bytes."""
+        """Whether samples are unread or, once the queue has ended, any bytes in the pipe are."""
         return self.backed_up or (self.queue.ended and self.pipe.read < self.pipe.written)
 
     def run(self) -> None:

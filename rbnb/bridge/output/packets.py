@@ -19,7 +19,7 @@ MAX_PATHS = 1000
 
 
 class Unanswered(Enum):
-    """How sure it is that a process has yet to answer some of its input."""
+    """Whether a process has yet to answer some of its input: no, probably, or surely."""
 
     NONE = auto()
     LIKELY = auto()
@@ -55,15 +55,15 @@ class PacketOutput:
         self._parser = packets.PacketParser(lambda text: self.report.fault("bad packets", text))
 
     def feed(self, data: bytes) -> bool:
-        """Store the packets that `data` completes. Return whether any of them was no command."""
-        streams, timestampers, busy = self._streams, set[Timestamper](), False
+        """Store the packets that `data` completes. Return False if none was a data packet."""
+        streams, timestampers, has_data = self._streams, set[Timestamper](), False
         for subject, path, payload in self._parser.feed(data):
             if self.record:
                 self.record(packets.pack(subject, path, payload))
             if subject == packets.CONTROL:
                 self._command(packets.command_text(payload))
                 continue
-            busy = True
+            has_data = True
             if not (stream := streams.get((subject, path)) or self._open_stream(subject, path)):
                 continue
             out, kind, timestamper = stream
@@ -78,7 +78,7 @@ class PacketOutput:
                 self._put_numbers(stream, payload)
         for timestamper in timestampers:
             timestamper.check_lag()
-        return busy
+        return has_data
 
     @property
     def unanswered(self) -> Unanswered:
@@ -104,7 +104,7 @@ class PacketOutput:
             stream.timestamper.on_idle()
 
     def end(self, *, cut_short: bool) -> None:
-        """Report a truncated last packet, and check the timing unless the run was `cut_short`."""
+        """Report a truncated last packet. Unless the process was `cut_short`, check the timing."""
         self._parser.end()
         if not cut_short:
             for stream in self._streams.values():
@@ -128,6 +128,7 @@ class PacketOutput:
             return None
         if not (output.channel and (out := self._writer_for_path(output, output.channel, path))):
             return None
+        # After a restart, samples at a rate do not continue those of the previous process.
         out.gap = out.last_frame >= 0
         timestamper = Timestamper(self.module, self.history, self.report, out.channel, path)
         stream = self._streams[subject, path] = _PacketStream(out, output.payload, timestamper)
@@ -144,6 +145,8 @@ class PacketOutput:
                 )
                 return None
             ring = self.writer.rings[source_of(channel)]
+            # The first path to arrive gets CHANNEL itself, unless the ring already uses that for a
+            # certain path.
             first = ring.first_path(channel)
             if paths and not ring.readable:
                 self.report.warn_once(
@@ -157,6 +160,10 @@ class PacketOutput:
         return paths[path]
 
     def _put_numbers(self, stream: _PacketStream, payload: bytes) -> None:
+        """Store a packet of numbers: as a run if its type has a rate, or else all at one time.
+
+        A packet that is not a whole number of samples goes to CHANNEL/unfit.
+        """
         out, kind, timestamper = stream
         count, rest = divmod(len(payload), (sample := kind.sample).itemsize)
         if kind.rate and count and not rest:

@@ -19,6 +19,7 @@ from rbnb.model.errors import InvalidArgument
 
 MAX_LINE_BYTES = 1 << 20
 
+# The number of an input sample, with which each line starts under the timing rule "count".
 _COUNT = re.compile(r"\s*(\d{1,18})(?![^\s,;:])")
 _BETWEEN_NUMBERS = re.compile(r"\s*[,;]\s*|\s+")
 # The most samples in a frame with explicit times, which take more room than small samples do.
@@ -33,7 +34,7 @@ class PlainOutput:
     writer: ModuleWriter
     history: InputHistory
     report: Report
-    first_input: Callable[[], PayloadType | None]
+    first_input: Callable[[], PayloadType | None]  # the type of the first input, once there is one
     input_is_finite: Callable[[], bool]
 
     def __post_init__(self) -> None:
@@ -42,15 +43,15 @@ class PlainOutput:
         # Set for as long as each line of output has repeated a line of input.
         self._matcher: LineMatcher | None = None
         self._out = self.writer.channel_writer(output.channel)
-        self._out.gap = self._out.last_frame >= 0
+        self._out.gap = self._out.last_frame >= 0  # after a restart, begin a new run
         self._payload = output.payload
         self._timestamper: Timestamper | None = None
         self._rest = bytearray()  # bytes that do not yet fill a sample or a frame
         self._partial_line = b""  # the start of a line whose end has not come yet
-        self._begun = self._has_samples = False
+        self._seen_first_line = self._has_samples = False
 
     def feed(self, data: bytes) -> bool:
-        """Store what `data` completes. Return True, since all of a plain stdout is data."""
+        """Store what `data` completes. Return True, since a plain program writes no commands."""
         timestamper = self._timestamper = self._timestamper or self._begin()
         timestamper.select_input()
         if self._matcher:
@@ -64,7 +65,7 @@ class PlainOutput:
         return True
 
     def on_pause(self) -> None:
-        """Store the lines that have waited too long. The process is silent for the moment."""
+        """Store the lines that the matcher has held too long. Called when stdout goes quiet."""
         if self._matcher and self._timestamper:
             lines = self._matcher.release_if_overdue(is_live=not self.input_is_finite())
             self._put_matched(lines, self._timestamper)
@@ -77,7 +78,7 @@ class PlainOutput:
             self._timestamper.on_idle(self._held_samples)
 
     def end(self, *, cut_short: bool) -> None:
-        """Store all that was held back, and check the timing unless the run was `cut_short`."""
+        """Store all that was held back. Unless the process was `cut_short`, check the timing."""
         if self._timestamper is None:
             return
         if self._partial_line:
@@ -105,7 +106,11 @@ class PlainOutput:
         return len(self._rest) // self._payload.sample.itemsize if numbers else 0
 
     def _begin(self) -> Timestamper:
-        """At the first output, complete its type from the input's, and choose the timing rule."""
+        """Complete the output's type from the input's, and return the output's timestamper.
+
+        This is called at the first output. It guesses the timing rule, and sets up the line matcher
+        if the program may be one that drops lines.
+        """
         module, payload, given = self.module, self._payload, self.first_input()
         if payload.dtype is None:
             if given is None:
@@ -137,7 +142,7 @@ class PlainOutput:
         )
 
     def _match(self, matcher: LineMatcher, texts: list[str], timestamper: Timestamper) -> None:
-        """Store lines through the matcher, and drop the matcher at the first line that is new."""
+        """Store lines through the matcher. Stop using it once a line repeats no input."""
         self._put_matched(matcher.feed(texts), timestamper)
         if not matcher.saw_new_line:
             self.on_pause()
@@ -176,8 +181,8 @@ class PlainOutput:
             )
             lines.append(self._partial_line)
             self._partial_line = b""
-        if lines and not self._begun:
-            self._begun, lines[0] = True, lines[0].removeprefix(BOM_UTF8)
+        if lines and not self._seen_first_line:
+            self._seen_first_line, lines[0] = True, lines[0].removeprefix(BOM_UTF8)
         return [line.removesuffix(b"\r").decode(errors="backslashreplace") for line in lines]
 
     def _put_line(self, line: str, timestamper: Timestamper) -> None:
@@ -207,7 +212,9 @@ class PlainOutput:
             except (ValueError, ArithmeticError):
                 why = f"the line {line[:60]!r} is not one sample of {self._payload}"
                 self.writer.keep_unfit(self._out.channel, line.encode(), why)
-                if good or self._has_samples:  # it is no heading, so it stands for a sample
+                # A bad line before the first sample is taken for a heading. A later one stands for
+                # a lost sample, whose time must be skipped.
+                if good or self._has_samples:
                     self._put_raw(b"".join(good), timestamper, last=True)
                     good.clear()
                     timestamper.skip()

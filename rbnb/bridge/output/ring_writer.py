@@ -1,4 +1,8 @@
-"""Writes a module's output to its rings, and keeps count of the frames for the modules it feeds."""
+"""Writes a module's output to its rings.
+
+It also tracks the numbers of the frames written. By those, the modules downstream know when they
+have read everything.
+"""
 
 import threading
 from contextlib import suppress
@@ -26,52 +30,53 @@ PATH_ATTRIBUTE = "taskbus_path"
 # a program only by its name, and never through a pattern.
 UNFIT_ATTRIBUTE = "unfit"
 
-_FED_QUEUE_BYTES = 16 << 20
+_FILTER_QUEUE_BYTES = 16 << 20
 _POLL_SECONDS, _CLOSE_STALL_SECONDS = 0.2, 30.0
-_RERUN = ". To run over the same times again, clear its ring or choose another channel"
+_RERUN_ADVICE = ". To run over the same times again, clear its ring or choose another channel"
 
 
 class RingWriter:
-    """The `rbnb.Source` of one ring, and the numbers of the frames that this run writes to it.
+    """The `rbnb.Source` of one ring, and the numbers of the frames that the bridge writes to it.
 
-    A ring has only one writer, so counting flushes from `first` on gives each frame's number.
+    `first` is the number of the bridge's first frame, and `next` that of its next one. A ring has
+    only one writer, so counting the flushes is enough to know them.
     """
 
     def __init__(self, name: str, server: ServerSpec, module: Module, *, is_read: bool) -> None:
-        """`is_read` says whether a module of the graph may read this ring.
+        """Open the ring. `is_read` says whether a module of the graph may read it.
 
-        If none does, a plain source with a spool needs no frame numbers, and can start with no
-        server.
+        If none does, and the module is a plain source with a spool, no frame numbers are needed.
+        The module can then start while the server is away.
         """
         options = {**module.ring, "allow_future": module.allow_future}
         # The module's input can wait in a ring, so a small queue will do while the server is away.
         if module.inputs:
-            options["queue_bytes"] = _FED_QUEUE_BYTES
+            options["queue_bytes"] = _FILTER_QUEUE_BYTES
         self._is_spooled, self.has_inputs = module.spool is not None, bool(module.inputs)
-        stands_alone = self._is_spooled and not (is_read or module.inputs or module.taskbus)
+        starts_offline = self._is_spooled and not (is_read or module.inputs or module.taskbus)
         if module.spool:
             options["spool"] = module.spool / f"ring-{quote(name, safe='')}"
-            options |= {"spool_bytes": module.spool_bytes, "wait": not stands_alone}
+            options |= {"spool_bytes": module.spool_bytes, "wait": not starts_offline}
         self.source = rbnb.Source(name, **server._asdict(), **options)
         # These keep their defaults if the token may only write. No module can then read the ring.
         self.first, self.readable, channels = 0, False, []
-        if not stands_alone:
-            self.source.sync()  # frames that an earlier run has spooled come before `first`
+        if not starts_offline:
+            self.source.sync()  # frames left in the spool come before `first`
             with suppress(rbnb.Denied), rbnb.Sink(**server._asdict()) as sink:
                 (info,) = sink.sources(name)
                 channels = sink.channels(f"{name}/**") if module.taskbus else []
                 self.first, self.readable = info.frames.stop, True
-        # The Taskbus path that an earlier run has stored in each channel.
+        # The Taskbus path that each channel already holds, from before this bridge started.
         with_path = [each for each in channels if PATH_ATTRIBUTE in each.attributes]
         self._paths = {each.name: each.attributes[PATH_ATTRIBUTE] for each in with_path}
         self.next = self.first
         self.lock = threading.Lock()  # stdout and stderr each have a thread
 
     def first_path(self, channel: str) -> int | None:
-        """Return the path that an earlier run stored in the channel itself.
+        """Return the Taskbus path that `channel` is reserved for, or None if any path may use it.
 
-        It is None unless that run had further paths, in CHANNEL/PATH, which must not be mixed up
-        with it.
+        A channel is reserved if the ring already has one path in it and others in CHANNEL/PATH.
+        That keeps the paths from being mixed up when they arrive in another order.
         """
         several = any(name == f"{channel}/{path}" for name, path in self._paths.items())
         return self._paths.get(channel) if several else None
@@ -84,7 +89,8 @@ class RingWriter:
         source, pending, progressed = self.source, 0, monotonic()
         try:
             while source.pending and not kill_now.is_set():
-                # A spool keeps the frames for the next run, so it need not wait for the server.
+                # A spool keeps the frames until the bridge next starts, so there is no need to wait
+                # for a server that is away.
                 is_away = self._is_spooled and not source.connected
                 if monotonic() - progressed > (1 if is_away else _CLOSE_STALL_SECONDS):
                     break
@@ -104,12 +110,12 @@ class ChannelWriter:
 
     def __init__(self, ring: RingWriter, channel: str, report: Report) -> None:
         self.channel = channel
-        self.last_frame = -1
+        self.last_frame = -1  # the ring's number for this writer's last frame, or -1 for none
         self._ring = ring
         self._name = channel.partition("/")[2]
         self._report = report
         self.last_time = MIN_TIME
-        self._run: Run | None = None  # the run so far, if the bridge chose its anchor
+        self._run: Run | None = None  # the current run, if the bridge gave its start time
         self.gap = False  # the next samples at a rate start a new run
         self.missing = 0  # how many samples at a rate were lost before the next ones
 
@@ -139,8 +145,8 @@ class ChannelWriter:
         """Flush samples that share a time, in as few frames as their size allows."""
         at = None if time is None else self._never_earlier(time)
         arrival = ArrivalTime(steady_ns())
-        most = max(MAX_FRAME_BYTES // (values[0].nbytes + 8), 1)  # their times count too
-        for part in np.split(values, range(most, len(values), most)):
+        per_frame = max(MAX_FRAME_BYTES // (values[0].nbytes + 8), 1)  # a time takes 8 bytes
+        for part in np.split(values, range(per_frame, len(values), per_frame)):
             self._flush(part, times=arrival if at is None else np.full(len(part), at, "M8[ns]"))
         if at is None:
             self._note_clock_time()
@@ -163,6 +169,7 @@ class ChannelWriter:
     def _flush(
         self, values: Any, time: Any = None, times: Any = None, rate: Any = None, gap: bool = False
     ) -> None:
+        """Flush one frame, with arguments as for `Source.flush`, and note its number."""
         ring = self._ring
         # Explicit times come from the user or from input that the server has accepted, so they need
         # no check for future times.
@@ -181,7 +188,9 @@ class ChannelWriter:
             except rbnb.InvalidFrame as error:
                 first = self.last_frame < 0 and "goes back" in str(error)
                 why = str(error).replace("allow_future=True", "--allow-future")
-                raise rbnb.InvalidFrame(f"{self.channel} refuses: {why}{_RERUN * first}") from None
+                raise rbnb.InvalidFrame(
+                    f"{self.channel} refuses: {why}{_RERUN_ADVICE * first}"
+                ) from None
             self.last_frame, ring.next = ring.next, ring.next + 1
 
     def _note_clock_time(self) -> None:
@@ -213,12 +222,12 @@ class ModuleWriter:
         self.channel_writers: dict[str, ChannelWriter] = {}
         # For each Taskbus pin's channel, the writer of each path, in the order of arrival.
         self.paths: dict[str, dict[int, ChannelWriter]] = {}
-        self.failed = False  # some of its frames never reached their ring
+        self.failed = False  # some of the module's frames never reached their ring
         self._module = module
         self._report = report
 
     def open(self, *, is_read: bool) -> None:
-        """Open the rings and register the channels, so that a refusal precedes any program."""
+        """Open the rings and register the channels, so that errors come before programs start."""
         module = self._module
         for source in dict.fromkeys(source_of(each) for each in module.written):
             self.rings[source] = RingWriter(source, self.server, module, is_read=is_read)

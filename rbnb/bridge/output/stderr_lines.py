@@ -1,4 +1,7 @@
-"""Splits a process's stderr into lines, and limits their rate so that a flood buries nothing."""
+"""Splits a process's stderr into lines, and limits how many are passed on each second.
+
+Without the limit, a flood from one program would hide all other messages.
+"""
 
 import re
 from collections import deque
@@ -10,7 +13,8 @@ LAST_LINES = 10
 LOG_RATE, CHANNEL_RATE = 100, 1000
 _BURST_SECONDS = 10
 _MAX_LINE_BYTES = 4096
-_BYTES_OF_A_LINE = 200  # a longer line counts as several
+# A line costs one unit of the budget, and one more for each this many bytes in it.
+_BYTES_PER_BUDGET_UNIT = 200
 
 _BREAK = re.compile(rb"[\r\n]+")
 
@@ -25,9 +29,9 @@ class StderrLines:
         self.last = deque[str](maxlen=LAST_LINES)
         self._emit = emit
         self._rate = rate
-        self._budget = float(rate * _BURST_SECONDS)
+        self._budget = float(rate * _BURST_SECONDS)  # how many short lines may pass now
         self._refilled_at = self._reported_at = monotonic()
-        self._rest = b""
+        self._rest = b""  # the start of a line whose end has not come yet
         self._left_out = 0
 
     def feed(self, data: bytes) -> None:
@@ -44,6 +48,7 @@ class StderrLines:
             self._report_left_out()
 
     def _emit_lines(self, text: bytes) -> None:
+        """Refill the budget, emit lines while it lasts, and count the other bytes as left out."""
         now, at = monotonic(), 0
         gained = (now - self._refilled_at) * self._rate
         self._budget = min(self._budget + gained, self._rate * _BURST_SECONDS)
@@ -52,7 +57,7 @@ class StderrLines:
             found = _BREAK.search(text, at, at + _MAX_LINE_BYTES)
             end, after = found.span() if found else (at + _MAX_LINE_BYTES,) * 2
             line, at = text[at:end], after
-            self._budget -= 1 + len(line) // _BYTES_OF_A_LINE
+            self._budget -= 1 + len(line) // _BYTES_PER_BUDGET_UNIT
             if line:
                 self._emit(_decoded(line))
         self._left_out += max(len(text) - at, 0)

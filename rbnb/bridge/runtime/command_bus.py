@@ -15,7 +15,7 @@ class CommandBusMember:
     module: Module
     stdin_queue: StdinQueue
     report: Report
-    name: str | None = None  # its address, which is the `source` field of its first command
+    name: str | None = None  # its address: the `source` field of the first command that it sent
 
 
 class CommandBus:

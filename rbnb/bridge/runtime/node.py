@@ -1,4 +1,4 @@
-"""Runs one module of a graph: connects it to its rings, and restarts its process when due."""
+"""Runs one module of a graph: connects it to its rings, and starts and restarts its process."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -18,6 +18,7 @@ from rbnb.bridge.runtime.process import ModuleProcess, ProcessOutcome
 from rbnb.system.backoff import Backoff
 from rbnb.system.processes import describe_exit
 
+# The delay before a restart grows from the first of these to the second.
 _FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 0.25, 30.0
 # A process that has run this long resets the count of restarts, and their delay.
 _STEADY_SECONDS = 10.0
@@ -25,7 +26,7 @@ _LATE_INPUT = "input came after its cycle had seemed at rest; give it more `grac
 
 
 class ModuleNode:
-    """One module while it runs, with all that outlives a single process of it.
+    """A running module: its readers, queue and writer, which all last across restarts.
 
     The `readers` put frames into the `stdin_queue`, from which each process is fed. The `writer`
     stores what each process writes. The runner steers the node by setting `input_is_finite` and
@@ -45,13 +46,14 @@ class ModuleNode:
         self.writer = ModuleWriter(module, module.server or server, report)
         self.stdin_queue = StdinQueue()
         self.upstream: set[ModuleNode] = set()  # the nodes that feed it directly
-        self.on_cycle = False
+        self.on_cycle = False  # it feeds itself, directly or through other nodes
         self.readers: list[InputReader] = []
-        self.input_is_finite = threading.Event()
-        self.halt = threading.Event()
+        self.input_is_finite = threading.Event()  # its input will end, or has ended
+        self.halt = threading.Event()  # end the process, and start no other
         self.ended = False  # set only after its rings are closed, with their frames delivered
-        self.kill_now = kill_now
-        # The failure to report if more input came after its process had ended.
+        self.kill_now = kill_now  # set by a second Ctrl-C: skip all waiting
+        # The failure for `report_missed_input` to report, if input comes after the process has
+        # ended.
         self._missed_input = ""
         member = CommandBusMember(module, self.stdin_queue, report)
         if module.taskbus:
@@ -66,7 +68,7 @@ class ModuleNode:
         return process.quiet_for if (process := self._process) else 0
 
     def subscribe(self, nodes: Sequence["ModuleNode"]) -> None:
-        """Open a reader for each group of inputs, and find the `upstream` among `nodes`.
+        """Open a reader for each group of inputs, and set `upstream` to the nodes that feed them.
 
         Inputs share a reader if they agree in their server, in whether they skip ahead, and in
         whether they come from outside the graph. Another module's output is read from that module's
@@ -155,7 +157,7 @@ class ModuleNode:
 
     def _should_restart(self, outcome: ProcessOutcome) -> bool:
         policy = self.module.restart
-        input_is_done = self.stdin_queue.ended and not outcome.left_input
+        input_is_done = self.stdin_queue.ended and not outcome.left_input_unread
         wanted = policy == "always" or (policy == "on-failure" and outcome.status != 0)
         return wanted and not (input_is_done or outcome.forced or self.halt.is_set())
 
@@ -167,16 +169,16 @@ class ModuleNode:
         """
         if status := outcome.status:
             self._note_exit(outcome)
-            self.report.status = status if status > 0 else 128 - status
+            self.report.status = status if status > 0 else 128 - status  # a signal: as in a shell
         elif self.halt.is_set() or self.report.status:
             return
         elif self.on_cycle:
             if self.stdin_queue.ended:
                 self._missed_input = _LATE_INPUT
         elif not self.module.taskbus:  # a plain program may stop reading early, as `head` does
-            if outcome.left_input and self.module.outputs:
+            if outcome.left_input_unread and self.module.outputs:
                 self.report.note("it has ended before it had read all its input")
-        elif outcome.left_input:
+        elif outcome.left_input_unread:
             self._note_exit(outcome, " before it had read all its input")
             self.report.status = 1
         elif not self.stdin_queue.ended and any(each.endless for each in self.readers):

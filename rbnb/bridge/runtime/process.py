@@ -28,7 +28,8 @@ from rbnb.system import pipes
 from rbnb.system.child_process import ChildProcess
 
 _TICK_SECONDS = 0.05
-# How long the last output may take to be stored after a halt, and after a second Ctrl-C.
+# After a halt, storing the last output may take `_LAST_READ_SECONDS`. A second Ctrl-C cuts that to
+# `_HURRIED_READ_SECONDS`.
 _LAST_READ_SECONDS, _HURRIED_READ_SECONDS = 10.0, 1.0
 
 
@@ -41,7 +42,7 @@ class ProcessContext(Protocol):
     writer: ModuleWriter
     report: Report
     on_command: Callable[[str], object]  # takes the Taskbus commands that the process writes
-    on_cycle: bool
+    on_cycle: bool  # the module feeds itself, directly or through others
     input_is_finite: threading.Event  # its input will end, though it may not have yet
     halt: threading.Event  # end the process step by step, and start no other
     kill_now: threading.Event  # skip the waits between those steps
@@ -55,14 +56,14 @@ class ProcessOutcome(NamedTuple):
     status: int  # negative for a signal, and 0 if the bridge itself ended it
     forced: bool  # the bridge ended it with a signal
     last_lines: list[str]  # the end of its stderr
-    left_input: bool  # it had not read all the samples that were queued for it
+    left_input_unread: bool  # it had not read all the samples that were queued for it
 
 
 class ModuleProcess:
-    """One run of a module's program.
+    """One process of a module's program, from its start to its exit.
 
-    If the module has no program, the bridge's own stdout takes the place of the program's stdin,
-    and the bridge's stdin that of the program's stdout.
+    If the module has no program, its input goes to the bridge's own stdout, or its output comes
+    from the bridge's own stdin.
     """
 
     def __init__(self, context: ProcessContext) -> None:
@@ -82,7 +83,7 @@ class ModuleProcess:
 
     @property
     def quiet_for(self) -> float:
-        """For how many seconds it has had nothing to read, and has written nothing."""
+        """For how many seconds the process has had nothing to read, and has written nothing."""
         return 0 if self._feeder and self._feeder.backed_up else self._watchdog.quiet_for
 
     def run(self) -> ProcessOutcome:
@@ -94,17 +95,18 @@ class ModuleProcess:
             forced = self._wait_for_exit(child)
             self._end_descendants(child)
             self._finish_reading()
-            left_input = bool(self._feeder and self._feeder.backed_up)
+            left_input_unread = bool(self._feeder and self._feeder.backed_up)
             failed = self._context.halt.is_set() and bool(self._report.status)
             # When the bridge fails, it closes the program's stdout. Report that failure, and not
             # the SIGPIPE that follows from it.
-            ours = forced or (failed and child.status == -signal.SIGPIPE)
-            status = 0 if ours else child.status or 0
+            ended_by_bridge = forced or (failed and child.status == -signal.SIGPIPE)
+            status = 0 if ended_by_bridge else child.status or 0
             if self._output:
-                self._output.end(cut_short=bool(status or forced or left_input or failed))
-        return ProcessOutcome(status, forced, list(self._stderr.last), left_input)
+                self._output.end(cut_short=bool(status or forced or left_input_unread or failed))
+        return ProcessOutcome(status, forced, list(self._stderr.last), left_input_unread)
 
     def _start(self, stack: ExitStack) -> ChildProcess:
+        """Start the program and the threads for its pipes. `stack` gets their cleanup."""
         module, program = self._module, self._module.program
         assert program
         unfed = None if module.shares_stdin else subprocess.DEVNULL
@@ -142,7 +144,8 @@ class ModuleProcess:
             self._connect(-1, os.dup(0), stack)
             while self._readers[0].is_alive() and not halt.is_set():
                 self._readers[0].join(_TICK_SECONDS)
-            # Ctrl-C has reached the whole shell pipeline, whose last samples are on their way.
+            # Ctrl-C also stops the program that is piped into the bridge. Wait for the last samples
+            # that it writes.
             self._readers[0].join(min(self._module.grace, threading.TIMEOUT_MAX))
             self._stop_reading = True
             self._finish_reading()
@@ -168,7 +171,7 @@ class ModuleProcess:
                 self._output = PacketOutput(*shared, context.on_command, record)
             else:
                 is_finite = context.input_is_finite.is_set
-                self._output = PlainOutput(*shared, lambda: context.encoder.first, is_finite)
+                self._output = PlainOutput(*shared, lambda: context.encoder.first_type, is_finite)
             self._readers.append(context.spawn(partial(self._read_stdout, stdout, self._output)))
 
     def _new_feeder(self, stdin: int) -> StdinFeeder:
@@ -217,7 +220,7 @@ class ModuleProcess:
         return True
 
     def _end_descendants(self, child: ChildProcess) -> None:
-        """End whatever the process has left running, after `grace`."""
+        """End any processes that the program started and left running, after `grace`."""
         grace = 0 if self._context.halt.is_set() else self._module.grace
         if not child.await_end(grace, self._context.halt):
             self._force(child, "it left something running")
@@ -242,7 +245,11 @@ class ModuleProcess:
                 raise Error("the server does not take its last output")
 
     def _read_stdout(self, file: int, output: PlainOutput | PacketOutput) -> None:
-        """Pass stdout to `output`, and note around each read how far stdin was read."""
+        """Pass stdout to `output`.
+
+        Before and after each read, this notes how much of its stdin the process has read. The
+        timestamper needs those counts to tell which input an output answers.
+        """
         pipe, history = self._feeder and self._feeder.pipe, self._history
 
         def note_bytes_read() -> None:
@@ -267,9 +274,9 @@ class ModuleProcess:
                     return
 
     def _forward_stdout(self, file: int) -> None:
-        """Record a sink's stdout, and copy it to ours.
+        """Record a sink's stdout, and copy it to the bridge's stdout.
 
-        When it is not recorded, a sink simply inherits our stdout.
+        When it is not recorded, a sink simply inherits the bridge's stdout.
         """
         with closing(pipes.read_chunks(file, self._exited)) as contents, suppress(BrokenPipeError):
             for data in contents:

@@ -3,9 +3,9 @@
 The nodes run in threads of their own. The runner polls them, and makes the two decisions that need
 a view of the whole graph:
 
-- When a module's input is complete. That is so once every module upstream has ended, and all their
-  frames are queued for it. So a finite input drains through the graph in order. A live input from
-  outside is never complete.
+- When a module's input is complete. It is complete once every module upstream has ended, and all
+  their frames are queued for it. In this way, modules with a finite input end one after another,
+  from the sources down. A live input from outside is never complete.
 - When a module must halt, after Ctrl-C or a failure. Sources halt first, and each module downstream
   then has its `grace` to take their last output.
 """
@@ -39,7 +39,7 @@ class Runner:
         fail_fast: bool = False,
         keeps_data: bool = True,
     ) -> None:
-        """`server` is for the modules that name none of their own.
+        """Make a node for each module. `server` is for the modules that name none of their own.
 
         With `fail_fast`, the first failure stops all modules. `keeps_data` is False if the rings
         vanish when the run ends. The sources are then stopped once no module is left to read them.
@@ -52,7 +52,7 @@ class Runner:
         self._stop_time = math.inf  # when the graph was first asked to stop
         # For each node that still runs, the running nodes that feed it, directly or not.
         self._ancestors: dict[ModuleNode, set[ModuleNode]] = {}
-        # When each node was last seen to have such an ancestor.
+        # The last time at which each node had an ancestor that was still running.
         self._last_fed_at: dict[ModuleNode, float] = {}
         bus, ready = CommandBus(), with_located_programs(modules)
         self._nodes = [ModuleNode(each, server, bus, self._kill_now, print_line) for each in ready]
@@ -60,8 +60,8 @@ class Runner:
     def open(self) -> None:
         """Open every ring, and then subscribe every input. No program is started yet.
 
-        So no module can miss another's first frame, and what the server refuses is refused before
-        anything runs.
+        With this order, no module can miss another's first frame, and any error from the server
+        comes before a program has run.
         """
         patterns = [each for node in self._nodes for each in node.module.input_patterns]
         with ExitStack() as undo:
@@ -120,8 +120,9 @@ class Runner:
     def _should_halt(self, node: ModuleNode) -> bool:
         """Return whether a node must halt now, because the graph has been asked to stop.
 
-        A node that only other modules feed drains first: it halts `grace` after the last of those
-        has ended. Any other node halts at once.
+        A node with no live input from outside, and not on a cycle, first gets time to read what
+        other modules fed it: it halts `grace` after the last of them has ended. Any other node
+        halts at once.
         """
         drains = node.upstream and not (node.on_cycle or self._kill_now.is_set())
         drains = drains and not any(each.endless for each in node.readers)
@@ -148,10 +149,11 @@ class Runner:
             self._end_cycle_if_quiet(group)  # all that still feeds the node is its own cycle
 
     def _end_cycle_if_quiet(self, members: set[ModuleNode]) -> None:
-        """End a cycle once it has come to rest, by ending the input of its entries.
+        """End a cycle once all its members have been idle for their `grace`.
 
-        An entry is a member that was fed from outside the cycle. A cycle with no entry runs until
-        one of its modules ends.
+        This ends the input of the cycle's entries: the members that were fed from outside the
+        cycle. The other members then end in turn. A cycle with no entry runs until one of its
+        modules ends.
         """
         entries = [each for each in members if each.upstream - members or each.module.window]
         for each in members if entries else ():

@@ -9,7 +9,7 @@ from rbnb.bridge.input.stdin_queue import StdinFeeder
 from rbnb.bridge.output.packets import Unanswered
 from rbnb.bridge.report import Report
 
-STALL_SECONDS = 5.0
+STALL_SECONDS = 5.0  # after this long with no progress, a process counts as stalled or idle
 # Storing one read of output takes longer than this only if the server is blocking it.
 _BLOCKED_SECONDS = 0.1
 # A Taskbus module that has yet to answer some input may be silent for this many times its `grace`.
@@ -20,7 +20,8 @@ _ADVICE = "if it is slow, give it more `grace`, and if it leaves some out, anoth
 class Watchdog:
     """Watches one process for two faults: not reading its input, and not exiting after it.
 
-    The watchdog keeps a clock of its own, `_now`. That clock stands still while the server blocks
+    Two of the module's settings give the limits, in seconds: `patience` and `grace`. They are
+    measured on the watchdog's own clock, `_now`. That clock stands still while the server blocks
     the storing of output, since the process may then be waiting for us.
     """
 
@@ -30,7 +31,8 @@ class Watchdog:
         self._now, self._ticked_at = 0.0, monotonic()
         self._storing_since: float | None = None
         self._bytes_read = 0
-        self._read_at = self._wrote_at = self._unblocked_at = 0.0
+        # When the process last read, last wrote, and last had no unread input.
+        self._read_at = self._wrote_at = self._all_read_at = 0.0
         self._ended_at: float | None = None  # when it had read the end of its input
 
     @property
@@ -40,7 +42,7 @@ class Watchdog:
 
     @contextmanager
     def storing(self) -> Iterator[None]:
-        """Mark the time in which the process's output is being stored."""
+        """Enclose the storing of output, so that the clock can stand still if that blocks."""
         self._storing_since = monotonic()
         try:
             yield
@@ -62,7 +64,7 @@ class Watchdog:
             self._bytes_read, self._read_at = read, self._now
         if feeder.has_unread_input:
             return self._check_reading(feeder, input_is_finite)
-        self._unblocked_at = self._now
+        self._all_read_at = self._now
         return self._check_exiting(unanswered()) if feeder.done else None
 
     def _tick(self) -> None:
@@ -77,7 +79,7 @@ class Watchdog:
         A live input waits without limit, so a stall then gets only a warning.
         """
         patience = self._module.patience
-        stalled = self._now - max(self._read_at, self._unblocked_at)
+        stalled = self._now - max(self._read_at, self._all_read_at)
         if input_is_finite and stalled > patience:
             if not feeder.backed_up:
                 return "it does not read the quit message"

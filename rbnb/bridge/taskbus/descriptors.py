@@ -21,10 +21,10 @@ from rbnb.system.child_process import ChildProcess, resolve_program
 from rbnb.system.pipes import read_chunks
 from rbnb.system.processes import Program
 
-INFORMATION_SECONDS = 10.0
+INFORMATION_SECONDS = 10.0  # how long a module may take to print its descriptor
 MAX_JSON_BYTES = 16 << 20
 
-Entries = dict[str, dict[str, Any]]
+Entries = dict[str, dict[str, Any]]  # the JSON object of each parameter or pin, by name
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ class Function:
     parameters: Entries
     inputs: Entries
     outputs: Entries
-    instance: dict[str, Any]
+    instance: dict[str, Any]  # in a project: the settings for running this function
 
     @classmethod
     def parse(cls, name: str, fields: Any, place: str) -> "Function":
@@ -77,7 +77,7 @@ def arguments(
     inputs: Mapping[str, int],
     outputs: Mapping[str, int],
 ) -> tuple[str, ...]:
-    """Return the `--key=value` arguments of a module. `inputs` and `outputs` give subjects."""
+    """Return a module's `--key=value` arguments. `inputs` and `outputs` map pins to subjects."""
     groups = ({"instance": instance}, {"function": function}, values, inputs, outputs)
     return tuple(f"--{key}={to_text(group[key])}" for group in groups for key in sorted(group))
 

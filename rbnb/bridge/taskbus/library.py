@@ -13,8 +13,8 @@ from rbnb.system.processes import Program
 
 DEFAULT_LIST = "default_mods.text"
 
-# Files that lie among modules but are none. Asked for a descriptor, they would open a window or
-# hang.
+# Files that lie among the modules, but are not modules. Some would open a window or hang if they
+# were run with `--information`.
 _NOT_A_MODULE = re.compile(
     r"(?i)taskbusplatform|subtask_w|wrapper_scripts|.*\.(so|dll|json|ini|text)\b"
 )
@@ -23,7 +23,8 @@ _NOT_A_MODULE = re.compile(
 class Library:
     """An index of the modules and sub-projects in `places`, which are folders and module lists.
 
-    `find` only reads files. `ask` runs programs, so it is the last resort.
+    A module list is a text file with the path of a module on each line. `platform` is the working
+    folder for the modules. `find` only reads files. `ask` runs programs, so it is the last resort.
     """
 
     def __init__(self, places: Sequence[Path], platform: Path | None = None) -> None:
@@ -35,10 +36,10 @@ class Library:
         self._lists = [each / DEFAULT_LIST if each.is_dir() else each for each in places]
         self._lists = [each for each in self._lists if each.is_file()]
         # Taskbus runs in the folder of its list, and every relative path starts there.
-        homes = (each.parent.absolute() for each in self._lists if each.name == DEFAULT_LIST)
-        self.folder = platform or next(homes, None)
+        list_folders = (each.parent.absolute() for each in self._lists if each.name == DEFAULT_LIST)
+        self.folder = platform or next(list_folders, None)
         self.troubles: list[str] = []  # errors in modules that the project may not need
-        self._answered: dict[str, Program] = {}
+        self._asked_functions: dict[str, Program] = {}  # what `ask` has found, by function
 
     def within(self, project: Path) -> "Library":
         """Return the library for a sub-project, in which its own module list comes first."""
@@ -59,19 +60,22 @@ class Library:
         return next(named, None)
 
     def ask(self, function: str) -> Program | None:
-        """Run modules with no descriptor file with `--information`, until one has the function."""
-        while function not in self._answered and self._unasked:
+        """Find a function's program by running modules with `--information`, one by one.
+
+        Only modules with no descriptor file are run. Returns None if none has the function.
+        """
+        while function not in self._asked_functions and self._unasked:
             program = self._unasked.pop(0)
             try:
                 for name in descriptors.from_program(program) or ():
-                    self._answered.setdefault(name, program)
+                    self._asked_functions.setdefault(name, program)
             except InvalidArgument as error:
                 self.troubles.append(str(error))
-        return self._answered.get(function)
+        return self._asked_functions.get(function)
 
     @cached_property
     def _unasked(self) -> list[Program]:
-        """The programs that `ask` has yet to run. If any are listed, it runs only those."""
+        """The programs that `ask` has yet to run: those in the module lists, or all if none is."""
         listed = set(self._listed())
         return [program for path, program in self._undescribed if path in listed or not listed]
 
@@ -100,6 +104,7 @@ class Library:
 
     @property
     def _undescribed(self) -> list[tuple[Path, Program]]:
+        """The path and program of each module that has no descriptor file and no project file."""
         return [
             (path, found)
             for path, found, names in self._modules
@@ -107,6 +112,7 @@ class Library:
         ]
 
     def _program(self, path: Path) -> Program | None:
+        """Return the program that runs the file at `path`, or None if it cannot be run."""
         if program := script_program(path, self.folder):
             return program
         runs = os.access(path, os.X_OK) or (path.suffix == ".py" and companion_files(path, ".json"))

@@ -7,7 +7,7 @@ packet with the subject `CONTROL` is a command, whose payload is the text `key=v
 import struct
 from collections.abc import Callable, Mapping
 
-MAGIC = b"\x3c\x5a\x7e\x69"
+MAGIC = b"\x3c\x5a\x7e\x69"  # the first bytes of every packet
 HEADER = struct.Struct("<4sIII")
 CONTROL = 0xFFFFFFFF
 MAX_PAYLOAD = 64 << 20
@@ -17,8 +17,8 @@ def pack(subject: int, path: int, payload: bytes) -> bytes:
     return HEADER.pack(MAGIC, subject, path, len(payload)) + payload
 
 
-# The command to exit, in two dialects. Modules of 2020 search it for its first part, and those of
-# 2018 for its last, as a C string.
+# The command to exit, in two dialects at once. Modules from 2020 look for `function=quit;`. Those
+# from 2018 look for the `"quit":` part, and read the payload as a C string, which needs the NUL.
 QUIT = pack(CONTROL, 1, b'function=quit;ret=0;source=taskbus;destin=all;"quit":{ret = 0}\0')
 
 

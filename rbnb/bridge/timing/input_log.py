@@ -1,4 +1,4 @@
-"""Records the time of each item that one process is fed, so that its output can take them.
+"""Records the time of each item that one process is fed, so that its output can get those times.
 
 An item is a sample for a plain program, and a packet for a Taskbus module. Items count from 0. The
 thread that feeds the process adds to the log, and the thread that reads its output looks times up.
@@ -18,8 +18,8 @@ from rbnb.model.timing import Run, anchor_of, time_in
 MAX_ENTRIES = 1 << 20
 MAX_SPANS = 1 << 16
 
-# A run that starts this near to where the one before ended continues it.
-_SAME_NANOSECONDS = 1000
+# A run continues the previous one if it starts within this many nanoseconds of that one's end.
+_GAP_TOLERANCE_NS = 1000
 
 # An input pin and a path. Each such pair has a log of its own, and a plain program has just one.
 InputKey: TypeAlias = tuple[str, int]
@@ -27,19 +27,20 @@ PLAIN_INPUT: InputKey = "", 0
 
 
 class GaplessSpan(NamedTuple):
-    """The start of a part of the input in which samples follow at one rate, with no gap."""
+    """A part of the input whose samples follow at one rate, with no gap, up to the next span."""
 
-    elapsed: Fraction  # the seconds of samples before it, gaps left out
-    before: int  # how many samples those are
-    time: int
+    elapsed: Fraction  # how many seconds of samples precede it, not counting gaps
+    before: int  # how many samples precede it
+    time: int  # the time of its first sample
     rate: Fraction
 
 
 class InputLog:
     """The items that a process was fed on one pin and path: their times and places in stdin.
 
-    It also has the `spans` of the input's runs, from which output at a rate takes its gaps, and
-    hashes of the input's lines for the `LineMatcher`.
+    The log has one entry for each item, or one for a whole run of samples at a rate. It also keeps
+    `spans`, which let output at a rate have its gaps where the input had them, and hashes of the
+    input's lines, for the `LineMatcher`.
     """
 
     def __init__(self) -> None:
@@ -52,8 +53,10 @@ class InputLog:
         self._lock = threading.Lock()
         # For each entry: its first item, where it ends in the process's stdin, and its time.
         self._firsts, self._ends, self._times = array("q"), array("q"), array("q")
-        self._runs: dict[int, tuple[Run, float]] = {}  # by first item, with a sample's size
-        # Where items are lines: a hash of each line, and the item that it is or is part of.
+        self._runs: dict[
+            int, tuple[Run, float]
+        ] = {}  # by first item: a run, and its bytes per sample
+        # If the input is lines: the hash of each line, and the number of the item that holds it.
         self._lines, self._line_items = array("q"), array("q")
         self._forgotten_lines = 0
 
@@ -99,7 +102,10 @@ class InputLog:
                     self._line_items.append(item)
 
     def find_line(self, text: str, start: int, stop: int | None = None) -> tuple[int, int] | None:
-        """Find `text` among the lines from `start` to `stop`. Return its number and item."""
+        """Return the line number and item number of the first line that equals `text`, or None.
+
+        Only the lines from number `start` up to `stop` are searched.
+        """
         with self._lock:
             first = self._forgotten_lines
             end = len(self._lines) if stop is None else max(stop - first, 0)
@@ -116,7 +122,7 @@ class InputLog:
             last = self.spans[-1]
             since, rate = self._samples - last.before, last.rate
             expected = time_in(Run(last.time, rate, 0, since), since)
-            if abs(time - expected) < _SAME_NANOSECONDS and run.rate == rate:
+            if abs(time - expected) < _GAP_TOLERANCE_NS and run.rate == rate:
                 self._samples += run.count
                 return
             elapsed = last.elapsed + since / rate

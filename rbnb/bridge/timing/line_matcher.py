@@ -1,12 +1,15 @@
 """Matches output lines to input lines, so that a program such as `grep` keeps their times.
 
-A program may drop lines, as `grep` does, or answer each line with one line. While every line of
-output repeats a line of input, in order, it could be either kind. That matters only when an output
-repeats a later line than the next one: the program may have dropped those between, or its answer
-may just happen to look like that line. Such output waits until one of these shows which:
+There are two kinds of program: one drops some lines and copies the rest, as `grep` does, and the
+other answers each line with one line. As long as every output line repeats an input line, in order,
+a program could be of either kind.
 
-- A line that repeats no input: the program answers each line.
-- The program's end, or too long a wait: it drops lines.
+The kind matters only when an output line repeats not the next input line, but a later one. The
+program may have dropped the lines between, or its answer may just happen to equal the later line.
+Such output is held back until the kind is known:
+
+- If a line comes that repeats no input, the program answers each line.
+- If the program ends first, or the wait is too long, it is taken to drop lines.
 """
 
 from collections.abc import Callable, Iterable
@@ -15,10 +18,10 @@ from typing import NamedTuple
 
 from rbnb.bridge.timing.input_log import MAX_ENTRIES, InputLog
 
-LIVE_WAIT_SECONDS = 2.0
+LIVE_WAIT_SECONDS = 2.0  # how long lines are held back if the input is live
 _MAX_WAITING_BYTES, _LINE_OVERHEAD = 32 << 20, 150
 # Lines must not wait so long that the input log forgets their times.
-_MAX_ITEMS_SINCE = MAX_ENTRIES // 8
+_MAX_ITEMS_WHILE_WAITING = MAX_ENTRIES // 8
 
 
 class MatchedLine(NamedTuple):
@@ -41,10 +44,10 @@ class LineMatcher:
         self._log = log
         self._on_ambiguity = on_ambiguity
         self._is_ambiguous = False
-        self._last: str | None = None
-        self._line = self._item = 0  # the next of the input, after the last match
+        self._last: str | None = None  # the text of the last line that matched
+        self._line = self._item = 0  # the input's next line and item after the last match
         self._size = 0  # about how much memory the waiting lines take
-        self._since = 0.0, 0  # when the first of them came, and its item
+        self._since = 0.0, 0  # when the first waiting line came, and its item
 
     def feed(self, texts: Iterable[str]) -> list[MatchedLine]:
         """Take lines of output, and return the lines whose place is now known."""
@@ -81,7 +84,9 @@ class LineMatcher:
         """Return the waiting lines if they have waited too long, or else none."""
         began, item = self._since
         is_late = is_live and monotonic() - began > LIVE_WAIT_SECONDS
-        return self.release() if is_late or self._log.count - item > _MAX_ITEMS_SINCE else []
+        return (
+            self.release() if is_late or self._log.count - item > _MAX_ITEMS_WHILE_WAITING else []
+        )
 
     def release(self) -> list[MatchedLine]:
         """Return the waiting lines. If there are any, conclude that the program drops lines."""

@@ -3,9 +3,9 @@
 The module's `timing` setting gives the rule:
 
 - "order": output number n takes the time of input number n, or n times `every`.
-- "latest": it takes the time of the last input that the process had read.
-- "count": it names its input by number, and the caller uses `time_of_item`.
-- "clock": it takes the machine's time.
+- "latest": an output takes the time of the last input that the process had read.
+- "count": an output line starts with the number of its input, which `time_of_item` looks up.
+- "clock": an output takes the machine's time.
 - "auto" guesses "order" or "latest". If the counts of inputs and outputs show that "order" was
   wrong, that is reported, and "latest" takes over.
 
@@ -24,19 +24,20 @@ from rbnb.bridge.report import Report
 from rbnb.bridge.timing.input_log import GaplessSpan, InputKey, InputLog
 from rbnb.model.times import SECOND
 
-# A program that answers item for item does not read on this many times while it owes an answer.
-_MAX_OVERDUE = 4
-# How far the lengths of input and output may differ. Audio effects add or drop a little at the
-# ends.
-_ALIKE_SHARE, _ALIKE_SAMPLES = Fraction(1, 20), 2
+# The guess of "order" is given up once the process has been seen this many times to have read more
+# input, while an earlier item is still unanswered.
+_MAX_READS_UNANSWERED = 4
+# The lengths of input and output may differ by this share, plus this many samples. Audio effects
+# add or drop a little at the ends.
+_SLACK_SHARE, _SLACK_SAMPLES = Fraction(1, 20), 2
 _COUNTS_DIFFER = "is timed as one output for each input, but has {:,} for {:,}"
 
 
 class InputHistory:
     """The input logs of one process, and how much of its stdin it has read.
 
-    `read_before` and `read_after` count the bytes that it had read just before and just after the
-    latest read of its stdout.
+    `read_before` and `read_after` count the bytes that the process had read from its stdin just
+    before and just after the bridge last read its stdout.
     """
 
     def __init__(self) -> None:
@@ -54,7 +55,7 @@ class InputHistory:
 
 
 class Timestamper:
-    """Gives the times of one output channel of one process, and checks that they are likely.
+    """Gives the times for one output channel of one process, and warns if they seem wrong.
 
     A time of None stands for the machine's clock.
     """
@@ -84,11 +85,12 @@ class Timestamper:
             self._rule = "clock"  # output that precedes all input has no cause
         self._is_plain = not module.taskbus
         self._every = (module.every or Fraction(1)).as_integer_ratio()
-        self._count = 0  # items that `next` has timed, or samples that `place_run` has
+        self._count = 0  # output items so far, or samples if the output has a rate
         self._frames = 0  # frames that `place_run` has timed
-        self._own_rate: Fraction | None = None
-        self._items_read = deque[int](maxlen=_MAX_OVERDUE)
-        self._span: GaplessSpan | None = None
+        self._own_rate: Fraction | None = None  # the output's rate, if the user gave one
+        # How many items the process had read, at each of the last checks at which that grew.
+        self._items_read = deque[int](maxlen=_MAX_READS_UNANSWERED)
+        self._span: GaplessSpan | None = None  # the input span of the last output at a rate
 
     @property
     def rate(self) -> Fraction | None:
@@ -109,7 +111,10 @@ class Timestamper:
 
     @property
     def counts_packets(self) -> bool:
-        """Whether the output has a rate and the input none, so that `is_behind` is a guess."""
+        """Whether `is_behind` is only a guess from the numbers of packets in and out.
+
+        That is the case if the output has a rate and the input has none.
+        """
         return bool(self._own_rate and not self._span)
 
     def next(self) -> int | None:
@@ -139,8 +144,9 @@ class Timestamper:
         """Place the next `count` samples of output at a rate, in one part or several.
 
         Yields each part's count, its rate, and its start time, which is None if it continues the
-        run. A gap in the input becomes a gap in the output, after as many seconds of samples. If
-        `rate` is None, the input's is used. A `whole` frame is not cut at a gap.
+        run. If the input has a gap after N seconds of samples, the output gets one after N seconds
+        too. If `rate` is None, the input's rate is used. With `whole`, the samples stay in one part
+        even if a gap falls among them.
         """
         log = None if self._rule == "clock" else self._log
         spans = log.spans if log else []
@@ -176,27 +182,33 @@ class Timestamper:
         self._log = self._history.log_for(*self._path_and_pin)
 
     def check_lag(self, held: int = 0) -> None:
-        """Give up the guess of "order" if the process reads on and on without answering.
+        """Give up the guess of "order" if the process keeps reading input without answering it.
 
-        Call this after each read of output. `held` items are not timed yet, as they wait to fill a
-        frame.
+        Call this after each read of output. `held` counts the output items that have no time yet,
+        because they wait to fill a frame.
         """
         if self.is_guessing and self._log and not self._span:
             reached = self._log.count_within(self._history.read_before)
             if not self._items_read or reached > self._items_read[-1]:
                 self._items_read.append(reached)
-            if len(self._items_read) == _MAX_OVERDUE and self._items_read[0] > self._count + held:
+            if (
+                len(self._items_read) == _MAX_READS_UNANSWERED
+                and self._items_read[0] > self._count + held
+            ):
                 self._report_count_mismatch("fewer")
 
     def on_idle(self, held: int = 0) -> None:
-        """Warn if the counts contradict the guess. The process has read all and is silent."""
+        """Warn if "order" was guessed, but the numbers of outputs and inputs differ.
+
+        Call this when the process has read all its input and is silent.
+        """
         count = self._count + held
         if self.is_guessing and self._log and self._log.count != count:
             remedy = "its `rate`" if self._span else "`every` or `timing`"
             self._warn_of_wrong_times(_COUNTS_DIFFER.format(count, self._log.count), remedy)
 
     def reject_guess(self, why: str) -> None:
-        """Report that the guess was wrong, and some stored times too. Go on with "latest"."""
+        """Report that the guessed rule was wrong, so stored times may be too. Use "latest" now."""
         self._report.fault(
             "wrong guesses",
             f"{self._channel} {why}, so its times may be wrong: give `every` or `timing`",
@@ -204,7 +216,10 @@ class Timestamper:
         self._rule, self.is_guessing = "latest", False
 
     def end(self) -> None:
-        """Compare the lengths of output and input, after a process has read all and succeeded."""
+        """Report it if the output's length does not suit the input's.
+
+        Call this after the process has read all its input, and exited with success.
+        """
         log = self._log
         if self.is_guessing and self._is_plain and log and not self._span:
             if log.count != self._count:
@@ -221,24 +236,27 @@ class Timestamper:
                 self._warn_of_wrong_times(why, f"its true `rate`{no_rate}")
         elif self._rule == "order" and log:
             due = log.count / Fraction(*self._every)
-            if due - self._count > due * _ALIKE_SHARE + _ALIKE_SAMPLES:
+            if due - self._count > due * _SLACK_SHARE + _SLACK_SAMPLES:
                 why = f"has {self._count:,} outputs for {log.count:,} inputs"
                 self._warn_of_wrong_times(why, "its true `every`, or another `timing`")
 
     def _durations(self) -> tuple[Fraction, Fraction, Fraction]:
-        """Return the seconds of an output at its own rate, those of its input, and a tolerance."""
+        """Return how long the output lasts, how long its input does, and the allowed difference.
+
+        All three are in seconds. This is only for an output with a rate of its own.
+        """
         assert self._own_rate
         log = None if self._rule == "clock" else self._log
-        own, slack = self._count / self._own_rate, _ALIKE_SAMPLES / self._own_rate
+        own, slack = self._count / self._own_rate, _SLACK_SAMPLES / self._own_rate
         if log and log.spans:
             fed = log.seconds if log.has_rate else own
         elif log and log.count > 1:  # how long its last item lasts is not known
             span = Fraction((log.time_of(log.count - 1) or 0) - log.first_time, SECOND)
             step = max(span / (log.count - 1), own / log.count)
-            fed, slack = span + step, slack + _ALIKE_SAMPLES * step
+            fed, slack = span + step, slack + _SLACK_SAMPLES * step
         else:
             fed = own
-        return own, fed, slack + fed * _ALIKE_SHARE
+        return own, fed, slack + fed * _SLACK_SHARE
 
     def _warn_of_wrong_times(self, why: str, remedy: str) -> None:
         text = f"{self._channel} {why}, so its times may be wrong: give {remedy}"

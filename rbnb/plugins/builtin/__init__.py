@@ -1,10 +1,11 @@
 """The plugins that come with rbnb: `spectrum`, `resample` and `filter`.
 
-Each is a `transform` that gives what one call of a scipy function would give on each stretch of its
-input. A stretch is a series of evenly spaced samples with no gap: `stretches` finds them, with the
-help of `sample_rate`. `output_clock` times an output whose rate is not the input's.
+Each is a subclass of `transform.Transform`. It works on its input a little at a time, but gives the
+same result as one call of a scipy function on each whole stretch. A stretch is a series of evenly
+spaced samples with no gap: `stretches` finds them, with the help of `sample_rate`. `output_clock`
+times an output whose rate is not the input's.
 
-A transform runs either `on_demand`, as a plugin's handler, or `continuous`ly into a ring.
+`on_demand` runs a transform as a plugin's handler. `continuous` runs it on live data, into a ring.
 """
 
 from collections.abc import Callable

@@ -25,8 +25,9 @@ _POLL_SECONDS = 0.2
 class ContinuousTransform:
     """Subscribes to the channel `origin`, and writes its transform to the channel `target`.
 
-    If `target` has samples already, it resumes after the last of them, unless `start` is later. It
-    holds back only output that needs later input, so stopping it at any time loses nothing.
+    If `target` has samples already, the output resumes after the last of them, unless `start` is
+    later. Output is held back only while it needs later input, so stopping at any time loses
+    nothing.
     """
 
     def __init__(
@@ -53,14 +54,15 @@ class ContinuousTransform:
         options = Options(name, handler_of(name))
         options.check_complete(values := options.parse(settings))
         transform = transform_of(name)(**values)
-        self.written = 0
-        self.was_overrun = False
+        self.written = 0  # output samples so far
+        self.was_overrun = False  # the origin's ring dropped frames before they were read
         self._warn = warn
         self._processor = ChannelProcessor(
             transform, self._origin, lambda text: warn(f"{text}, and are left out")
         )
         self._bin_width: Any = None  # of the spectra that the target already has
-        self._last_stored = self._last_read = MIN_TIME  # times of the latest samples
+        # The times of the target's newest sample at the start, and of the last input sample read.
+        self._last_stored = self._last_read = MIN_TIME
         # Samples before this time are dropped: a stream's first frame may hold some.
         self._input_start = MIN_TIME
         with ExitStack() as stack:
@@ -77,8 +79,8 @@ class ContinuousTransform:
             if (held := sink.channels(target)) and held[0].newest is not None:
                 self._last_stored = to_time(held[0].newest)
                 self._bin_width = held[0].attributes.get("bin_width")
-                is_open = start in (None, "oldest")
-                if is_open or (start != "now" and to_time(start) <= self._last_stored):
+                has_no_start_time = start in (None, "oldest")
+                if has_no_start_time or (start != "now" and to_time(start) <= self._last_stored):
                     start = as_datetime64(self._resume(transform))
             self._stream = sink.subscribe(self._origin, start=start, on_overrun="skip")
             self._open = stack.pop_all()

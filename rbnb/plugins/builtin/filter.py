@@ -12,7 +12,7 @@ from rbnb.model.timing import Timing
 from rbnb.plugins.builtin.transform import StretchProcessor, TimedValues, Transform
 
 MAX_ORDER = 16
-_MAX_LEAD = 10_000_000
+_MAX_LEAD_SAMPLES = 10_000_000
 _NEGLIGIBLE = 1e-9  # a filter has settled once its response has decayed to this share
 
 
@@ -34,10 +34,11 @@ class Filter(Transform):
         return _FilterProcessor(*_design(float(rate), *self._options))
 
     def lead_samples(self, rate: Fraction) -> int:
+        """Return how many samples the filter's slowest pole takes to decay to `_NEGLIGIBLE`."""
         sections, _ = _design(float(rate), *self._options)
         slowest = max(np.abs(np.roots(each[3:])).max() for each in sections)
         fading = -math.log(min(max(slowest, 0.1), 1 - 1e-12))
-        return min(math.ceil(-math.log(_NEGLIGIBLE) / fading), _MAX_LEAD)
+        return min(math.ceil(-math.log(_NEGLIGIBLE) / fading), _MAX_LEAD_SAMPLES)
 
     def grid(self, rate: Fraction) -> tuple[Fraction, Fraction]:
         return Fraction(0), Fraction(1)
@@ -46,9 +47,9 @@ class Filter(Transform):
 class _FilterProcessor(StretchProcessor):
     """Filters one stretch.
 
-    The first sample's level is subtracted before filtering, and added back if the filter passes a
-    constant. So the filter starts settled. And the level is not touched by the rounding of the
-    coefficients, which changes the gain at a low cutoff.
+    The first sample's value, the "level", is subtracted before filtering, and added back if the
+    filter is a low-pass. This avoids a transient at the start. It also keeps the level exact: at a
+    low cutoff, the rounding of the coefficients changes the filter's gain.
     """
 
     growth = 1.0

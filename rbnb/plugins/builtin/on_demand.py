@@ -25,14 +25,18 @@ def handler_for(kind: type[Transform]) -> Callable[..., Iterator[Series]]:
 
 
 def _compute(transform: Transform, request: Request) -> Iterator[Series]:
-    """Yield the output for a request, from a lead-in before its window if it must be settled."""
+    """Yield the output for a request.
+
+    If the request asks for a settled result, the input is read from a lead-in before the window, so
+    that a filter's start-up transient is over when the window begins.
+    """
     if not must_settle(request):
         yield from _output_of(transform, request)
         return
     time = to_time(request.start)
     lead = time - lead_in(transform, request.fetch_chunks, time, resuming=False)
-    # A computed input places its samples anew in each window, so the lead-in may come out one
-    # sample short. If that gives no output, try twice the lead-in.
+    # If the input is itself computed, its sample times depend on the window that is asked for, so
+    # the lead-in may be one sample short. If there is no output, try twice the lead-in.
     for start in (time - lead, max(time - 2 * lead, MIN_TIME)):
         count = 0
         for series in _output_of(transform, request, start=as_datetime64(start), end=request.end):
@@ -52,7 +56,7 @@ def _output_of(transform: Transform, request: Request, **window: Any) -> Iterato
 def _with_constant_attributes(made: Iterator[Series]) -> Iterator[Series]:
     """Pass the output on, and raise if its attributes change, such as the width of its bins.
 
-    An answer has only one description.
+    An answer carries one set of attributes for all its samples.
     """
     first = None
     for series in made:

@@ -13,8 +13,8 @@ from rbnb.model.timing import MAX_RATE_TERM, Run, Segment, Timing, cut_segment, 
 class OutputClock:
     """Times an output whose sample `k` lies at the input's index `first + k * step`.
 
-    Each run of the input gives a run of the output. So the output has a rate, and still follows an
-    input whose clock is tracked and corrected.
+    `rate` is the input's rate. Each run of the input gives one run of the output. So the output has
+    a rate too, and follows any corrections for clock drift in the input's times.
     """
 
     def __init__(self, first: Fraction, step: Fraction, rate: Fraction) -> None:
@@ -29,7 +29,10 @@ class OutputClock:
         self._timing = Timing.join([self._timing, timing])
 
     def take(self, count: int) -> Timing:
-        """Return the times of the next `count` outputs. Past the input, they go on at its rate."""
+        """Return the times of the next `count` outputs.
+
+        Times beyond the last input sample are extrapolated at the input's rate.
+        """
         segments, stop, base = list[Segment](), self.count + count, self._dropped
         for segment in self._timing.segments:
             end, is_last = base + len(segment), segment is self._timing.segments[-1]
@@ -61,7 +64,7 @@ class OutputClock:
         return run
 
     def _interpolate(self, times: np.ndarray, place: Fraction, count: int) -> np.ndarray:
-        """As `_times_in`, for input with explicit times, between which outputs lie linearly."""
+        """As `_times_in`, for input with explicit times. It interpolates linearly between them."""
         top, bottom = self._step.numerator * place.denominator, self._step.denominator
         places = place.numerator * bottom + top * np.arange(count, dtype=np.int64)
         whole, rest = np.divmod(places, place.denominator * bottom)

@@ -16,9 +16,9 @@ from rbnb.model.timing import Timing, to_rate
 from rbnb.plugins.builtin.output_clock import OutputClock
 from rbnb.plugins.builtin.transform import StretchProcessor, TimedValues, Transform
 
-# The largest numerator or denominator of the rates' ratio. The filter has twenty times as many
-# taps.
+# The largest numerator or denominator in the ratio of the two rates.
 MAX_TERM = 200_000
+# The filter's taps on each side of its centre are this many times the ratio's larger term.
 _HALF_TAPS = 10
 
 
@@ -95,10 +95,11 @@ def _half_width(ratio: Fraction) -> int:
 def _taps(up: int, down: int) -> np.ndarray:
     """Return the taps that `resample_poly` would design, scaled to pass a level unchanged.
 
-    An output is made with every `up`-th tap. The sums of these sets differ by about 0.1%, which
-    would be a ripple of 1 hPa on an air pressure. Giving each set the same sum takes the local
-    level off and puts it back. Unlike one level for the whole window, that follows a drift, and
-    does not depend on where the window starts.
+    Each output uses one of `up` sets of taps: every `up`-th tap. In scipy's design the sums of
+    these sets differ by about 0.1%, which would put a ripple of 1 hPa on a constant air pressure.
+    Here each set is scaled to the same sum, so a constant input gives a constant output.
+    Subtracting the window's mean would also do that, but would not follow a drift, and would make
+    the result depend on where the window starts.
     """
     factor = max(up, down)
     taps: np.ndarray = signal.firwin(

@@ -1,7 +1,8 @@
 """Measures the rate of samples that have explicit times, and notices when they leave it.
 
-A step from one sample to the next is regular if it is within half a period of the usual step, or
-within the jitter. A longer one is a gap. Only regular steps count towards the rate.
+A step is the time from one sample to the next. It is regular if it differs from the usual step by
+at most half a period, or five times the jitter if that is more. A longer step is a gap. Only
+regular steps count towards the rate.
 """
 
 import math
@@ -11,23 +12,26 @@ import numpy as np
 
 from rbnb.model.times import SECOND, Int64s
 
+# A rate is measured from this many samples, or from as few as `FEWEST_FOR_RATE` if more do not fit
+# one rate.
 SAMPLES_FOR_RATE = 256
 FEWEST_FOR_RATE = 16
-# Two rates that are this near count as one.
+# Two rates count as equal if they differ by no more than this share.
 _TOLERANCE = 0.02
 
-_WATCHED_STEPS = 64
-_SIGMAS = 4
-_MOST_JITTER = 0.4  # of a step, in periods
-_LEAST_REGULAR_SHARE = 0.75
-_SIGMA_PER_MEDIAN_DEVIATION = 1.48
+_WATCHED_STEPS = 64  # a change of rate is judged over this many consecutive steps
+_SIGMAS = 4  # a deviation within this many standard deviations is put down to chance
+_MOST_JITTER = 0.4  # in periods; samples with more jitter have no steady rate
+_LEAST_REGULAR_SHARE = 0.75  # with fewer regular steps, samples have no steady rate
+_SIGMA_PER_MEDIAN_DEVIATION = 1.48  # for a normal distribution
 
 
 class SampleRate:
-    """A measured rate, with the irregularity that the samples may have and still keep to it.
+    """A measured rate, and how irregular the samples were from which it was measured.
 
-    `jitter` is how much a step varies. `wander` is the part of that which the next step does not
-    make up for, as in a loop that sleeps, and which therefore adds up. Both are in nanoseconds.
+    `jitter` is the standard deviation of a step. `wander` is the part of the jitter that adds up
+    over time, because the next step does not make up for it, as in a loop that sleeps between
+    samples. Both are in nanoseconds.
     """
 
     def __init__(self, rate: Fraction, jitter: float, wander: float) -> None:
@@ -54,7 +58,7 @@ class SampleRate:
         return [*map(int, np.flatnonzero(steps > self._period + self._leeway))]
 
     def count_regular(self, steps: Int64s) -> int:
-        """Return how many of these steps pass before the rate has clearly changed.
+        """Return how many of these steps come before a clear change of rate: all, if none does.
 
         The steps must follow those of the last call, since the latest `_WATCHED_STEPS` are judged
         together.
@@ -71,7 +75,7 @@ class SampleRate:
 
 
 def is_near(rate: Fraction | float, other: Fraction | float, more: float = 0) -> bool:
-    """Return whether two rates count as one. `more` is added to the relative tolerance."""
+    """Return whether two rates count as equal. `more` is added to the relative tolerance."""
     return math.isclose(rate, other, rel_tol=_TOLERANCE + more)
 
 
@@ -89,11 +93,16 @@ def measure(times: Int64s) -> tuple[SampleRate, int] | None:
 
 
 def _leeway(period: float, jitter: float) -> float:
+    """Return how far a step may be from the period, and still be regular."""
     return max(period / 2, 5 * jitter)
 
 
 def _fit(times: Int64s) -> SampleRate | None:
-    """Fit one period by least squares to all series of regular steps. None if none fits."""
+    """Fit a rate to these times by least squares, or return None if they have no steady rate.
+
+    Irregular steps divide the times into groups. All groups share one period, but each has its own
+    offset.
+    """
     steps = np.diff(times).astype(np.float64)
     usual = float(np.quantile(steps, 0.5, method="lower"))
     deviation = float(np.quantile(abs(steps - usual), 0.5, method="lower"))
@@ -101,10 +110,12 @@ def _fit(times: Int64s) -> SampleRate | None:
     regular = np.abs(steps - usual) <= _leeway(usual, jitter)
     if not usual or jitter > _MOST_JITTER * usual or regular.mean() < _LEAST_REGULAR_SHARE:
         return None
-    series = np.concatenate([[0], np.cumsum(~regular)])
+    group_of = np.concatenate([[0], np.cumsum(~regular)])
 
     def centred(values: np.ndarray) -> np.ndarray:
-        return np.asarray(values - (np.bincount(series, values) / np.bincount(series))[series])
+        return np.asarray(
+            values - (np.bincount(group_of, values) / np.bincount(group_of))[group_of]
+        )
 
     places, moments = centred(np.arange(len(times))), centred(times - times[0])
     period = float(places @ moments / (places @ places))
@@ -113,6 +124,7 @@ def _fit(times: Int64s) -> SampleRate | None:
         return None
     uncertainty = 3 * float(np.sqrt((misses @ misses / len(times) + 0.1) / (places @ places)))
     off = (steps - steps[regular].mean()) * regular
+    # Errors that the next step undoes have a negative correlation, and cancel out in this sum.
     wander = math.sqrt(max(off @ off + 2 * off[1:] @ off[:-1], 0) / len(off))
     return SampleRate(_roundest_rate(period, uncertainty), jitter, wander)
 

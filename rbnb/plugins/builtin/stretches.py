@@ -1,8 +1,8 @@
 """Splits a channel's samples into stretches: evenly spaced, with no gap and no NaN or infinity.
 
-Runs state their rate and their gaps. For samples with explicit times the rate is measured, at the
-start and again whenever they leave it. The result does not depend on how the input is cut into
-chunks.
+Samples that were written with a rate (runs) already have a known rate and known gaps. For samples
+with explicit times, the rate is measured at the start, and again whenever it changes. The result
+does not depend on how the input is cut into chunks.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from rbnb.model.times import Int64s, format_time
 from rbnb.model.timing import Run, Segment, Timing
 from rbnb.plugins.builtin.sample_rate import FEWEST_FOR_RATE, SAMPLES_FOR_RATE, SampleRate, measure
 
-_WATCHED_AT_ONCE = 1 << 14
+_WATCHED_AT_ONCE = 1 << 14  # the most samples that are checked for a change of rate in one go
 
 
 class StretchPart(NamedTuple):
@@ -38,8 +38,8 @@ def decline(text: str) -> NoReturn:
 class StretchSplitter:
     """Splits one channel into stretches, as its samples come.
 
-    `on_uneven` gets a message when samples begin that have no steady rate. By default it declines
-    the read. If it returns, those samples are left out.
+    `on_uneven` is called with a message when the samples stop having a steady rate. The default
+    raises `NoResponse`. If `on_uneven` returns, those samples are left out.
     """
 
     def __init__(self, name: str, on_uneven: Callable[[str], object] = decline) -> None:
@@ -50,8 +50,8 @@ class StretchSplitter:
         self._measured: SampleRate | None = None
         self._must_measure = True  # the rate must be measured before more samples are passed on
         self._skipping = False  # uneven samples are being left out
-        self._waiting: list[tuple[Int64s, np.ndarray]] = []
-        self._latest = 0  # the time of the last sample that has not had to wait
+        self._waiting: list[tuple[Int64s, np.ndarray]] = []  # times and values that await a rate
+        self._latest = 0  # the time of the last sample with an explicit time that was passed on
 
     def feed(self, series: Series) -> Iterator[StretchPart]:
         """Take more samples, and yield all but those that must wait for their rate."""
@@ -70,11 +70,14 @@ class StretchSplitter:
                 yield from self._split(timing, values, rate)
 
     def finish(self) -> Iterator[StretchPart]:
-        """Yield the samples that still wait for their rate. A lone one has none, and is dropped."""
+        """Yield the samples that still wait for their rate to be measured.
+
+        A single sample with no measured rate before it is dropped.
+        """
         yield from self._split_waiting(1)
 
     def _split_waiting(self, enough: int) -> Iterator[StretchPart]:
-        """Yield the waiting samples, until a rate must be measured from fewer than `enough`."""
+        """Yield the waiting samples. Stop if a new rate is needed and under `enough` are left."""
         if sum(len(times) for times, _ in self._waiting) < (enough if self._must_measure else 1):
             return
         times, values = map(np.concatenate, zip(*self._waiting, strict=True))
@@ -93,7 +96,7 @@ class StretchSplitter:
         self._waiting = [(times, values)] if len(times) else []
 
     def _measure(self, times: Int64s) -> int:
-        """Measure the rate, and return how many samples that settles.
+        """Measure the rate, and return how many of the samples the result applies to.
 
         If they have no steady rate, `_measured` becomes None, and the caller leaves them out.
         """
@@ -126,7 +129,7 @@ class StretchSplitter:
                 yield StretchPart(timing.slice(start, stop), values[start:stop], rate, begins)
 
     def _gaps(self, timing: Timing, rate: Fraction) -> list[int]:
-        """Return the indices of the samples that follow a gap. 0 is one if a new stretch begins."""
+        """Return the indices of the samples that follow a gap, and 0 if a new stretch begins."""
         last, first = self._last, timing.segments[0]
         goes_on = last is not None and rate == self.rate and type(last) is type(first)
         whole = Timing([last, *timing.segments]) if goes_on and last is not None else timing

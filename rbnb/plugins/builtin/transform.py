@@ -1,8 +1,9 @@
 """The base of the built-in plugins: passes a channel through a transform, in bounded memory.
 
-A `Transform` holds a plugin's options, and makes a `StretchProcessor` for each stretch of the
-input. A `ChannelProcessor` drives those for one channel. `lead_in` finds how much earlier input a
-transform needs, to give what a long run of it would.
+A stretch is a series of evenly spaced samples with no gap. A `Transform` holds a plugin's options,
+and makes a `StretchProcessor` for each stretch of the input. A `ChannelProcessor` drives the
+processors for one channel. `lead_in` finds how early the input must start, for a window's output to
+be the same as if the transform had been running for a long time.
 """
 
 from abc import ABC, abstractmethod
@@ -25,7 +26,7 @@ TimedValues: TypeAlias = tuple[Timing, np.ndarray]
 
 # About how many numbers go into one call of scipy's, or come out of it.
 STEP_NUMBERS = 1 << 19
-MAX_KEPT_NUMBERS = 10_000_000
+MAX_KEPT_NUMBERS = 10_000_000  # the most numbers of input that a processor may need at once
 # A lead-in at a measured rate is this much longer, to allow for jitter.
 _JITTER_MARGIN = Fraction(21, 20)
 
@@ -56,11 +57,15 @@ class Transform(ABC):
 
     @abstractmethod
     def lead_samples(self, rate: Fraction) -> int:
-        """Return how many samples must precede the last, for it to be as in a long stretch."""
+        """Return how much earlier input an output needs, in samples.
+
+        With that many samples before the last, the newest output is the same as it would be after a
+        long stretch.
+        """
 
     @abstractmethod
     def grid(self, rate: Fraction) -> tuple[Fraction, Fraction]:
-        """Return the place of a stretch's first output, and the step, in input samples."""
+        """Return the input index of a stretch's first output, and the step between outputs."""
 
     def describe(self, given: Channel, rate: Fraction | None) -> Channel:
         """Return the output's type, unit and attributes. By default they are the input's."""
@@ -76,9 +81,9 @@ class ChannelProcessor:
         self._transform = transform
         self._name = name
         self._splitter = StretchSplitter(name, on_uneven)
-        self._given = self._made = Channel()
+        self._given = self._made = Channel()  # the descriptions of the input and of the output
         self._current: StretchProcessor | None = None  # that of the latest stretch
-        self._last = MIN_TIME
+        self._last = MIN_TIME  # the time of the last output
 
     def feed(self, series: Series) -> Iterator[Series]:
         """Take more input, and yield the output that it completes."""
@@ -98,6 +103,7 @@ class ChannelProcessor:
         yield empty_series(self._name, self._describe(self._splitter.rate))
 
     def _process(self, stretch: StretchPart) -> Iterator[Series]:
+        """Yield the output for a part of a stretch. If a new stretch begins, finish the old one."""
         timing, values, rate, begins = stretch
         if begins or self._current is None:
             if self._current:
@@ -120,6 +126,7 @@ class ChannelProcessor:
         return SampleType("complex128" if dtype.startswith("complex") else "float64", shape)
 
     def _describe(self, rate: Fraction | None) -> Channel:
+        """Return the output's description. The input's `bin_` attributes and scale carry over."""
         bins = {key: each for key, each in self._given.attributes.items() if key.startswith("bin_")}
         attributes = bins | divisor_for(self._given)
         given = Channel(*self._numbers, self._given.unit, attributes=attributes)
@@ -135,9 +142,10 @@ class ChannelProcessor:
 
 
 def _never_earlier(timing: Timing, last: int) -> Timing:
-    """Return the timing with each time that would go back held at the time before it.
+    """Return the timing, with any time that would go back replaced by the latest time so far.
 
-    That happens when the input's clock steps back by more than a period of a faster output.
+    Times can go back when the output is faster than the input, and the input's clock is corrected
+    backwards by more than one period of the output.
     """
     segments: list[Segment] = []
     for segment in timing.segments:
@@ -152,10 +160,11 @@ def _never_earlier(timing: Timing, last: int) -> Timing:
 def lead_in(
     transform: Transform, fetch: Callable[..., Iterator[Series]], time: int, *, resuming: bool
 ) -> int:
-    """Return where the input must start, for the outputs from `time` on to be as in a long run.
+    """Return the time at which the input must start, for settled outputs from `time` on.
 
-    `fetch` gives a window of the input. If `resuming`, `time` is that of an earlier output, and the
-    start is chosen so that the new outputs keep in step with it.
+    A settled output is the same as if the transform had been running for a long time. `fetch` gives
+    a window of the input. If `resuming`, `time` is that of an earlier output, and the start is
+    chosen so that the new outputs keep in step with it.
     """
     last = next(fetch(start=as_datetime64(time)))
     if not len(last):
@@ -164,6 +173,7 @@ def lead_in(
     if rate := timing_of(last).rate:
         lead = transform.lead_samples(rate)
         if resuming:
+            # Add the number of samples that brings one of the new outputs closest to `time`.
             first, step = transform.grid(rate)
             place = float(lead + (time - end) * rate / SECOND - first)
             outputs = (place + np.arange(step.numerator)) / float(step)
