@@ -24,12 +24,12 @@ from rbnb.model.patterns import Selection
 from rbnb.model.time_arguments import to_zone
 from rbnb.model.times import DAY, FOREVER, SECOND, to_duration
 
-PATIENCE = 60 * SECOND
-EVENT_SOURCE = "{source}"
+PATIENCE = 60 * SECOND  # by default, how long a job waits for a channel that does not advance
+EVENT_SOURCE = "{source}"  # in a trigger's `channels`, this stands for the event's source
 # The metadata keys that a trigger sets itself.
 OWN_KEYS = ("trigger", "time", "source", "channel", "value")
 
-# The keys that only some kinds of trigger have.
+# The keys that only some kinds of trigger have. Every kind but "cron" is called an event.
 _EVENT_KEYS = ("on", "watch", "before", "after")
 _KEYS_OF_KIND = {
     "cron": ("cron", "timezone"),
@@ -40,7 +40,7 @@ _KEYS_OF_KIND = {
     "leave": _EVENT_KEYS,
 }
 _EVENTS = [*_KEYS_OF_KIND][1:]
-_MAX_SPAN = 3650 * DAY
+_MAX_DURATION = 3650 * DAY
 
 
 def _event(text: str) -> str:
@@ -92,8 +92,8 @@ def _level(value: object) -> float:
     return level
 
 
-def _duration(least: int, most: int = _MAX_SPAN) -> Parsed:
-    """Annotate a duration from `least` to `most` nanoseconds."""
+def _duration(least: int, most: int = _MAX_DURATION) -> Parsed:
+    """Return the annotation for a field that is a duration from `least` to `most` nanoseconds."""
 
     def parse(value: object) -> int:
         length = to_duration(value, "the value")
@@ -136,6 +136,7 @@ class TriggerConfig(TomlTable, kw_only=True):
     silence: Annotated[int, _duration(SECOND // 10)] = field(default=0, name="for")
 
     def finish(self, name: str, given: Collection[str]) -> None:
+        """Check that the keys suit this kind of trigger, and that its jobs are not too large."""
         self.name, own_keys = name, _KEYS_OF_KIND[self.kind]
         if self.kind == "cron" and self.cron is None:
             raise BadSetting(f" needs `cron`, or `on` with one of {', '.join(_EVENTS)}")

@@ -33,7 +33,7 @@ def to_nats_urls(text: str) -> tuple[str, ...]:
         raise InvalidArgument("give the nodes of NATS as one text, with commas between them")
     urls, parts = [], [split_url(part.strip()) for part in text.split(",")]
     logins = [login for _, login, _ in parts]
-    if {*logins} - {"", logins[0]}:  # or a comma in a password would start a new host
+    if {*logins} - {"", logins[0]}:  # a comma in a password would look like a second URL
         raise InvalidArgument("put NATS's login in its first URL, with %2C for a comma in it")
     for scheme, login, address in parts:
         try:
@@ -136,6 +136,7 @@ class MirrorConfig(_LinkKeys, kw_only=True):
 
     @property
     def pushes(self) -> bool:
+        """Whether this server is the origin, and sends its rings to the other one."""
         return bool(self.destination)
 
     def finish(self, name: str, given: Collection[str]) -> None:

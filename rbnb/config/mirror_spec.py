@@ -10,7 +10,7 @@ from rbnb.model.names import source_of, with_channels, writable_source_name
 from rbnb.model.patterns import Selection
 from rbnb.model.times import to_time
 
-MIN_BANDWIDTH = 100
+MIN_BANDWIDTH = 100  # bytes a second
 
 _IN_BITS = re.compile(r"(.*?)(?:bit(?:/s)?|bps)")
 
@@ -29,13 +29,14 @@ class MirrorSpec:
 
     @property
     def id(self) -> str:
-        """An id that is the same in every run of this mirror."""
+        """An id made from the prefix and the patterns, so it stays the same across restarts."""
         return digest_of([self.prefix, *sorted(self.selection.texts)])
 
     def inherited(self, origin: LimitsRequest) -> LimitsRequest | None:
         """Return the limits that a copy takes from its origin, or None if the mirror sets its own.
 
-        As for any ring, giving one size other than `cache` leaves the other sizes unlimited.
+        The mirror sets its own if it has any limit other than `cache`. The limits that it does not
+        give are then unlimited, as for any ring.
         """
         if self.limits.given().keys() - {"cache"}:
             return None
@@ -58,6 +59,7 @@ def to_selection(patterns: object) -> Selection:
 
 
 def to_prefix(text: str) -> str:
+    """Return the text if a source's name can start with it, or else raise `InvalidArgument`."""
     try:
         return writable_source_name(f"{text}x")[:-1]
     except InvalidArgument:

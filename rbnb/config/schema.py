@@ -9,8 +9,8 @@ and its default. A field with no default is required:
         peers: dict[str, Peer] = {}  # the tables [peers.NAME]
 
 msgspec checks one value at a time here, and not a whole file, because its own errors leave out the
-names of tables such as [peers.NAME]. An unknown key is always an error. No error from this module
-quotes a value, since that may be a secret.
+names of tables such as [peers.NAME]. An unknown key is always an error. An error for a wrong type
+does not quote the value, since that may be a secret. `in_range` does quote its number.
 """
 
 import os
@@ -39,7 +39,7 @@ _TYPE_NAMES = {
 class TomlTable(msgspec.Struct, dict=True):
     """The base class of a TOML table. Attributes that `finish` adds are not keys."""
 
-    name_in_errors: ClassVar[str] = ""  # for a bad NAME in [tables.NAME]
+    name_in_errors: ClassVar[str] = ""  # what an error calls an invalid NAME in [tables.NAME]
 
     @classmethod
     def keys(cls) -> tuple[str, ...]:
@@ -53,9 +53,11 @@ class TomlTable(msgspec.Struct, dict=True):
 
 
 class Parsed:
-    """Annotates a field whose value is `parse(value, *needs)`, for a TOML value of `toml_type`.
+    """Annotates a field whose TOML value is checked to be a `toml_type`, and then parsed.
 
-    Each of `needs` names an earlier field of the same table, or is "folder", the file's folder.
+    The field gets the result of `parse(value, *more)`, with one further argument for each name in
+    `needs`. Such a name is that of an earlier field of the same table, or "folder" for the folder
+    that holds the file.
     """
 
     def __init__(self, toml_type: Any, parse: Callable[..., Any], *needs: str) -> None:
@@ -66,11 +68,11 @@ FilePath: TypeAlias = Annotated[Path | None, Parsed(str, to_path, "folder")]
 
 
 class BadSetting(InvalidArgument):
-    """An error whose text continues the name of its table, as in ".key is missing"."""
+    """An error whose message is appended directly to the table's name, as ".key is missing" is."""
 
 
 @contextmanager
-def about(place: str) -> Iterator[None]:
+def prefix_errors(place: str) -> Iterator[None]:
     """Put the name of a file, table or key before the message of an error raised inside."""
     try:
         yield
@@ -80,8 +82,8 @@ def about(place: str) -> Iterator[None]:
 
 
 @contextmanager
-def about_key(key: str) -> Iterator[None]:
-    """Blame an error raised inside on one key of the table that an outer `about` names."""
+def prefix_errors_with_key(key: str) -> Iterator[None]:
+    """Put ".key: " before an error's message. An outer `prefix_errors` adds the table's name."""
     try:
         yield
     except InvalidArgument as error:
@@ -94,9 +96,11 @@ S = TypeVar("S", bound=TomlTable)
 def load(
     table_class: type[S], values: Mapping[str, Any], folder: Path, hint: KeyHint, place: str = ""
 ) -> S:
-    """Check and convert the values of the table whose dotted name is `place`.
+    """Check and convert a table's values, and return them as an instance of `table_class`.
 
-    A dict from Python may stand for a file. In it, None means unset, and a path counts as text.
+    `place` is the table's dotted name, for errors, and paths are relative to `folder`. The values
+    may also come from a Python dict instead of a file. Then None means unset, and a path counts as
+    text.
     """
     prefix, keys = f"{place}." * bool(place), table_class.keys()
     for key in values:
@@ -109,7 +113,7 @@ def load(
         if get_origin(kind) is Annotated:
             (parsed,) = kind.__metadata__
             value = convert(value, parsed.toml_type, place)
-            with about(place):
+            with prefix_errors(place):
                 return parsed.parse(value, *map({**fields, "folder": folder}.get, parsed.needs))
         if _is_table(kind):
             return load(kind, convert(value, dict, place), folder, hint, place)
@@ -133,7 +137,7 @@ def load(
             fields[field.name] = convert(value, field.type, prefix + field.encode_name)
         elif field.required:
             raise InvalidArgument(f"{prefix}{field.encode_name} is missing")
-    with about(place):
+    with prefix_errors(place):
         table = table_class(**fields)
         table.finish(place.rpartition(".")[2], {key for key in values if values[key] is not None})
     return table
@@ -160,7 +164,7 @@ def misplaced_key_hint(tables: Mapping[str, Collection[str]]) -> KeyHint:
 
 
 def in_range(least: int, most: int) -> Parsed:
-    """Annotate a whole number from `least` to `most`."""
+    """Return the annotation for a field that is a whole number from `least` to `most`."""
 
     def parse(number: int) -> int:
         if not least <= number <= most:

@@ -16,9 +16,9 @@ from rbnb.config.schema import (
     FilePath,
     Parsed,
     TomlTable,
-    about,
     load,
     misplaced_key_hint,
+    prefix_errors,
 )
 from rbnb.config.toml import parse_toml, read_text
 from rbnb.model.address import DEFAULT_HTTP_PORT, split_address
@@ -28,7 +28,8 @@ from rbnb.model.rights import RIGHTS, Caller, Grant
 from rbnb.wire.tls import TLS
 
 LOG_LEVELS = ("info", "warning", "error")
-_MIN_SIZE = 100_000  # a smaller number with no unit was not meant as bytes
+# A smaller number with no unit is refused, since the unit was probably forgotten.
+_MIN_SIZE = 100_000
 _HASH = re.compile(r"sha256:[0-9a-f]{64}")
 
 
@@ -97,6 +98,7 @@ class TokenConfig(TomlTable):
 
 
 def _grants(tokens: Mapping[str, TokenConfig]) -> tuple[Grant, ...]:
+    """Turn the tokens' tables into grants. Each token needs a right, and a hash of its own."""
     grants: dict[str, Grant] = {}
     for name, token in tokens.items():
         if token.hash in grants:
@@ -120,7 +122,7 @@ class TLSConfig(TomlTable):
 
 
 class StreamLimits(TomlTable):
-    """The table [limits]."""
+    """The table [limits]: how many streams may be open in all, and for one client."""
 
     streams: Annotated[int, Parsed(int, _positive)] = 4_000
     streams_per_client: Annotated[int, Parsed(int, _positive)] = 1_000
@@ -186,5 +188,5 @@ def read_config(config: ConfigLike) -> Config:
 
 def parse_config(text: str, path: Path) -> Config:
     """Parse the text of the config file at `path`. Paths in it are relative to that file."""
-    with about(f"{path}"):
+    with prefix_errors(f"{path}"):
         return load(Config, parse_toml(text), path.parent, _hint)

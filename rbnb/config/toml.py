@@ -11,8 +11,8 @@ from typing import Any
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.nesting import MAX_DEPTH, is_too_deep
 
-# Matches a key with too many dotted parts. It is searched for before parsing, because the parser's
-# memory grows with the square of their number.
+# Matches a key with too many dotted parts. Such a key is refused before parsing, because the
+# parser's memory grows with the square of the number of parts.
 _DEEP_KEY = re.compile(
     rf"""^[ \t\[]*+(?:(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*\.[ \t]*){{{MAX_DEPTH}}}""",
     re.MULTILINE,

@@ -22,13 +22,14 @@ from rbnb.system.coroutines import until_either
 from rbnb.wire import rbnb_pb2 as pb
 
 _MAX_OFFER_BYTES = 512 << 10
-_MAX_REASON = 500
+_MAX_REASON = 500  # characters
 
 
 class AgentSession:
-    """Receives one agent's offers, output and outcomes, and sends it the replies in its outbox.
+    """Receives one agent's offers, output and outcomes, and sends it its queued replies.
 
-    A newer connection of the same agent ends this one.
+    An offer lists the agent's resources and tasks. A newer connection of the same agent ends this
+    session.
     """
 
     def __init__(
@@ -39,7 +40,7 @@ class AgentSession:
         queue: JobQueue,
         registry: AgentRegistry,
     ) -> None:
-        _check(offer)
+        _check_offer(offer)
         for attempt in offer.held:
             call.caller.require("agent", attempt.task)
         for task in offer.tasks if offer.strict else ():
@@ -50,13 +51,14 @@ class AgentSession:
         self._agent = agent = registry.get_or_add(offer.id, offer.name)
         agent.changed.set()  # this wakes an earlier connection, which then ends
         agent.changed = self._changed = asyncio.Event()
-        agent.online, agent.peer, agent.outbox = True, call.peer, []
+        agent.online, agent.peer, agent.reply_queue = True, call.peer, []
         agent.caller = call.caller
         self._note_heard()
         self._take_offer(offer)
         queue.rejoin(agent, offer.held)
 
     async def run(self, heartbeat: int) -> None:
+        """Welcome the agent, and exchange messages until the connection ends or is replaced."""
         agent, log = self._agent, self._call.hub.log
         log.info("%s connected from %s", agent, self._call)
         try:
@@ -65,7 +67,7 @@ class AgentSession:
             await until_either(self._receive(), self._send())
         finally:
             if agent.changed is self._changed:
-                agent.online, agent.outbox = False, []
+                agent.online, agent.reply_queue = False, []
                 agent.answered.set()
                 log.info("%s at %s is offline", agent, agent.peer)
 
@@ -79,7 +81,7 @@ class AgentSession:
             self._note_heard()
             match request.WhichOneof("kind"):
                 case "offer":
-                    _check(request.offer)
+                    _check_offer(request.offer)
                     self._take_offer(request.offer)
                     self._queue.dispatch()
                 case "output" if request.output.key in agent.held:
@@ -92,7 +94,7 @@ class AgentSession:
         agent, reloads = self._agent, self._agent.reloads
         while self._is_current:
             self._changed.clear()
-            replies, agent.outbox = agent.outbox, []
+            replies, agent.reply_queue = agent.reply_queue, []
             if reloads != agent.reloads:
                 replies.append(pb.AgentReply(reload=(reloads := agent.reloads)))
             # Save first, so that no crash can make the server forget what it has told an agent.
@@ -107,7 +109,8 @@ class AgentSession:
     def _is_withdrawn(self, reply: pb.AgentReply) -> bool:
         """Return whether a queued reply is out of date, and so must not be sent.
 
-        This is why a job that is cancelled before its agent has heard of it never starts.
+        An outdated assignment is also taken off the agent's attempts. So a job never starts if it
+        is cancelled before its agent has heard of it.
         """
         if reply.HasField("stop"):
             return reply.stop not in self._agent.held
@@ -141,7 +144,7 @@ class AgentSession:
         agent.answered.set()
 
 
-def _check(offer: pb.AgentOffer) -> None:
+def _check_offer(offer: pb.AgentOffer) -> None:
     names = (offer.id, offer.name, *(each.key for each in offer.held))
     if not all(map(is_label, names)):
         raise InvalidArgument(

@@ -29,8 +29,8 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.jobs import HEARTBEATS_IN_TIMEOUT
 
 _JOBS_IN_A_REPLY = 100
-_RELOAD_SECONDS = 10.0
-_RESTART_SECONDS = 5.0
+_RELOAD_SECONDS = 10.0  # how long agents have to answer a request to reload
+_RESTART_SECONDS = 5.0  # the pause before a failed background task starts again
 
 
 class JobsService:
@@ -124,10 +124,12 @@ class JobsService:
                 self._queue.note_late_samples(job, source)
 
     def _problems(self, caller: Caller) -> list[str]:
+        """Return the problems of jobs for `rbnb status`, as far as the caller may see the jobs."""
         may_see = partial(self._rights.may_see, caller)
         return [*self._queue.problems(may_see), *self._watcher.problems(may_see)]
 
     def _conditions(self) -> Iterator[Condition]:
+        """Return the problems of storage and of triggers, for the server's status."""
         problems = [*self._repository.damage]
         if self._repository.refusal:
             problems.append(f"the jobs cannot be saved, and wait: {self._repository.refusal}")
@@ -136,6 +138,7 @@ class JobsService:
         return (Condition(problem, healthy=False) for problem in problems)
 
     async def _add(self, call: ServerCall, order: pb.JobOrder, task: str) -> None:
+        """Check and queue a new job, and reply once it is saved. If saving fails, remove it."""
         job = Job(
             task=task,
             metadata=to_metadata(order.metadata),
@@ -192,12 +195,12 @@ class JobsService:
                 await (repository.until_saved() if request.follow else repository.saved())
                 while request.output and (pieces := await repository.output(job, attempt, number)):
                     # Check again: a plugin that has just connected can change who may see it.
-                    self._check_seen(call, job)
+                    self._check_visible(call, job)
                     for piece in pieces:
                         await call.send(pb.WatchJobReply(output=piece))
                     attempt, number = pieces[-1].attempt, pieces[-1].number + 1
                 if info != last:
-                    self._check_seen(call, job)
+                    self._check_visible(call, job)
                     await call.send(pb.WatchJobReply(job=(last := info)))
                 if info.state in FINISHED or not request.follow:
                     return
@@ -219,10 +222,11 @@ class JobsService:
     def _find(self, call: ServerCall, job_id: int) -> Job:
         if (job := self._repository.jobs.get(job_id)) is None:
             raise _no_job(job_id)
-        self._check_seen(call, job)
+        self._check_visible(call, job)
         return job
 
-    def _check_seen(self, call: ServerCall, job: Job) -> None:
+    def _check_visible(self, call: ServerCall, job: Job) -> None:
+        """Raise `NotFound` unless the caller may see the job."""
         if not self._rights.may_see(call.caller, job):
             raise _no_job(job.id)
 
@@ -262,17 +266,17 @@ class JobsService:
         def is_visible(agent: KnownAgent) -> bool:
             tasks = [*agent.tasks, *(each.task for each in agent.held.values())]
             by_task = caller.watches_queue or any(map(caller.sees_task, tasks))
-            return by_task or bool(self._seen_on(caller, agent))
+            return by_task or bool(self._visible_jobs(caller, agent))
 
         named = (agent for agent in self._registry if name in ("", agent.offer.name))
         return sorted(filter(is_visible, named), key=lambda agent: agent.offer.name)
 
     def _describe(self, caller: Caller, agent: KnownAgent) -> pb.AgentInfo:
-        jobs = self._seen_on(caller, agent)
+        jobs = self._visible_jobs(caller, agent)
         tasks = {*filter(caller.sees_task, agent.tasks), *(job.task for job in jobs)}
         return agent.describe(tasks, [job.id for job in jobs])
 
-    def _seen_on(self, caller: Caller, agent: KnownAgent) -> list[Job]:
+    def _visible_jobs(self, caller: Caller, agent: KnownAgent) -> list[Job]:
         """Return the jobs on this agent that the caller may see."""
         held = (self._repository.jobs.get(each.job) for each in agent.held.values())
         return [job for job in held if job and self._rights.may_see(caller, job)]
@@ -283,6 +287,7 @@ class JobsService:
 
 
 def _is_plugin(service: RingsService, name: str) -> bool:
+    """Return whether a plugin computes channels under this name, or did and no ring has it now."""
     registry = service.registry
     return registry.computes(name) or (name in registry.former and name not in service.hub.rings)
 

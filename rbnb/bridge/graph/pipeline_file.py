@@ -30,9 +30,9 @@ from rbnb.config.schema import (
     FilePath,
     Parsed,
     TomlTable,
-    about,
-    about_key,
     load,
+    prefix_errors,
+    prefix_errors_with_key,
     to_texts,
 )
 from rbnb.config.toml import near_keys, parse_toml, read_text, to_path
@@ -137,7 +137,7 @@ class _ModuleTable(TomlTable, kw_only=True):
         elif own.keys() & {"end", "last", "follow", "monitor"}:
             raise InvalidArgument("end, last, follow and monitor need `from`")
         elif self.start is not None:
-            with about_key("start"):
+            with prefix_errors_with_key("start"):
                 settings["anchor"] = to_time(self.start)
         return {**defaults, **settings}
 
@@ -145,7 +145,7 @@ class _ModuleTable(TomlTable, kw_only=True):
         """Return the inputs that skip ahead when the module falls behind."""
         if self.monitor is None or isinstance(self.monitor, bool):
             return inputs if self.monitor else ()
-        with about_key("monitor"):
+        with prefix_errors_with_key("monitor"):
             if unknown := set(chosen := to_texts(self.monitor)).difference(inputs):
                 raise InvalidArgument(f"{min(unknown)!r} is not one of its inputs")
         return chosen
@@ -226,7 +226,7 @@ KEYS = {"plain": _PlainTable.keys(), "taskbus": _TaskbusTable.keys()}
 def load_pipeline(file: Path, defaults: Mapping[str, Any]) -> list[Module]:
     """Read a pipeline. `defaults` are settings for the modules that have none of their own."""
     text, file_folder = read_text(file, "pipeline"), file.parent.absolute()
-    with about(f"{file}"):
+    with prefix_errors(f"{file}"):
         if not (tables := load(_PipelineFile, parse_toml(text), file_folder, _hint).modules):
             raise InvalidArgument("it has no [modules.NAME]")
         modules = [
@@ -250,7 +250,7 @@ def _module(
         build = load(_PlainTable, values, file_folder, _hint, place).build
     else:
         build = partial(load(_TaskbusTable, values, file_folder, _hint, place).build, number=number)
-    with about(place):
+    with prefix_errors(place):
         return build(writable_source_name(name), file_folder, defaults)
 
 

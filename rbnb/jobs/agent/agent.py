@@ -1,7 +1,10 @@
 """An agent's connection to its server. Its jobs keep running while it is disconnected.
 
-The sender compares the agent's state with what the current connection has already carried, and
-sends the difference. So it needs no queue, and a new connection simply sends everything again.
+On each connection, the agent first sends an offer: its name, its resources and its tasks. The
+server then assigns it jobs, and the agent sends back each attempt's output and outcome.
+
+There is no queue of messages. `Agent._messages` compares the agent's state with what it has sent on
+the current connection, and sends the difference. A new connection sends everything again.
 """
 
 import logging
@@ -25,9 +28,9 @@ from rbnb.model.times import SECOND
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import Endpoint
 
-_OUTPUT_SECONDS = 0.1
-_SCHEDULE_SECONDS = 1.0
-_CLOSE_SECONDS = 5.0
+_OUTPUT_SECONDS = 0.1  # how often new output is sent while jobs run
+_SCHEDULE_SECONDS = 1.0  # how often an idle agent checks whether it needs to send a new offer
+_CLOSE_SECONDS = 5.0  # how long `close` waits for the server to confirm the outcomes
 
 _log = logging.getLogger("rbnb.agent")
 
@@ -52,7 +55,8 @@ class Agent:
         self._say = say
         self._id = secrets.token_hex(16)
         self._connection = connect_to_queue(server)
-        # Our folder comes last in PATH, so `python` and `rbnb` are ours unless the user has others.
+        # The interpreter's folder comes last in PATH, so a job finds this installation's `python`
+        # and `rbnb` unless the user has others.
         search = [*os.get_exec_path(), str(Path(sys.executable).parent)]
         guardian = Guardian()
         environment = {
@@ -62,13 +66,14 @@ class Agent:
             "RBNB_SERVER": server.address,
             **environment,
         }
-        self._context = AttemptContext(environment, guardian, self._ended)
+        self._context = AttemptContext(environment, guardian, self._on_attempt_end)
         self._attempts: dict[str, Attempt] = {}  # by key, until the server has their outcomes
-        self._state = threading.Condition()  # guards those, and `_leaving`
+        self._state = threading.Condition()  # guards `_attempts` and `_leaving`
         self._leaving = self._was_welcomed = False
+        # The number of the server's last request to reload, and why the last reload failed.
         self._reloaded, self._problem = 0, ""
-        self._heartbeat = _SCHEDULE_SECONDS
-        self._wakeup: threading.Event | None = None  # set to wake the current connection's sender
+        self._heartbeat = _SCHEDULE_SECONDS  # in seconds; the server's welcome sets it
+        self._wakeup: threading.Event | None = None  # set to wake the current `_messages`
         self._warn_of_tasks()
         self._thread = threading.Thread(target=self._stay_connected, name="rbnb-agent", daemon=True)
         self._thread.start()
@@ -101,6 +106,7 @@ class Agent:
         self._context.guardian.close()
 
     def _warn_of_tasks(self) -> None:
+        """Warn of each task that cannot run, since its program is missing or it needs too much."""
         config = self._config
         for name, task in config.tasks.items():
             try:
@@ -122,7 +128,7 @@ class Agent:
                         if reply.HasField("welcome"):
                             backoff.reset()
                             last_error = ""
-                        self._take(reply)
+                        self._handle_reply(reply)
             except Closed:
                 return
             except Error as error:
@@ -133,19 +139,19 @@ class Agent:
                     _log.warning("the agent keeps trying to connect: %s", error)
             except Exception:  # or the agent would live on without ever reconnecting
                 _log.exception("the agent's link failed, and starts again")
-            finally:  # end this connection's sender
+            finally:  # end this connection's `_messages`
                 self._wakeup = None
                 wakeup.set()
             time.sleep(backoff.next_delay())
 
-    def _take(self, reply: pb.AgentReply) -> None:
+    def _handle_reply(self, reply: pb.AgentReply) -> None:
         match reply.WhichOneof("kind"):
             case "welcome":
                 self._was_welcomed, self._heartbeat = True, reply.welcome / SECOND
                 name, tasks = self._config.name, ", ".join(self._config.tasks)
                 self._say(f"Agent {name!r} offers {tasks} at {self._connection.address}.")
             case "assignment":
-                self._begin(reply.assignment)
+                self._start_attempt(reply.assignment)
             case "stop" if attempt := self._attempts.get(reply.stop):
                 attempt.stop("it was cancelled, or has gone to another agent")
             case "settled":
@@ -157,7 +163,7 @@ class Agent:
                 self._reloaded = reply.reload
         self._wake()
 
-    def _begin(self, assignment: pb.Assignment) -> None:
+    def _start_attempt(self, assignment: pb.Assignment) -> None:
         config, job = self._config, assignment.job
         task, attempt = config.tasks.get(job.order.task), Attempt(assignment, self._context)
         with self._state:
@@ -168,7 +174,7 @@ class Agent:
             attempt.start(task, config.folder)
             self._say(f"Job {job.id} ({job.order.task}) has started.")
 
-    def _ended(self, attempt: Attempt) -> None:
+    def _on_attempt_end(self, attempt: Attempt) -> None:
         job, outcome = attempt.assignment.job, attempt.outcome
         assert outcome is not None
         with self._state:
@@ -188,7 +194,8 @@ class Agent:
         with self._state:
             first.held.extend(each.assignment.attempt for each in self._attempts.values())
         yield pb.AgentRequest(offer=first)
-        sent: dict[str, int | None] = {}  # the number of pieces, or None after the outcome
+        # By attempt: how many pieces of output are sent, or None once its outcome is sent too.
+        sent: dict[str, int | None] = {}
         last_beat = time.monotonic()
         while self._wakeup is wakeup:
             wakeup.clear()
@@ -221,6 +228,7 @@ class Agent:
         return self._config, minute, self._leaving, self._reloaded, self._problem
 
     def _offer(self) -> pb.AgentOffer:
+        """Build the message that tells the server what this agent can run now."""
         reloaded, config, now = self._reloaded, self._config, time.time_ns()
 
         def schedule_fields(schedule: Cron | None) -> dict[str, Any]:
@@ -244,7 +252,9 @@ class Agent:
             name=config.name,
             resources=config.resources,
             leaving=self._leaving,
-            strict=not self._was_welcomed,  # a later reload must not lock it out
+            # With `strict`, the server refuses the agent if its token lacks the right on any task.
+            # That is wanted only at the start, so that a reload cannot lock the agent out.
+            strict=not self._was_welcomed,
             tasks=tasks,
             reloaded=reloaded,
             problem=self._problem.encode(errors="backslashreplace").decode(),

@@ -1,4 +1,8 @@
-"""Runs one attempt at a job, in a thread of its own: the pretest, and then the task's program."""
+"""Runs one attempt at a job, in a thread of its own: the pretest, and then the task's program.
+
+A pretest is an optional command whose exit status decides about the job: 0 runs it, 1 returns it to
+the queue for later, and 2 skips it.
+"""
 
 import codecs
 import json
@@ -27,10 +31,11 @@ from rbnb.system.child_process import ChildProcess, resolve_program
 from rbnb.system.processes import Program, describe_exit
 from rbnb.wire import rbnb_pb2 as pb
 
-PREFIX = "RBNB_JOB_"
+PREFIX = "RBNB_JOB_"  # of the environment variables that describe a job to its program
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.002, 0.1
 _INTERPRETER = re.compile(r"python.*|sh|dash|perl|Rscript|julia|node|ruby")
 _SCRIPT = re.compile(r"\.(py|sh|pl|[Rr]|jl|[cm]?js|rb)$")
+# An option such as -c or -m, after which no script is named.
 _CODE_FOLLOWS = re.compile(r"-\w*[cm]")
 
 _Kind = pb.AttemptOutcome
@@ -41,10 +46,11 @@ _EXPORT_OUTCOMES = {
 }
 _log = logging.getLogger("rbnb.agent")
 
+# Of a long output, the first `_HEAD_BYTES` and the last `_TAIL_BYTES` are kept.
 _TAIL_BYTES = 64 << 10
-# This leaves room for the overhead of the last piece, and for the note on what is left out.
+# The 256 bytes are for the overhead of the last piece, and for the note on what is left out.
 _HEAD_BYTES = MAX_OUTPUT_BYTES - _TAIL_BYTES - 256
-_MAX_LAST_LINE = 300
+_MAX_LAST_LINE = 300  # characters
 
 
 class AttemptContext(NamedTuple):
@@ -60,7 +66,7 @@ class _EndedError(Exception):
 
 
 class Attempt:
-    """One run of a job on this agent. It collects the output, and always ends with an `outcome`."""
+    """One try at a job on this agent. It collects the output, and always ends with an `outcome`."""
 
     def __init__(self, assignment: pb.Assignment, context: AttemptContext) -> None:
         self.assignment = assignment
@@ -69,21 +75,23 @@ class Attempt:
         self._context = context
         self._stopping = Event()
         self._why_stopped = ""
-        self._status: int | None = None
+        self._status: int | None = None  # the exit status of the last program that ran
 
     def start(self, task: Task, folder: Path) -> None:
         Thread(target=self._run, args=(task, folder), name="rbnb-job", daemon=True).start()
 
     def refuse(self, reason: str) -> None:
+        """End the attempt without starting it, so that the job goes back to the queue."""
         self._end(_Kind.KIND_INTERRUPTED, reason)
 
     def stop(self, reason: str) -> None:
+        """Ask the attempt's thread to end its processes. This does not wait for them."""
         self._why_stopped = reason
         self._stopping.set()
 
     def _run(self, task: Task, folder: Path) -> None:
         try:
-            self._end(*self._work(task, folder))
+            self._end(*self._run_programs(task, folder))
         except _EndedError as ended:
             self._end(*ended.args)
         except (InvalidArgument, OSError) as error:
@@ -102,7 +110,7 @@ class Attempt:
         )
         self._context.on_end(self)
 
-    def _work(self, task: Task, folder: Path) -> tuple[int, str]:
+    def _run_programs(self, task: Task, folder: Path) -> tuple[int, str]:
         """Run the pretest and the program, and return the kind of outcome with its reason."""
         environment = {**self._context.environment, **variables_of(self.assignment.job)}
         deadline = monotonic() + task.timeout
@@ -124,7 +132,7 @@ class Attempt:
             with tempfile.TemporaryFile() as given:
                 given.write(self.assignment.SerializeToString())
                 given.seek(0)
-                status = run(_own_program(task), given.fileno())
+                status = run(_builtin_command(task), given.fileno())
         if task.output and status in _EXPORT_OUTCOMES:  # an export's last line says what happened
             return _EXPORT_OUTCOMES[status], self.transcript.last_line
         if status:
@@ -162,21 +170,22 @@ class Attempt:
     def _read(self, pipe: int, over: Event) -> None:
         """Copy a program's output into the transcript.
 
-        Once `over` is set, it reads only what the pipe already holds, since a process that has
-        escaped the job's end could write for ever.
+        `over` is set when the program has ended. After that it reads at most twice, which empties
+        the pipe, since a descendant that could not be killed might write for ever.
         """
-        left = 2
+        reads_left = 2
         with closing(pipes.read_chunks(pipe, over)) as contents:
             for data in contents:
                 self.transcript.write(data)
-                if not (left := left - over.is_set()):
+                if not (reads_left := reads_left - over.is_set()):
                     return
 
 
 def checked_program(argv: tuple[str, ...], folder: Path, environment: Mapping[str, str]) -> Program:
     """Resolve a command, and check that the script that it names exists.
 
-    An interpreter exits with 1 or 2 for a missing script, which would pass for a pretest's answer.
+    An interpreter exits with 1 or 2 for a missing script, which would be mistaken for a pretest's
+    "not yet" or "skip".
     """
     program = resolve_program(Program(argv, folder, environment))
     if (script := _script_in(argv)) and not (folder / script).is_file():
@@ -215,7 +224,7 @@ def variables_of(job: pb.JobInfo) -> dict[str, str]:
     return {PREFIX + name: value for name, value in values.items()}
 
 
-def _own_program(task: Task) -> tuple[str, ...]:
+def _builtin_command(task: Task) -> tuple[str, ...]:
     """Return the command for a function or an export.
 
     The option -P keeps a file in the task's folder from shadowing one of rbnb's modules.
@@ -228,18 +237,20 @@ def _own_program(task: Task) -> tuple[str, ...]:
 
 
 class Transcript:
-    """Offers the start of the output as it comes, and its end once the attempt is over.
+    """Collects an attempt's output as numbered pieces of text, for the agent to send.
 
-    If the output is too long, the middle is left out.
+    The head of the output is available as it is written. Once the head is full, only the tail is
+    kept, and `close` adds it. So a long output loses its middle.
     """
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         self._lock = threading.Lock()
         self._pieces: list[str] = []  # kept, since a new connection needs them again
-        self._room = _HEAD_BYTES
+        self._room = _HEAD_BYTES  # the bytes that the head may still take, including `_fresh`
+        # `_fresh` is not yet in a piece, and `_ending` has the last bytes, for `last_line`.
         self._fresh = self._tail = self._ending = b""
-        self._beyond = 0  # the bytes that found no room in the head
+        self._overflow = 0  # how many bytes did not fit in the head
 
     @property
     def last_line(self) -> str:
@@ -250,17 +261,18 @@ class Transcript:
         text = self._decoder.decode(data, final).encode()
         with self._lock:
             self._ending = (self._ending + text)[-4 * _MAX_LAST_LINE :]
-            room = 0 if self._beyond else max(self._room - len(self._fresh), 0)
+            room = 0 if self._overflow else max(self._room - len(self._fresh), 0)
             head = text[:room].decode(errors="ignore").encode()  # whole characters
             self._fresh += head
-            self._beyond += len(text) - len(head)
+            self._overflow += len(text) - len(head)
             self._tail = (self._tail + text[len(head) :])[-_TAIL_BYTES:]
 
     def close(self) -> None:
+        """Add the tail to the output, after a note on how much is left out before it."""
         self.write(b"", final=True)
         with self._lock:
             tail = self._tail.decode(errors="ignore").encode()
-            if left_out := self._beyond - len(tail):
+            if left_out := self._overflow - len(tail):
                 self._fresh += f"\n[{left_out:,} bytes of output are left out]\n".encode()
             self._fresh += tail
 

@@ -1,6 +1,6 @@
 """Declares and reads an agent's TOML file, which lists its tasks.
 
-This file is the only place where a job's command is written. The server never sends one.
+A job's command comes only from the agent's file. The server never sends one.
 """
 
 import math
@@ -18,10 +18,10 @@ from rbnb.config.schema import (
     BadSetting,
     Parsed,
     TomlTable,
-    about,
     in_range,
     load,
     misplaced_key_hint,
+    prefix_errors,
 )
 from rbnb.config.toml import parse_toml, read_text
 from rbnb.jobs.agent.file_names import check_template, style_for
@@ -50,7 +50,7 @@ def _name(text: str) -> str:
     return text
 
 
-def _words(value: object) -> tuple[str, ...]:
+def _command_words(value: object) -> tuple[str, ...]:
     if not (isinstance(value, list) and value and all(isinstance(each, str) for each in value)):
         is_function = isinstance(value, str) and ":" in value and " " not in value
         raise InvalidArgument(
@@ -90,16 +90,17 @@ _Schedule: TypeAlias = Annotated[Cron | None, Parsed(str, Cron.parse, "timezone"
 class Task(TomlTable):
     """A table [tasks.NAME]. It has one of `command`, `function` and, for an export, `output`."""
 
-    command: Annotated[tuple[str, ...], Parsed(Any, _words)] = ()
+    command: Annotated[tuple[str, ...], Parsed(Any, _command_words)] = ()
     function: Annotated[str, Parsed(str, _function)] = ""
     output: Annotated[str, Parsed(str, check_template)] = ""
-    pretest: Annotated[tuple[str, ...], Parsed(Any, _words)] = ()
+    pretest: Annotated[tuple[str, ...], Parsed(Any, _command_words)] = ()
     resources: _Resources = 0
     max_instances: Annotated[int, in_range(0, MAX_ATTEMPTS_HELD)] = 1
     schedule: _Schedule = None
     timeout: Annotated[float, Parsed(Any, _timeout)] = math.inf  # seconds
     retries: Annotated[int, in_range(0, MAX_RETRIES)] = 2
-    backoff: Annotated[int, Parsed(Any, _backoff)] = 2 * SECOND
+    backoff: Annotated[int, Parsed(Any, _backoff)] = 2 * SECOND  # nanoseconds
+    # The options of an export.
     units: bool = False
     gaps: str | None = None
     salvage: bool = False
@@ -112,11 +113,11 @@ class Task(TomlTable):
             raise BadSetting(
                 " needs exactly one of `command`, `function` and, for an export, `output`"
             )
-        if self.output:  # fail now, and not in each job while the ring drops its window
+        if self.output:  # check the options now: a job that failed on them could lose its data
             style_for(self.output, units=self.units, gaps=self.gaps)
         elif stray := [key for key in _EXPORT_KEYS if key in given]:
             raise BadSetting(f".{stray[0]} is for an export, which has an `output`")
-        if self.resources and "max_instances" not in given:  # the resources are its limit
+        if self.resources and "max_instances" not in given:  # then only the resources limit it
             self.max_instances = MAX_ATTEMPTS_HELD
 
 
@@ -146,7 +147,7 @@ KEYS = {"": AgentConfig.keys(), "tasks.NAME": Task.keys()}
 
 def read_agent_config(path: Path) -> AgentConfig:
     text, folder = read_text(path, "agent's file"), path.absolute().parent
-    with about(f"{path}"):
+    with prefix_errors(f"{path}"):
         config = load(AgentConfig, parse_toml(text), folder, misplaced_key_hint(KEYS))
     config.folder = folder
     return config

@@ -40,7 +40,8 @@ def export(
 ) -> str:
     """Write the job's channels to the path that `output` gives, and return a report for the user.
 
-    If the ring has lost part of the window, it raises `Overrun`, unless `salvage` is set.
+    `ring_ids` has, by source, the id of each ring in which the server saw samples for the job. If a
+    ring has lost part of the window, this raises `Overrun`, unless `salvage` is set.
     """
     if not job.channels:
         raise InvalidArgument(
@@ -50,15 +51,15 @@ def export(
     with rbnb.Sink() as sink:
         try:
             first, chunks = _request(sink, job.channels, window)
-        except NotFound:  # a name that was never written must not cost the other channels
-            if not (present := [each for each in job.channels if _has(sink, each, window)]):
+        except NotFound:  # one channel that does not exist must not prevent the export of the rest
+            if not (present := [each for each in job.channels if _exists(sink, each, window)]):
                 raise
             first, chunks = _request(sink, present, window)
         names = [] if job.start is None else {*ring_ids, *map(source_of, first)}
         rings = {each.name: each for name in names for each in sink.sources(name)}
         loss = None
         if names:
-            loss = expiry_warning(first) or _replaced(sink, rings, job, ring_ids, first)
+            loss = expiry_warning(first) or _replacement_loss(sink, rings, job, ring_ids, first)
         if loss and not salvage:
             raise Overrun(f"no file is written, since {loss}. {_SALVAGE}")
         if not first:
@@ -82,8 +83,8 @@ def _request(
         return next(chunks), chunks
 
 
-def _has(sink: rbnb.Sink, channel: str, window: Mapping[str, Any]) -> bool:
-    """Return whether a channel exists. It uses a request, as listings can lack computed ones."""
+def _exists(sink: rbnb.Sink, channel: str, window: Mapping[str, Any]) -> bool:
+    """Return whether a channel exists. It requests it, since listings can lack computed ones."""
     try:
         _request(sink, [channel], window)
     except NotFound:
@@ -109,18 +110,22 @@ def _matches_any(pattern: str, channels: Collection[str]) -> bool:
 
 
 def _begins_within(ring: rbnb.SourceInfo, job: JobInfo) -> bool:
-    """Return whether a ring was created during the window, so a former one may have held more."""
+    """Return whether a ring has dropped nothing, and yet begins after the window's start.
+
+    The source may then have had an earlier ring, with samples that are gone.
+    """
     assert job.start is not None
     return not ring.frames.start and ring.oldest is not None and bool(ring.oldest > job.start)
 
 
 def _window(job: JobInfo) -> dict[str, Any]:
+    """Return the arguments of a request for the job's window or, if it has none, for everything."""
     if job.start is None:
         return {"reference": "oldest", "duration": math.inf}
     return {"start": job.start, "end": job.end}
 
 
-def _replaced(
+def _replacement_loss(
     sink: rbnb.Sink,
     rings: Mapping[str, rbnb.SourceInfo],
     job: JobInfo,
@@ -129,8 +134,8 @@ def _replaced(
 ) -> str | None:
     """Describe the loss if a ring that had samples for the job has been deleted or replaced.
 
-    A new ring cannot say what the old one held. A restored ring is accepted if it reaches back to
-    the window's start.
+    A ring with a new id does not know what the old one held, so it counts as a loss. The exception
+    is a ring whose channels reach back to the window's start, as after a restore from a backup.
     """
     channels = {*found, *(each for each in job.channels if Pattern(each).exact)}
 
@@ -148,6 +153,7 @@ def _replaced(
 
 
 def _counted(chunks: Iterable[rbnb.ChannelMap], sizes: list[int]) -> Iterator[rbnb.ChannelMap]:
+    """Pass the chunks on, and append the number of samples in each to `sizes`."""
     for chunk in chunks:
         sizes.append(sum(map(len, chunk.values())))
         yield chunk
@@ -156,9 +162,10 @@ def _counted(chunks: Iterable[rbnb.ChannelMap], sizes: list[int]) -> Iterator[rb
 def _publish(
     chunks: Iterable[rbnb.ChannelMap], path: Path, style: ExportOptions, job_id: int
 ) -> Path:
-    """Save the chunks, give the file a free name at or beside `path`, and return that name.
+    """Save the chunks as `path` or, if that is taken, under a similar name. Return the name.
 
-    An identical file from an earlier attempt counts as ours. A file that differs is left alone.
+    A file with identical content, as from an earlier attempt, counts as the result. A file that
+    differs is left alone.
     """
     with partial_path(path.parent, path) as scratch:
         try:
@@ -166,17 +173,17 @@ def _publish(
         except OSError as error:
             raise OSError(f"cannot write to the folder {path.parent}: {error.strerror}") from None
         # Write under a name that no pattern for the finished files matches.
-        save(chunks, whole := scratch / "export", style)
-        marks = chain(["", f".job{job_id}"], (f".job{job_id}-{number}" for number in count(2)))
-        names = (path.with_name(path.stem + mark + path.suffix) for mark in marks)
-        final = next(name for name in names if _claim(whole, name))
+        save(chunks, finished := scratch / "export", style)
+        tags = chain(["", f".job{job_id}"], (f".job{job_id}-{number}" for number in count(2)))
+        names = (path.with_name(path.stem + tag + path.suffix) for tag in tags)
+        final = next(name for name in names if _claim(finished, name))
     for each in final.absolute().parents:  # any of them may be a new folder
         sync_folder(each)
     return final
 
 
-def _claim(whole: Path, path: Path) -> bool:
-    """Rename `whole` to `path` if that is free, and return whether `path` now has its content.
+def _claim(finished: Path, path: Path) -> bool:
+    """Rename `finished` to `path` if that is free. Return whether `path` now has its content.
 
     The folder is locked, so that jobs that end together cannot take the same name.
     """
@@ -185,14 +192,15 @@ def _claim(whole: Path, path: Path) -> bool:
         with suppress(OSError):  # some network file systems have no locks
             fcntl.flock(folder, fcntl.LOCK_EX)
         if os.path.lexists(path):
-            return _is_same(whole, path)
-        whole.rename(path)
+            return _is_same(finished, path)
+        finished.rename(path)
         return True
     finally:
         os.close(folder)
 
 
 def _is_same(ours: Path, theirs: Path) -> bool:
+    """Return whether `theirs` has the content of `ours`. A folder may have further files."""
     if ours.is_dir():
         return theirs.is_dir() and all(
             _is_same(each, theirs / each.name) for each in ours.iterdir()
@@ -202,7 +210,7 @@ def _is_same(ours: Path, theirs: Path) -> bool:
 
 def main(options: str) -> None:
     assignment = pb.Assignment.FromString(sys.stdin.buffer.read())
-    # As an exception, SIGTERM lets the unfinished file be removed.
+    # Make SIGTERM raise an exception, so that the unfinished file is removed.
     signal.signal(signal.SIGTERM, exit_by_signal)
     warnings.showwarning = lambda message, *where, **more: print(f"warning: {message}")
     try:

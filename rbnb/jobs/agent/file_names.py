@@ -21,6 +21,7 @@ _SUFFIXES = (".csv", ".jsonl", ".ndjson", ".parquet", ".npz", ".wav", ".flac", "
 
 
 def check_template(template: str) -> str:
+    """Return the template if its fields and suffix are valid, or else raise `InvalidArgument`."""
     to_path(template, Path())
     try:
         fields = [each[1:] for each in Formatter().parse(template) if each[1] is not None]
@@ -40,11 +41,13 @@ def check_template(template: str) -> str:
 
 
 def style_for(template: str, *, units: bool = False, gaps: str | None = None) -> ExportOptions:
+    """Return an export's checked options. The end of the template gives the file format."""
     kind = "folder" if template.endswith("/") else Path(template).suffix[1:]
     return checked_options(ExportOptions(kind, units, gaps))
 
 
 def path_for(template: str, job: JobInfo) -> Path:
+    """Fill the template for a job. With no window, both times are when the job was created."""
     filled = template.format(
         id=job.id,
         task=task_name(job.task),

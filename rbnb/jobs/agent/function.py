@@ -1,4 +1,4 @@
-"""The program that runs a task that is a Python function. It reads its job from stdin."""
+"""The program that calls the Python function of a task. It reads its job from stdin."""
 
 import asyncio
 import inspect
@@ -14,7 +14,7 @@ from rbnb.wire.jobs import decode_job
 
 def main(name: str) -> None:
     job = decode_job(pb.Assignment.FromString(sys.stdin.buffer.read()).job)
-    # As an exception, SIGTERM lets the function's `with` and `finally` do their work.
+    # Make SIGTERM raise an exception, so that the function's `with` and `finally` blocks run.
     signal.signal(signal.SIGTERM, exit_by_signal)
     try:
         function = import_function(name)

@@ -1,8 +1,11 @@
 """Ends an agent's jobs if the agent is killed, so that no job runs twice at the same time.
 
-This file is also the program of the guardian process. The agent writes each job's process group to
-its stdin. When that pipe closes, it ends those groups. By a mark in their environment it also finds
-the processes that were started at the last moment, or have left their group.
+This file is also the program of the guardian process. The agent writes each job's process group id
+to the guardian's stdin, and writes it negated when the job is over. If the agent dies, the pipe
+closes, and the guardian ends the remaining groups.
+
+Every job also inherits an environment variable, `Guardian.mark`. By that the guardian finds the
+processes that were started at the last moment, or have left their group.
 """
 
 import os
@@ -16,7 +19,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-GRACE_SECONDS = 5.0
+GRACE_SECONDS = 5.0  # between SIGTERM and SIGKILL
 _EXEC_SECONDS = 0.2
 
 
@@ -50,7 +53,7 @@ class Guardian:
         os.close(self._pipe)
 
     def _send(self, number: int) -> None:
-        with suppress(BrokenPipeError):  # jobs matter more than their guardian
+        with suppress(BrokenPipeError):  # jobs keep running if the guardian has died
             os.write(self._pipe, b"%d\n" % number)
 
 
@@ -65,6 +68,7 @@ def _signal_groups(groups: set[int], number: int) -> set[int]:
 
 
 def _marked_groups(mark: str) -> Iterator[int]:
+    """Yield the group of each process that has the environment variable named `mark`."""
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             if mark in process.environ():
@@ -72,6 +76,7 @@ def _marked_groups(mark: str) -> Iterator[int]:
 
 
 def _guard(mark: str) -> None:
+    """Track the groups on stdin until it closes, and then terminate or kill those that are left."""
     # Systemd sends SIGTERM to every process, and this one must stay until the pipe closes.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     groups: set[int] = set()

@@ -1,5 +1,10 @@
 """The server's queue of jobs: their states, their storage, and which agent gets which.
 
-`queue` makes every change of state, and `repository` saves it. A job first waits for its data in
-`readiness`, then for an agent from `agent_registry`.
+- `job` is the record of one job, and `queue` makes every change of its state.
+- `readiness` holds a job until its data has arrived, and `late_samples` notices data that arrives
+  after the job has started.
+- `job_lists` keeps the jobs that are ready, and those that have finished.
+- `agent_registry` knows the agents, and `rights` says who may see or run a job.
+- `repository` saves the jobs under the archive keys from `keys`, and records their changes in the
+  source `_jobs`, whose frames `event_frames` builds.
 """

@@ -9,29 +9,30 @@ from rbnb.model.rights import Caller
 from rbnb.model.times import DAY
 from rbnb.wire import rbnb_pb2 as pb
 
-_MAX_OFFLINE = 1000
-_OBSTACLES_SHOWN = 3
+_MAX_OFFLINE = 1000  # the most offline agents with no attempts to remember
+_REASONS_SHOWN = 3  # for how many agents a waiting job says why they do not take it
 
 
 class KnownAgent:
-    """The server's record of one run of `rbnb agent`, which lasts across its reconnections."""
+    """The server's record of one `rbnb agent` process, which lasts across its reconnections."""
 
     def __init__(self, agent_id: str, name: str) -> None:
         self.id = agent_id
         self.offer = pb.AgentOffer(name=name)  # without its id, tasks and attempts
         self.tasks: dict[str, pb.TaskOffer] = {}
-        self.peer = ""
+        self.peer = ""  # its network address
         self.caller = Caller("", {})  # of its last connection
         self.online = False
-        self.heard = time.time_ns()
+        self.heard = time.time_ns()  # when its last message arrived
         # Counted in housekeeping ticks, so that a server that was frozen does not time agents out.
         self.silent_seconds = 0.0
         # Its attempts, by key. A cancelled attempt still takes resources until it has ended.
         self.held: dict[str, pb.Attempt] = {}
-        # At most three replies for each attempt that it holds.
-        self.outbox: list[pb.AgentReply] = []
+        # Replies that wait to be sent: at most three for each attempt that it holds.
+        self.reply_queue: list[pb.AgentReply] = []
         self.reloads = 0  # the number of the last request to reread its file
-        # Wakes its current session. Each session puts its own here, and so knows if it is current.
+        # Wakes the agent's current `AgentSession`. Each new session puts its own event here, so a
+        # session that finds another event knows that it has been replaced.
         self.changed = asyncio.Event()
         self.answered = asyncio.Event()  # set when it sends an offer, or goes offline
 
@@ -40,11 +41,12 @@ class KnownAgent:
 
     @property
     def free(self) -> int:
+        """The resources that its attempts leave unused."""
         return max(self.offer.resources - sum(each.resources for each in self.held.values()), 0)
 
     def send(self, reply: pb.AgentReply) -> None:
         if self.online:
-            self.outbox.append(reply)
+            self.reply_queue.append(reply)
             self.changed.set()
 
     def wait_reason(self, name: str) -> str:
@@ -96,7 +98,11 @@ class AgentRegistry:
         return self.agents[agent_id]
 
     def forget(self, name: str | None = None) -> None:
-        """Drop offline agents with no attempts, if they are old or a newer run has their name."""
+        """Drop the offline agents that hold no attempts and are no longer worth listing.
+
+        An agent is dropped if it has this `name` or that of an online agent, if it has been silent
+        for a day, or if there are `_MAX_OFFLINE` newer ones.
+        """
         idle = [key for key, each in self.agents.items() if not (each.online or each.held)]
         online, oldest = {each.offer.name for each in self if each.online}, time.time_ns() - DAY
         for newer, key in enumerate(reversed(idle)):
@@ -111,6 +117,6 @@ class AgentRegistry:
             return f"no agent that is online offers task {task!r}"
         if not (offering := [each for each in offering if may_run(each.caller)]):
             return f"no agent that offers task {task!r} has a token that may read its channels"
-        reasons = [agent.wait_reason(task) for agent in offering[:_OBSTACLES_SHOWN]]
+        reasons = [agent.wait_reason(task) for agent in offering[:_REASONS_SHOWN]]
         more = len(offering) - len(reasons)
         return "; ".join([*filter(None, reasons), *[f"{more} more cannot take it"] * bool(more)])

@@ -17,6 +17,7 @@ from rbnb.store import Ring
 SOURCE = "_jobs"
 LIMITS = LimitsRequest(cache=100, archive=1_000_000, max_bytes=64 << 20)
 
+# Besides `id` and `task`, a frame has the channels of one of these groups.
 _GROUPS = (("state", "reason"), ("output",))
 
 

@@ -9,16 +9,17 @@ from rbnb.model.names import source_of
 from rbnb.model.times import SECOND
 from rbnb.wire import rbnb_pb2 as pb
 
-ATTEMPTS_WITH_OUTPUT = 3
-_HISTORY = 10
+ATTEMPTS_WITH_OUTPUT = 3  # the output of this many of a job's last attempts is kept
+_HISTORY = 10  # how many of a job's last changes of state are kept
 _SHORT_PATIENCE = 2 * SECOND
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class Job:
-    """A job's order, its state, and the details of its last attempt. Times are nanoseconds.
+    """A job's order (what was asked for), its state, and the details of its last attempt.
 
-    The fields are stored in the archive as JSON under these names, so none may be renamed.
+    Times are nanoseconds. The fields are stored in the archive as JSON under these names, so none
+    may be renamed.
     """
 
     id: int = 0
@@ -27,21 +28,24 @@ class Job:
     channels: list[str]
     start: int | None = None
     end: int | None = None
-    submitter: str = ""
-    trigger: str = ""
+    submitter: str = ""  # the name of the token that added it
+    trigger: str = ""  # the name of the trigger that added it
     created: int = 0
     plugins: list[str] = field(default_factory=list)  # known to compute some of its channels
 
     state: str = "waiting"
     reason: str = ""
     finished: int | None = None
-    history: list[tuple[int, str, str]] = field(default_factory=list)
+    history: list[tuple[int, str, str]] = field(default_factory=list)  # time, state and reason
 
     due: int | None = None  # when its window should be complete; None once it no longer waits
     patience: int = 0  # how long after `due` it waits for a channel that is behind
     sparse: str = ""  # a channel or source from which no more samples are expected
     late: str = ""  # a source whose samples arrived after the last attempt began
+    # The sources that had not reached the window's end when the job stopped waiting.
     incomplete: list[str] = field(default_factory=list)
+    # By source, the id of the ring that had samples for the job. Another id later means that the
+    # ring was replaced.
     ring_ids: dict[str, str] = field(default_factory=dict)
 
     # The last attempt. `key` identifies it, and is empty once it has an outcome.
@@ -51,16 +55,16 @@ class Job:
     agent_id: str = ""
     started: int | None = None
     exit_status: int | None = None
-    retries: int = 0
+    retries: int = 0  # this and `backoff` are the task's settings on that agent
     backoff: int = 0
-    pieces: int = 0
+    pieces: int = 0  # how many pieces of output are stored
     output_bytes: list[int] = field(default_factory=list)  # of each attempt whose output is kept
 
     # Counted since the job was added, or last retried by a user.
-    failures: int = 0
-    returns: int = 0
-    losses: int = 0
-    not_before: int = 0
+    failures: int = 0  # attempts that failed
+    returns: int = 0  # attempts whose pretest said "not yet"
+    losses: int = 0  # attempts whose agent timed out
+    not_before: int = 0  # the earliest time for the next attempt
 
     @classmethod
     def decode(cls, record: bytes) -> "Job":
@@ -82,6 +86,7 @@ class Job:
 
     @property
     def lacks_samples(self) -> bool:
+        """Whether samples arrived in the job's window after the job had read it."""
         return bool(self.late) and self.has_read
 
     def await_window(self, due: int, now: int) -> None:

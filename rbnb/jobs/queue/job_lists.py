@@ -22,7 +22,8 @@ class ReadyJobs:
     def __init__(self, may_run: Callable[[Caller, Job], bool]) -> None:
         self.jobs: list[Job] = []
         self._may_run = may_run
-        # For each agent's token, an id below which it may run none, so that no search is repeated.
+        # By agent's token: the job id at which to start searching. The token may run no earlier
+        # job.
         self._starts: dict[Caller, int] = {}
 
     def add(self, job: Job) -> None:

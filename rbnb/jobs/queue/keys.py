@@ -2,10 +2,11 @@
 
 import struct
 
+# A key's first byte says what kind of record it has.
 JOBS, LAST_JOB, OUTPUTS, TRIGGERS = b"J", b"N", b"O", b"T"
 
-_JOB = struct.Struct(">cQ")
-_OUTPUT = struct.Struct(">cQII")
+_JOB = struct.Struct(">cQ")  # kind, job id
+_OUTPUT = struct.Struct(">cQII")  # kind, job id, attempt, number of the piece of output
 _DESCRIPTIONS = {
     JOBS: "job {job}",
     LAST_JOB: "the id of the last job",
@@ -50,5 +51,5 @@ def trigger_source(key: bytes) -> str:
 
 
 def describe(key: bytes) -> str:
-    """Name a record in a report of damage. The result is empty if it is none of these."""
+    """Name a record for a report of damage, or return "" if the key is not one of this module's."""
     return _DESCRIPTIONS.get(key[:1], "").format(job=job_id(key))

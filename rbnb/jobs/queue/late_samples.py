@@ -18,28 +18,29 @@ from rbnb.store import Snapshot
 # The most pairs of a job and a channel to watch. A channel that has ended for good would otherwise
 # add one with every job.
 _MAX_EXPECTED = 100_000
-_READ_AT_ONCE = 1000
+_READ_AT_ONCE = 1000  # the most such pairs that one `check` looks up in the store
 
 
 class LateSampleDetector:
-    """Watches the channels that were behind when a job was released.
+    """Watches the channels that had not reached a job's end time when the job stopped waiting.
 
-    If one later gets a sample inside the job's window, the job has missed it, and the status
-    suggests a retry.
+    If such a channel later gets a sample inside the job's window, the job has missed that sample,
+    and `rbnb status` suggests a retry.
     """
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        # By channel and job: the time from which its samples were still to come.
+        # By channel and job: the earliest sample time that would count as late.
         self._starts: dict[str, dict[Job, int]] = {}
-        self._channels: dict[Job, set[str]] = {}  # the oldest first
-        self._count = 0
-        self._checked_until: dict[str, int] = {}
+        # The channels watched for each job, oldest job first.
+        self._channels: dict[Job, set[str]] = {}
+        self._count = 0  # of pairs of a job and a channel
+        self._checked_until: dict[str, int] = {}  # by channel: its newest time at the last check
 
-    def expect(self, job: Job, untils: Iterable[tuple[str, int]]) -> None:
+    def expect(self, job: Job, complete_until: Iterable[tuple[str, int]]) -> None:
         """Watch these channels for a job. Each comes with the time up to which it was complete."""
         self.forget(job)
-        for name, until in untils:
+        for name, until in complete_until:
             self._starts.setdefault(name, {})[job] = max(until + 1, job.start or 0)
             self._channels.setdefault(job, set()).add(name)
             self._count += 1
@@ -47,14 +48,14 @@ class LateSampleDetector:
             self.forget(next(iter(self._channels)))
 
     async def restore(self, jobs: Iterable[Job]) -> None:
-        """After a restart, watch the channels that are still short of a released job's window."""
-        ahead = [
+        """After a restart, resume watching for the jobs that no longer wait for their data."""
+        released = [
             job
             for job in jobs
             if job.channels and job.end is not None and job.due is None and not job.late
             if job.has_read or job.state in PENDING
         ]
-        if not ahead:
+        if not released:
             return
         known = set(self._hub.rings)
         try:  # a replica may be behind, and the samples that it catches up on would seem late
@@ -63,15 +64,15 @@ class LateSampleDetector:
             return
         groups: dict[tuple[str, ...], list[tuple[int, str]]] = {}
         found, room = [], _MAX_EXPECTED
-        for job in reversed(ahead):
+        for job in reversed(released):
             if (key := tuple(job.channels)) not in groups:
                 groups[key] = self._by_newest(Selection(key), known)
             behind = groups[key][: bisect_left(groups[key], ((job.end or 0) - 1,))]
             if (room := room - len(behind)) < 0:
                 break
             found.append((job, [(n, at) for at, n in behind if source_of(n) != job.sparse]))
-        for job, untils in reversed(found):
-            self.expect(job, untils)
+        for job, complete_until in reversed(found):
+            self.expect(job, complete_until)
 
     def _by_newest(self, selection: Selection, sources: set[str]) -> list[tuple[int, str]]:
         """Return the newest time and the name of each selected channel, earliest first."""
@@ -99,19 +100,20 @@ class LateSampleDetector:
             self._drop(job, name)
 
     async def check(self) -> list[tuple[Job, str]]:
-        """Return the jobs that are newly found to have missed samples, each with their source."""
+        """Return the jobs newly found to have missed samples, each with the late source."""
+        # A job, a channel that has advanced since the job read it, and the time from `_starts`.
         due: list[tuple[Job, str, int]] = []
         for name, starts in self._starts.items():
             if (newest := self._newest(name)) != self._checked_until.get(name):
-                come = ((job, name, at) for job, at in starts.items() if at <= newest)
-                due += islice((each for each in come if each[0].has_read), _READ_AT_ONCE - len(due))
+                new = ((job, name, at) for job, at in starts.items() if at <= newest)
+                due += islice((each for each in new if each[0].has_read), _READ_AT_ONCE - len(due))
                 if len(due) == _READ_AT_ONCE:
                     break
                 self._checked_until[name] = newest
         attempts = [job.attempts for job, _, _ in due]
         for job, name, _ in due:
             self._drop(job, name)
-        with suppress(Error):  # a job's own read reports damage
+        with suppress(Error):  # damage is not reported here, but when a job reads the ring
             missed = await self._hub.read(partial(_has_missed, due), len(due)) if due else []
             found = zip(due, attempts, missed, strict=True)
             return [
@@ -138,7 +140,7 @@ class LateSampleDetector:
 
 
 def _has_missed(due: list[tuple[Job, str, int]], snapshot: Snapshot) -> list[bool]:
-    """Return, for each job and channel, whether a sample lies between its time and the end."""
+    """Return for each (job, channel, start) whether a sample lies from start to the job's end."""
 
     def has_samples(job: Job, name: str, start: int) -> bool:
         source, _, channel = name.partition("/")

@@ -31,14 +31,15 @@ from rbnb.wire import rbnb_pb2 as pb
 
 MAX_UNFINISHED = 100_000
 MAX_UNFINISHED_BYTES = 128 << 20
-MAX_OF_A_TRIGGER = 10_000
+MAX_OF_A_TRIGGER = 10_000  # unfinished jobs
 # A job that kills its agent, for example by using up its memory, must not be retried for ever.
 MAX_LOSSES = 5
-# After this many returns, which take about an hour, the status reports a job. A pretest that
-# crashes also exits with 1, and the ring may meanwhile drop the job's window.
+# A job is returned when its pretest exits with 1, for "not yet". After this many returns, which
+# take about an hour, `rbnb status` reports the job. The pretest may in fact be crashing, which also
+# gives 1, and the ring may meanwhile drop the job's window.
 MANY_RETURNS = 20
 _LONGEST_BACKOFF = HOUR
-_SHORTEST_RETURN, _LONGEST_RETURN = SECOND // 10, 300 * SECOND
+_SHORTEST_RETURN, _LONGEST_RETURN = SECOND // 10, 300 * SECOND  # the pause after a return
 
 _Kind = pb.AttemptOutcome
 
@@ -69,7 +70,7 @@ class JobQueue:
         self._failed, self._others = FinishedJobs(config), FinishedJobs(config)
         self._unfinished = Counter[str]()  # by trigger
         self._unfinished_bytes = 0
-        self._sizes: dict[Job, int] = {}  # what each unfinished job has added to that
+        self._sizes: dict[Job, int] = {}  # each job's share of `_unfinished_bytes`
         self._with_late_samples: set[Job] = set()  # jobs that missed samples
         self._often_returned: set[Job] = set()  # unfinished, with many returns
         watcher.on_complete, watcher.on_change = self._release, self._note_growth
@@ -121,6 +122,7 @@ class JobQueue:
         self._move(job, "cancelled", f"it was cancelled by {by}")
 
     def retry(self, job: Job, by: str) -> None:
+        """Queue a job again with no pause, and reset its counts of failures, returns and losses."""
         self._refuse_if_running(job)
         if job.state in FINISHED:
             self.check_room()
@@ -137,6 +139,7 @@ class JobQueue:
         self._drop(job)
 
     def prune(self) -> None:
+        """Delete the finished jobs that exceed the limits of age, number or size."""
         for finished in (self._failed, self._others):
             for job in finished.expired():
                 self._drop(job)
@@ -243,6 +246,7 @@ class JobQueue:
             self._repository.add_output(job, output.text, cost)
 
     def take_outcome(self, agent: KnownAgent, outcome: pb.AttemptOutcome) -> None:
+        """Apply an attempt's outcome if it is current, and confirm its receipt to the agent."""
         attempt = agent.held.pop(outcome.key)
         if job := self.current_job(attempt):
             job.key = ""
@@ -259,6 +263,7 @@ class JobQueue:
         self.dispatch()
 
     def _job_of(self, attempt: pb.Attempt) -> Job | None:
+        """Return the attempt's job, in any state, if the job still has this attempt's key."""
         job = self._repository.jobs.get(attempt.job)
         return job if job and (job.key, job.task) == (attempt.key, attempt.task) else None
 
@@ -271,6 +276,7 @@ class JobQueue:
                     yield job, agent
 
     def _assign(self, job: Job, agent: KnownAgent) -> None:
+        """Begin a new attempt at the job, and send it to the agent."""
         task = agent.tasks[job.task]
         job.attempts += 1
         job.key, job.agent, job.agent_id = secrets.token_hex(16), agent.offer.name, agent.id
@@ -292,6 +298,7 @@ class JobQueue:
         agent.send(pb.AgentReply(assignment=assignment))
 
     def _apply_outcome(self, job: Job, kind: int, reason: str) -> None:
+        """Move a job to the state that follows from an outcome. Pauses double with each repeat."""
         now = time.time_ns()
         match kind:
             case _Kind.KIND_COMPLETED:
@@ -336,6 +343,7 @@ class JobQueue:
             raise InvalidArgument(f"job {job.id} is running: cancel it first")
 
     def _move(self, job: Job, state: str, reason: str) -> None:
+        """Change a job's state, save the job, and put it where the new state belongs."""
         now = time.time_ns()
         self._untrack(job)
         job.set_state(state, reason, now)

@@ -1,9 +1,11 @@
 """Holds jobs back until their channels have samples up to the end of the job's window.
 
 A job waits for a channel that is behind for as long as that channel keeps advancing, as when a
-source sends its backlog. It does not if the channel would need over a day to catch up, so one
-sensor with a wrong date cannot delay an export until the rings have dropped the other data. A
-channel that does not advance is given up after the job's `patience`.
+source sends its backlog. It stops waiting once the channel has not advanced for the job's
+`patience`.
+
+Advances do not count if the channel would need over a day to catch up. Otherwise one sensor with a
+wrong date could delay an export until the rings had dropped the other data.
 """
 
 import asyncio
@@ -31,16 +33,17 @@ _CHECK_SECONDS = 0.1
 _IDLE_PER_BUSY = 20  # sleep this many times as long as a poll took, to bound its load
 # Stop a poll after this many jobs that are not ready: they are sorted by end time.
 _MAX_UNREADY = 100
-_OVERDUE = 60 * SECOND
-_RING_IDS_IN_A_FULL_QUEUE = 100
-_MAX_INCOMPLETE = 10
+_MAX_BUSY_SECONDS = 0.25  # a poll counts as taking at most this long
+_OVERDUE = 60 * SECOND  # `rbnb status` reports a job that waits this long past its deadline
+_RING_IDS_IN_A_FULL_QUEUE = 100  # the most that a job may collect while the queue is full
+_MAX_INCOMPLETE = 10  # the most sources in a job's `incomplete`
 
 
 class _Progress(NamedTuple):
     """How far a channel has come, and how fast it advances."""
 
     until: int  # no sample up to this time is still to come
-    moved: int  # when that last changed
+    moved: int  # when `until` last changed
     speed: float = 1.0  # seconds of data for each second of real time, and at least 1
 
     def advanced(self, until: int, now: int) -> "_Progress":
@@ -49,9 +52,9 @@ class _Progress(NamedTuple):
         return _Progress(until, now, max((until - self.until) / max(now - self.moved, 1), 1))
 
     def last_useful_move(self, end: int, now: int) -> int:
-        """Return when the channel last advanced, or 0 if that is no reason to keep waiting.
+        """Return when the channel last advanced, or 0 if that advance should not prolong a wait.
 
-        It is no reason if the channel would need over a day to reach `end`, or if the advance is
+        It should not if the channel would need over a day to reach `end`, or if the advance is
         dated in the future because the clock has since been set back.
         """
         is_near = end - self.until <= self.speed * DAY
@@ -64,7 +67,7 @@ class _Source(NamedTuple):
     ring_id: str
     newest: int  # the newest sample's time in the group's channels
     until: int  # the furthest progress of any of the source's channels
-    closed: bool
+    closed: bool  # whether its writer has closed
 
 
 class _Group:
@@ -76,6 +79,7 @@ class _Group:
         # By channel. A pattern that matches nothing here, as behind a route, has an entry too.
         self.channels: dict[str, _Progress] = {}
         self.sources: dict[str, _Source] = {}
+        # While it is open, a cluster replicates the group's rings to this server.
         self.following = ExitStack()
 
     def behind(self, job: Job) -> Iterator[tuple[str, _Progress]]:
@@ -97,6 +101,7 @@ class WindowWatcher:
         self._groups: dict[tuple[str, ...], _Group] = {}
         self._group_of: dict[Job, _Group] = {}
         self._added = asyncio.Event()
+        # No job's patience starts before this time, since earlier advances may have gone unseen.
         self._listening_since = time.time_ns()
         self._clocks = read_clocks()
 
@@ -131,6 +136,7 @@ class WindowWatcher:
         return (f"job {job.id} is overdue, and {self.wait_reason(job)}" for job in islice(late, 3))
 
     async def run(self) -> NoReturn:
+        """Poll all groups for ever, and sleep while no job waits."""
         while True:
             if not self._groups:
                 self._added.clear()
@@ -141,7 +147,7 @@ class WindowWatcher:
             for group in list(self._groups.values()):
                 await self._check(group, list(group.jobs))
             if self._groups:
-                busy = min(time.process_time() - began, 0.25)
+                busy = min(time.process_time() - began, _MAX_BUSY_SECONDS)
                 await asyncio.sleep(max(_CHECK_SECONDS, _IDLE_PER_BUSY * busy))
 
     async def check_now(self, job: Job) -> None:
@@ -156,6 +162,7 @@ class WindowWatcher:
             self._listening_since = self._clocks.wall
 
     async def _check(self, group: _Group, jobs: Sequence[Job]) -> None:
+        """Measure the group's channels, and release those of `jobs` that need wait no longer."""
         if group.selection and group.jobs:
             await self._measure(group, group.selection)
         self._follow_clock()
@@ -172,6 +179,7 @@ class WindowWatcher:
                 return
 
     async def _measure(self, group: _Group, selection: Selection) -> None:
+        """Update the group's `channels` and `sources` from the store."""
         work = partial(_read_progress, selection, group.jobs[-1].end or 0)
         try:
             found, group.sources = await self._hub.read(work, self._hub.width(selection))
@@ -198,12 +206,13 @@ class WindowWatcher:
         return max(job.due or 0, self._listening_since, last_move) + job.patience
 
     def _follow_step_back(self, job: Job) -> None:
-        """Move a job's due time back with the clock, so it need not wait for the clock."""
+        """If the wall clock was set back to before a job's creation, move its due time back too."""
         now = self._clocks.wall
         if (ahead := job.created - now) > TOLERANCE and job.due:
             job.created, job.due = now, job.due - ahead
 
     def _is_ready(self, group: _Group, job: Job) -> bool:
+        """Return whether each channel has reached the job's end, or has been waited for enough."""
         now, due, end = self._clocks.wall, job.due or 0, job.end or 0
         if not group.selection:
             return now >= due
@@ -215,7 +224,8 @@ class WindowWatcher:
 
     def _complete(self, group: _Group, job: Job) -> None:
         """Release a job, and note which of its sources have not reached the end of its window."""
-        # What a source sends after it has left belongs to its next session.
+        # `job.sparse` may name a source that has left or fallen silent. Whatever that source sends
+        # later is new data, and not late for this job.
         behind = {n: each.until for n, each in group.behind(job) if source_of(n) != job.sparse}
         self.late_samples.expect(job, behind.items())
         # A slow channel does not count as incomplete if its source has passed the window's end.

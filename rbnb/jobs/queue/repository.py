@@ -32,18 +32,20 @@ class JobRepository:
 
     def __init__(self, hub: Hub, rights: JobRights) -> None:
         self.jobs: dict[int, Job] = {}  # by rising id
-        self.damage: list[str] = []
+        self.damage: list[str] = []  # a message for each job that could not be loaded
         self.refusal: Error | None = None  # why the last commit failed, if it did
         self._hub = hub
         self._rights = rights
         self._last_id = 0
-        # What waits for the next commit, in order. The queue's own limits bound it.
+        # The records and frames that wait for the next commit, in order. A value of None deletes.
+        # The limits of the job queue bound their size.
         self._records: dict[bytes, Job | bytes | None] = {}
         self._events: list[JobEvent] = []
+        # The results of the next commit, and of the last one that has begun: an error, or None.
         self._next = asyncio.Future[Error | None]()
         self._latest: asyncio.Future[Error | None] | None = None
         self._dirty = asyncio.Event()
-        self._watchers: dict[int, set[asyncio.Event]] = {}
+        self._watchers: dict[int, set[asyncio.Event]] = {}  # by job id
 
     def __contains__(self, job: Job) -> bool:
         """Return whether a job is still kept. It may have been removed during an await."""
@@ -117,7 +119,7 @@ class JobRepository:
         return {key: payload and json.loads(payload) for key, payload in records.items()}
 
     async def saved(self) -> Error | None:
-        """Wait for one attempt to save all changes so far, and return its error if it failed.
+        """Wait for one try at saving all changes so far, and return its error if it failed.
 
         Changes that could not be saved are tried again in the background.
         """
@@ -125,6 +127,7 @@ class JobRepository:
         return await asyncio.shield(commit) if commit else None
 
     async def until_saved(self) -> None:
+        """Wait until all changes so far are saved, however many tries that takes."""
         while await self.saved():
             pass
 
@@ -145,6 +148,7 @@ class JobRepository:
             changed.set()
 
     def _write(self, key: bytes, value: Job | bytes | None) -> None:
+        """Queue a record for the next commit, after all others that are queued."""
         self._records.pop(key, None)
         self._records[key] = value
         self._dirty.set()
@@ -199,7 +203,8 @@ class JobRepository:
                 done = store.submit(SaveRecords(ring.name, payloads, block=block))
                 if not (refusal := await hub.refusal_of(done)):
                     return None
-            # A full archive takes no frames, and that is when an export matters most.
+            # A full archive takes no frames. Jobs must still run then, since an export may be
+            # what saves the data.
             hub.log.warning("%s lacks some changes and output of jobs: %s", SOURCE, refusal)
         refusal = await hub.refusal_of(store.submit(SaveRecords(SOURCE, payloads)))
         assert isinstance(refusal, Error | None)

@@ -15,7 +15,7 @@ from rbnb.model.names import is_servers_own
 from rbnb.model.patterns import Pattern
 from rbnb.model.rights import Caller
 
-_OPTION = re.compile(r"\w+=")
+_OPTION = re.compile(r"\w+=")  # a plugin's option in a channel's name, as in `rate=8000`
 
 
 class JobRights:
@@ -25,10 +25,11 @@ class JobRights:
         self._is_plugin = is_plugin
 
     def sources(self, job: Job) -> list[str]:
-        """Return the names or patterns of the sources and plugins that a job may reveal data of.
+        """Return the names or patterns of the sources and plugins whose data a job may reveal.
 
-        While a plugin is not connected, its computed channels look like stored ones. So each plugin
-        that is found is recorded in `job.plugins`.
+        The channel `resample/rate=8000/lab/mic` gives `resample` and `lab`. While a plugin is not
+        connected, its computed channels look like stored ones. So each plugin that is found is
+        remembered in `job.plugins`.
         """
         found = [job.metadata["source"]] if job.trigger and "source" in job.metadata else []
         for channel in job.channels:
@@ -52,6 +53,7 @@ class JobRights:
                 raise Denied(f"token {caller.name!r} has no read right on all of {sources!r}")
 
     def may_see(self, caller: Caller, job: Job) -> bool:
+        """Return whether the caller may read all the job's sources or, with none, see its task."""
         if sources := self.sources(job):
             return all(map(caller.may_read_all, sources))
         return caller.sees_task(job.task)
@@ -59,8 +61,8 @@ class JobRights:
     def may_run(self, caller: Caller, job: Job) -> bool:
         """Return whether an agent with this token may run the job.
 
-        Patterns need no check: the job reads with the agent's token, so they skip what it may not
-        read.
+        Patterns need no check. The job reads with the agent's token, so a pattern matches only the
+        sources that this token may read.
         """
         return all(_is_pattern(each) or caller.may_read_all(each) for each in self.sources(job))
 

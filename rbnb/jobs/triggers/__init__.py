@@ -1,6 +1,10 @@
 """Triggers add jobs by themselves: on a schedule, on samples, on silence, or on connections.
 
-`trigger` has the base classes, and each kind of trigger has a module.
+- `trigger` has the base classes.
+- `cron` fires on a schedule.
+- `samples` fires on thresholds or on every sample, which `event_search` finds in a block.
+- `silence` fires when channels have no samples for a while.
+- `sessions` fires when a source connects or leaves.
 """
 
 from rbnb.config.jobs import TriggerConfig

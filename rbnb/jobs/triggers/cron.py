@@ -1,8 +1,10 @@
 """The trigger that adds a job at each time of a cron line.
 
 Each job's window starts where the previous one ended. When the clock is set, the trigger continues
-from the new time, and adds no jobs for time that never passed. It remembers the spans of time that
-it has covered, so that it can resume where it left off if the clock is set back again.
+from the new time, and adds no jobs for time that never passed.
+
+A span here is the time that the trigger has covered between two steps of the clock, or reboots. It
+remembers its last spans, so that it can resume where it left off if the clock is set back again.
 """
 
 import asyncio
@@ -20,17 +22,17 @@ from rbnb.system.clocks import ClockReading, read_clocks
 MAX_CAUGHT_UP = 1000
 _LOOK_SECONDS = 1.0  # the longest sleep, since the clock may be set meanwhile
 _MAX_SPANS = 8
-_KEY = ""
+_KEY = ""  # of the trigger's only checkpoint
 
 
 class CronTrigger(Trigger):
     """Adds jobs on a schedule, and catches up after a downtime.
 
-    It has one checkpoint, with these fields. An old checkpoint has only the first two.
+    It has one checkpoint, with these fields. Any but the first two may be missing.
 
     - `last`: where the next window starts.
     - `ring_ids`: the ids of the rings that have had samples in that window.
-    - `clock`: the `ClockReading` at which the present span began.
+    - `clock`: the `ClockReading` at which the current span began.
     - `spans`: for each earlier span, its first time and the end of its last window.
     - `skip_at`: after a step forward, when the next job is due by the steady clock. That job's
       window covers all the time that the clock has skipped.

@@ -1,4 +1,8 @@
-"""Finds the samples of a block that are events, with numpy and no Python loop over samples."""
+"""Finds the samples of a block that are events, with numpy and no Python loop over samples.
+
+For a threshold trigger, an event is a sample that crosses a level. For a sample trigger, every
+sample is one.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,11 +16,13 @@ from rbnb.model.frame_layout import as_array
 from rbnb.model.times import Int64s
 
 _MAX_VALUE_CHARACTERS = 1000
-_MAX_ELEMENTS = 32
-_STRIDE = 4096
+_MAX_ELEMENTS = 32  # the value of a larger array is not passed to the job
+_STRIDE = 4096  # how many events `next_allowed` compares at once
 
 
 class Levels(NamedTuple):
+    """The thresholds. A sample is beyond a level if it is under `below` or over `above`."""
+
     below: float
     above: float
 
@@ -35,11 +41,16 @@ class SampleEvents(NamedTuple):
     times: Int64s
     beyond: frozenset[str]  # the channels that are beyond a level at the block's end
 
-    def next_free(self, index: int, last: int | None, holdoff: int, before: int) -> int:
-        """Return the first event from `index` on that an event at `last` does not hold off."""
+    def next_allowed(self, index: int, last: int | None, holdoff: int, before: int) -> int:
+        """Return the index of the first event from `index` on that is not suppressed.
+
+        The last event that made a job, at time `last`, suppresses the events in the `holdoff` after
+        it. If no event is left, the result is at least the number of events.
+        """
         while last is not None and holdoff and index < len(self.times):
             times = self.times[index : index + _STRIDE]
-            # A channel that lags behind another is held off only within that event's window.
+            # A lagging channel can have events earlier than `last`. Those are suppressed only if
+            # the last job's window, which starts `before` earlier, covers them.
             if (free := (times >= last + holdoff) | (times < last - min(holdoff, before))).any():
                 return index + int(free.argmax())
             index += len(times)
@@ -92,6 +103,7 @@ def find_events(block: Block, levels: Levels | None, beyond: frozenset[str]) -> 
 
 
 def _hits(track: Track, levels: Levels | None, beyond: set[str]) -> Iterator[tuple[str, Int64s]]:
+    """Yield the name of each channel that has events, with the indices of those samples."""
     for column in track.columns:
         if levels is None:
             yield from ((name, np.arange(len(column))) for name in column.names)
@@ -104,14 +116,14 @@ def _crossings(column: Column, levels: Levels, beyond: set[str]) -> Iterator[tup
     assert isinstance(column, Numbers)
     array: NDArray[Any] = np.abs(column.array) if column.array.dtype.kind == "c" else column.array
     low, high = _as_stored(levels, array.dtype)
-    # Usually no sample is beyond a level, and one pass for each level shows it. A NaN fails that.
+    # A shortcut for the usual case that no sample is beyond a level. A NaN disables it.
     none_above = levels.above == np.inf or array.max() <= high
     if none_above and (levels.below == -np.inf or array.min() >= low):
         beyond.difference_update(column.names)
         return
     for name, values in zip(column.names, array.reshape(*array.shape[:2], -1), strict=True):
         outside = ((values > high) | (values < low)).any(axis=1)
-        # A reading that is missing says nothing, so it neither ends an event nor starts one.
+        # Skip the samples that are NaN: they neither end an event nor start one.
         known = np.flatnonzero(outside | (values == values).all(axis=1))
         states = np.concatenate([[name in beyond], outside[known]])
         (beyond.add if states[-1] else beyond.discard)(name)

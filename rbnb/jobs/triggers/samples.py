@@ -1,8 +1,8 @@
 """The trigger that adds a job for each sample that crosses a threshold, or for every sample.
 
-It reads each ring with a cursor, as a sink does, so no writer waits for it, and after a restart it
-resumes from the saved cursor. A saved cursor is valid as long as no event lies between it and the
-last job. So cursors are saved with each job, and otherwise only every few seconds.
+It reads each ring with a cursor, as a sink does, so no writer waits for it. After a restart it
+resumes from the saved cursor. Reading frames again is harmless unless they have already made a job.
+So a cursor is saved with each job, and otherwise only every few seconds.
 """
 
 import asyncio
@@ -27,11 +27,11 @@ from rbnb.server.handlers.follower import is_large_backlog
 from rbnb.server.hub import RingWatcher
 from rbnb.store import DamagedFrames, Ring, RingView
 
-_STEP_BYTES = 1 << 20
-_LIGHT_BYTES = 256 << 10
-_GATHER_SECONDS = 0.05
+_STEP_BYTES = 1 << 20  # the most to read from a ring at once
+_LIGHT_BYTES = 256 << 10  # a larger block is searched in a thread
+_GATHER_SECONDS = 0.05  # the pause between reads, in which small frames gather
 _SAVE_SECONDS = 5.0
-_JOBS_AT_ONCE = 100
+_JOBS_AT_ONCE = 100  # after adding this many, wait until they are saved
 
 
 @dataclass(slots=True)
@@ -39,18 +39,20 @@ class _Cursor:
     """How far the trigger has read one ring."""
 
     ring_id: str
-    frame: int
-    arrival: int  # no frame from there on has arrived earlier, in milliseconds
-    passed: int = 0  # how many of the events from that frame on are handled already
-    beyond: frozenset[str] = frozenset()  # the channels that were beyond a level before that frame
-    last_event: int | None = None
-    saved: float = -math.inf  # when, on the monotonic clock
+    frame: int  # the next frame to read
+    arrival: int  # in milliseconds; no frame from `frame` on arrived before this
+    passed: int = 0  # how many of the events from `frame` on are handled already
+    beyond: frozenset[str] = frozenset()  # the channels that were beyond a level before `frame`
+    last_event: int | None = None  # the time of the last event that made a job
+    saved: float = -math.inf  # when it was last saved, on the monotonic clock
 
 
 class _Read(NamedTuple):
+    """The result of one read from a ring."""
+
     block: Block
-    missed: bool  # whether the ring has dropped watched samples before it
-    arrival: int  # of its last frame
+    missed: bool  # whether the ring has dropped watched samples before this block
+    arrival: int  # of the block's last frame
 
 
 class _BacklogWatcher(RingWatcher):
@@ -160,12 +162,12 @@ class SampleTrigger(EventTrigger):
             cursor.frame, cursor.passed = max(damage.end, cursor.frame + 1), 0
         else:
             if read:
-                await self._take(ring, cursor, read)
+                await self._handle_block(ring, cursor, read)
         if more := cursor.frame < ring.end:
             self.watcher.revisit(source)
         return more
 
-    async def _take(self, ring: Ring, cursor: _Cursor, read: _Read) -> None:
+    async def _handle_block(self, ring: Ring, cursor: _Cursor, read: _Read) -> None:
         """Add the jobs for the events in a block, and move the cursor past it."""
         source, (block, missed, arrival) = ring.name, read
         search = partial(find_events, block, self._levels, cursor.beyond)
@@ -178,7 +180,7 @@ class SampleTrigger(EventTrigger):
             )
             cursor.frame, cursor.passed = block.first, 0
         made = 0
-        while (index := self._next_in(found, cursor)) < len(found.times):
+        while (index := self._next_event(found, cursor)) < len(found.times):
             if not self.has_room or (made := made + 1) % _JOBS_AT_ONCE == 0:
                 await self.repository.until_saved()
                 await self.wait_for_room()
@@ -195,16 +197,16 @@ class SampleTrigger(EventTrigger):
         if made or missed or (ring.archived and time.monotonic() > cursor.saved + _SAVE_SECONDS):
             self._save(source)
 
-    def _next_in(self, found: SampleEvents, cursor: _Cursor) -> int:
+    def _next_event(self, found: SampleEvents, cursor: _Cursor) -> int:
         config = self.config
-        return found.next_free(cursor.passed, cursor.last_event, config.holdoff, config.before)
+        return found.next_allowed(cursor.passed, cursor.last_event, config.holdoff, config.before)
 
     async def _cursor_in(self, ring: Ring) -> _Cursor | None:
         """Return the cursor for a ring, and make one if the ring is new to the trigger.
 
-        A new cursor skips the frames that arrived before the trigger last read this source, or
-        before it began. That skips nothing in a ring that was just made, and the known frames of a
-        restored one.
+        A new cursor skips the frames that had arrived when the trigger last read this source or, if
+        it never did, when it began to watch. So it skips nothing in a ring that was just created,
+        and it skips the frames that were already handled in a ring restored from a backup.
         """
         old = self._cursors.get(ring.name)
         if old and old.ring_id == ring.id and old.frame <= ring.end:
@@ -254,7 +256,7 @@ def _first_since(arrival: int, view: RingView) -> int:
     If even the oldest frame did, return 0, since the ring may have dropped others that did too.
     """
     frames = range(view.ring.first, view.ring.end)
-    with suppress(Damaged):  # the read from the start then meets the damage, and reports it
+    with suppress(Damaged):  # return 0; reading from there will report the damage
         if older := bisect_left(frames, arrival, key=view.arrival):
             return frames.start + older
     return 0

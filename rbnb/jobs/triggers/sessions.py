@@ -19,14 +19,14 @@ from rbnb.server.hub import RingWatcher
 from rbnb.store import Ring, Snapshot, WriterState
 from rbnb.wire import transport
 
-_CHECKS_IN_LEASE = 10
-_MAX_WAITING = 10_000
+_CHECKS_IN_LEASE = 10  # how often connections are checked in the time that a lease lasts
+_MAX_WAITING = 10_000  # the most changes of session that may wait to be handled
 
 
 class _Change(NamedTuple):
     """A source's session has begun or ended."""
 
-    number: int
+    number: int  # its place in the order of the waiting changes
     source: str
     session: str  # empty if the source has left
     time: int
@@ -46,6 +46,7 @@ class _SessionWatcher(RingWatcher):
         super().__init__(trigger.selection)
         self.changes = deque[_Change]()
         self.sessions: dict[str, str] = {}  # the present sources, as of the last of `changes`
+        # By source: the encoded `WriterState` that was last seen.
         self.writers: dict[str, bytes] = {}
         self._trigger = trigger
 
@@ -59,6 +60,7 @@ class _SessionWatcher(RingWatcher):
             self.change(source, "" if state.closed else state.session, ring)
 
     def change(self, source: str, session: str, ring: Ring | None) -> None:
+        """Queue and save a change, unless the source already has this session. "" means it left."""
         if session == self.sessions.get(source, ""):
             return
         if len(self.changes) >= _MAX_WAITING:
@@ -80,8 +82,12 @@ class _SessionWatcher(RingWatcher):
 class SessionTrigger(EventTrigger):
     """Handles `on = "connect"` and `on = "leave"`.
 
-    It has a checkpoint for each source that is present, and for each whose last session it regards
-    as over.
+    It has three kinds of checkpoint:
+
+    - For a source that is present, `there` is true. `session` is its session, and `time`, `ring_id`
+      and `frame` say when and where in the ring that session began.
+    - For a source that counts as absent, `there` is false, and `session` is its last session.
+    - For a change that waits to be handled, the key is "/N", and `change` has the `_Change`.
     """
 
     needs_channels = False
@@ -90,9 +96,10 @@ class SessionTrigger(EventTrigger):
     def __init__(self, config: TriggerConfig, context: TriggerContext) -> None:
         super().__init__(config, context)
         self.watcher = _SessionWatcher(self)
-        self._absences = Counter[str]()  # in checks
+        self._absences = Counter[str]()  # by source: how many checks in a row found it disconnected
 
     async def begin(self) -> None:
+        """Restore the sessions and the waiting changes, and queue what has changed since then."""
         await super().begin()
         watcher = self.watcher
         checkpoints = self.checkpoints.items()
@@ -105,7 +112,7 @@ class SessionTrigger(EventTrigger):
             if checkpoint and not checkpoint["there"] and checkpoint["session"] == session:
                 watcher.writers[ring.name] = ring.writer
             # A new trigger counts the source as connecting when it next writes.
-            elif not checkpoint and self.is_new:
+            elif not checkpoint and self.has_new_watch_list:
                 watcher.writers[ring.name] = ring.writer
                 self.save_checkpoint(ring.name, session=session, there=False)
             else:
@@ -126,15 +133,18 @@ class SessionTrigger(EventTrigger):
                 next_check = time.monotonic() + period
 
     async def _handle(self, change: _Change) -> None:
+        """Add the jobs for one change of session, and update the source's checkpoint."""
         source, checkpoint = change.source, self.checkpoints.get(change.source)
         await self.wait_for_room()
         if checkpoint and checkpoint["there"] and self.config.kind == "leave":
-            work = partial(_span, source, checkpoint["ring_id"], checkpoint["frame"])
+            work = partial(_sample_times, source, checkpoint["ring_id"], checkpoint["frame"])
             times = [checkpoint["time"], change.time]
             with suppress(Error):  # the job's own read reports damage
                 times += await self.hub.read(work, self.hub.width(self.selection))
-            span, ring_id = (min(times), max(times)), checkpoint["ring_id"]
-            self.fire_event(source, change.time, {}, span=span, sparse=source, ring_id=ring_id)
+            covered, ring_id = (min(times), max(times)), checkpoint["ring_id"]
+            self.fire_event(
+                source, change.time, {}, covered=covered, sparse=source, ring_id=ring_id
+            )
         if change.session:
             if self.config.kind == "connect":
                 self.fire_event(source, change.time, {}, sparse="" if self.config.after else source)
@@ -148,7 +158,7 @@ class SessionTrigger(EventTrigger):
             self.drop_checkpoint(source)
 
     async def _check_absences(self) -> None:
-        """Count how long each present source is disconnected, and let it leave after a lease."""
+        """Count how long each present source is disconnected. After a lease's time, it has left."""
         watcher, service = self.watcher, self.service
         sessions = dict(watcher.sessions)
         try:
@@ -165,7 +175,7 @@ class SessionTrigger(EventTrigger):
                 watcher.change(source, "", None)
 
 
-def _span(source: str, ring_id: str, frame: int, snapshot: Snapshot) -> list[int]:
+def _sample_times(source: str, ring_id: str, frame: int, snapshot: Snapshot) -> list[int]:
     """Return the first and last sample times of each channel, from this frame on.
 
     The job's window must cover them, since a source's clock may differ from the server's.

@@ -11,8 +11,8 @@ from rbnb.jobs.triggers.trigger import EventTrigger, TriggerContext
 from rbnb.model.times import SECOND
 from rbnb.store import Ring
 
-_CHECKS = 10
-_MAX_NAMES = 20
+_CHECKS = 10  # the least number of checks within the configured length of silence
+_MAX_NAMES = 20  # the most silent channels that a job's metadata names
 
 
 class SilenceTrigger(EventTrigger):
@@ -25,7 +25,7 @@ class SilenceTrigger(EventTrigger):
     def __init__(self, config: TriggerConfig, context: TriggerContext) -> None:
         super().__init__(config, context)
         self._period = min(config.silence // _CHECKS, SECOND)
-        self._now = 0
+        self._now = 0  # nanoseconds, counted in checks
         # By ring id and channel: its last frame, and when that was first seen.
         self._heard: dict[str, dict[str, tuple[int, int]]] = {}
 
@@ -42,6 +42,7 @@ class SilenceTrigger(EventTrigger):
             self._now += self._period * self.service.interceptor.is_healthy()
 
     async def _check(self, ring: Ring) -> None:
+        """Add the jobs for one event if any of the ring's channels have newly fallen silent."""
         heard, checkpoint = self._heard[ring.id], self.checkpoints.get(ring.name, {})
         # For each channel whose silence has a job, the time of its last sample and its frame.
         reported, extents = checkpoint.get("told", {}), ring.catalog.extents

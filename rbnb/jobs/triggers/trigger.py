@@ -26,8 +26,10 @@ from rbnb.server.hub import RingWatcher
 from rbnb.server.service import RingsService
 from rbnb.store import Ring
 
-_PAUSE_SECONDS = 0.2
-_HEADER = "/"  # the key of the trigger's own record; no source has this name
+_PAUSE_SECONDS = 0.2  # between tries, while the queue is full or the cluster does not answer
+# The key of the record that has the trigger's kind, watch list and `since`. No source has this
+# name.
+_HEADER_KEY = "/"
 
 
 class TriggerContext(NamedTuple):
@@ -39,18 +41,21 @@ class TriggerContext(NamedTuple):
 
 
 class Trigger(ABC):
-    """One [triggers.NAME] of the config at work. A subclass implements `begin` and `work`."""
+    """A running trigger, configured by [triggers.NAME]. Subclasses implement `begin` and `work`."""
 
     def __init__(self, config: TriggerConfig, context: TriggerContext) -> None:
         self.config = config
         self.service, self.repository, self.queue = context
         self.hub = self.service.hub
-        self.checkpoints: dict[str, dict[str, Any]] = {}  # by source, as they were last saved
-        self.since = time.time_ns()  # when it began to watch its present patterns
-        self.is_new = True
+        # The checkpoints as they were last saved. A key is usually a source's name. A cron trigger
+        # uses "", and a session trigger also uses "/N" for its waiting changes.
+        self.checkpoints: dict[str, dict[str, Any]] = {}
+        self.since = time.time_ns()  # when it began to watch its current patterns
+        # False once `open` finds saved state for the same kind and patterns.
+        self.has_new_watch_list = True
         self.exit_stack = ExitStack()
         self._has_begun = False
-        self._loss = ""
+        self._loss = ""  # the last report of events that may have been missed or repeated
 
     def __str__(self) -> str:
         return f"trigger {self.config.name!r}"
@@ -62,24 +67,25 @@ class Trigger(ABC):
         checkpoints = {keys.trigger_source(key): checkpoint for key, checkpoint in kept.items()}
         if None in checkpoints.values():
             self.report_loss("its place is damaged in the archive, so it starts anew")
-        header, watch = checkpoints.pop(_HEADER, None) or {}, sorted(self.config.watch)
+        header, watch = checkpoints.pop(_HEADER_KEY, None) or {}, sorted(self.config.watch)
         if header.get("kind") != self.config.kind or None in checkpoints.values():
             header, checkpoints = {}, {}
             self.repository.keep(prefix, None)
-        self.checkpoints, self.is_new = checkpoints, header.get("watch") != watch
-        if not self.is_new:
+        self.checkpoints, self.has_new_watch_list = checkpoints, header.get("watch") != watch
+        if not self.has_new_watch_list:
             self.since = header["since"]
 
     async def run(self) -> NoReturn:
+        """Call `begin` if it has not yet succeeded, and then `work`."""
         if not self._has_begun:
             await self.begin()
             self._has_begun, config = True, self.config
             if config.channels:  # so that a cluster replicates their rings to this server
                 reaches = Selection(config.channels).reaches
                 self.exit_stack.enter_context(self.hub.store.following(reaches))
-            if self.is_new:
+            if self.has_new_watch_list:
                 header = {"kind": config.kind, "watch": sorted(config.watch), "since": self.since}
-                self.repository.keep(keys.trigger(config.name, _HEADER), header)
+                self.repository.keep(keys.trigger(config.name, _HEADER_KEY), header)
         await self.work()
 
     @abstractmethod
@@ -94,6 +100,7 @@ class Trigger(ABC):
         self.exit_stack.close()
 
     def problems(self) -> Iterator[str]:
+        """Yield the trigger's problems, for `rbnb status`."""
         if reason := self.queue.why_full(self.config.name):
             yield f"it waits for room, since {reason}"
         if self._loss:
@@ -134,7 +141,12 @@ class Trigger(ABC):
         sparse: str = "",
         ring_ids: Mapping[str, str] | None = None,
     ) -> None:
-        """Add one job for each of the trigger's tasks, for an event at `moment`."""
+        """Add one job for each of the trigger's tasks, for an event at `moment`.
+
+        `due` is when the window's data should be complete. `sparse` names a channel or source from
+        which no further samples are expected, so the jobs do not wait for it after `due`.
+        `ring_ids` has, by source, the rings that are known to have had samples in the window.
+        """
         config, (start, end) = self.config, window
         start, end = max(start, MIN_TIME + 1), min(end, MAX_TIME)
         event = {"trigger": config.name, "time": format_time(moment), **metadata}
@@ -149,17 +161,19 @@ class Trigger(ABC):
 class EventTrigger(Trigger):
     """A trigger that watches the rings that match its `watch` patterns."""
 
-    needs_channels = True
+    needs_channels = True  # whether it is a problem if no channel matches
 
     def __init__(self, config: TriggerConfig, context: TriggerContext) -> None:
         super().__init__(config, context)
         self.selection = Selection(config.watch)
         self.watcher = RingWatcher(self.selection)
+        # By source: its catalog's channels when they were last matched, and the watched ones.
         self._matched: dict[str, tuple[object, frozenset[str]]] = {}
 
     async def begin(self) -> None:
+        """Start watching the rings, and drop the checkpoints of sources that no longer match."""
         # First catch up with the cluster, or replicated old frames would seem to be new events.
-        while self.is_new:
+        while self.has_new_watch_list:
             try:
                 await self.hub.store.refresh(self.selection.reaches)
                 break
@@ -184,6 +198,7 @@ class EventTrigger(Trigger):
             yield f"there is nothing to watch in {', '.join(self.config.watch)[:200]}"
 
     def reached_rings(self) -> list[Ring]:
+        """Return the rings in which the `watch` patterns could match a channel."""
         return [ring for name, ring in self.hub.rings.items() if self.watcher.reaches(name)]
 
     async def watched(self, ring: Ring) -> frozenset[str]:
@@ -204,15 +219,17 @@ class EventTrigger(Trigger):
         moment: int,
         metadata: Mapping[str, str],
         *,
-        span: tuple[int, int] | None = None,
+        covered: tuple[int, int] | None = None,
         sparse: str = "",
         ring_id: str = "",
     ) -> None:
         """Add the jobs for an event in `source`.
 
-        Their window covers `span`, or else `moment`, widened by `before` and `after`.
+        Their window is the time range `covered`, or else `moment`, widened by the trigger's
+        `before` and `after`. `sparse` is as in `fire`. `ring_id` names a ring of the source that
+        had samples in that window.
         """
-        config, (first, last) = self.config, span or (moment, moment)
+        config, (first, last) = self.config, covered or (moment, moment)
         channels = [
             source + each.removeprefix(EVENT_SOURCE) if source_of(each) == EVENT_SOURCE else each
             for each in config.channels or self.selection.within(source)
@@ -222,7 +239,7 @@ class EventTrigger(Trigger):
             (first - config.before, last + max(config.after, 1)),
             channels,
             {"source": source, **metadata},
-            # By the server's clock, since the data may be stamped by another.
+            # Use the server's clock, since the samples' times may come from another clock.
             due=time.time_ns() + config.after,
             sparse=sparse,
             ring_ids={source: ring_id} if ring_id and Selection(channels).reaches(source) else {},
