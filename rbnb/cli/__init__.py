@@ -1,7 +1,9 @@
 """The command line, `rbnb`. Each command or group of commands has a module of its name.
 
-`options`, `output`, `lookups` and `signals` hold what they share. A command imports what it needs
-only when it runs, so that `--help` loads neither numpy nor gRPC.
+The commands share `options` (click options), `output` (printing), `lookups` (questions to the
+server) and `signals` (stopping cleanly). `demo_sources` simulates the instruments of `rbnb demo`.
+
+A command imports what it needs only when it runs, so that `--help` loads neither numpy nor gRPC.
 """
 
 import errno
@@ -62,7 +64,7 @@ for name in _COMMANDS:
 
 def main() -> NoReturn:
     """Run the command line. Every failure ends as one line on stderr and a nonzero status."""
-    # Or gRPC's core would log each failed connection itself.
+    # Without this, gRPC's core would log each failed connection itself.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a name's characters
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -95,11 +97,12 @@ def main() -> NoReturn:
 
 
 def _arguments() -> list[str]:
-    """Return the arguments. Passing them to click keeps it from expanding wildcards on Windows.
+    """Return the command line's arguments, to be passed to click explicitly.
 
-    There it would replace a pattern of channels with the files that the pattern matches.
+    If click read them itself, on Windows it would expand wildcards, and so replace a pattern of
+    channels with the names of matching files.
     """
-    if sys.platform == "win32":  # whose shells leave `~` to the program
+    if sys.platform == "win32":  # Windows shells do not expand `~`
         return [*map(os.path.expanduser, sys.argv[1:])]
     return sys.argv[1:]
 
@@ -114,7 +117,8 @@ def _is_broken_pipe(error: OSError) -> bool:
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:
-    # Hide tokens. An option with no value consumes `--token`, and click then quotes the token as an
-    # extra argument.
+    """Print an error message, with any token in it hidden, and exit."""
+    # If the option before `--token` lacks its value, it takes `--token` for that value. click then
+    # quotes the token as an extra argument.
     note("rbnb: " + re.sub(r"rbnb_[\w-]{43}", "[a token]", message))
     sys.exit(status)

@@ -30,7 +30,7 @@ def agent(file: Path, server: options.Endpoint) -> None:
     from rbnb.jobs.agent.attempt import PREFIX
 
     for name in [name for name in os.environ if name.startswith(PREFIX)]:
-        del os.environ[name]  # a job may have started this agent
+        del os.environ[name]  # if a job started this agent, its variables must not reach other jobs
     stopped, hangups = stop_signals(), list[int]()
     signal.signal(signal.SIGHUP, lambda number, frame: hangups.append(number))
     with closing(Agent(file, server, _credentials(server), _try_say)) as running:

@@ -93,9 +93,10 @@ def rebuild(folder: Path) -> None:
 
 
 def _report(findings: CheckReport, title: str) -> None:
+    """Print the result of a check, and fail if it found damage."""
     say(*findings.problems)
-    sound = f"{counted(findings.frames, 'frame')} in {counted(findings.rings, 'ring')}"
+    intact = f"{counted(findings.frames, 'frame')} in {counted(findings.rings, 'ring')}"
     if findings.problems:
         places = counted(len(findings.problems), "place")
-        raise click.ClickException(f"{title} is damaged in {places}; it still holds {sound}")
-    say(f"No damage: {title} holds {sound}.")
+        raise click.ClickException(f"{title} is damaged in {places}; it still holds {intact}")
+    say(f"No damage: {title} holds {intact}.")

@@ -19,8 +19,8 @@ from rbnb.system.processes import Program
 if TYPE_CHECKING:
     from rbnb.bridge.graph.spec import Module
 
-_PROGRAM = {"allow_interspersed_args": False}  # options after COMMAND are the program's
-_DESCRIBED = ("type", "default", "tooltip")
+_PROGRAM_SETTINGS = {"allow_interspersed_args": False}  # options after COMMAND are the program's
+_DESCRIBED = ("type", "default", "tooltip")  # the fields that `describe` prints of each entry
 
 
 _from = click.option(
@@ -94,7 +94,7 @@ _lifecycle = options.together(
 _command = click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 
 
-def _runs(make: Callable[..., Module]) -> Callable[..., None]:
+def _runs_module(make: Callable[..., Module]) -> Callable[..., None]:
     """Turn a function that builds a `Module` into a command that runs that module.
 
     `make` gets the options that were given, with the window and the ring's sizes already parsed.
@@ -124,7 +124,7 @@ def bridge() -> None:
     """Make a program that reads stdin or writes stdout a source, a sink or a filter."""
 
 
-@bridge.command(context_settings=_PROGRAM)
+@bridge.command(context_settings=_PROGRAM_SETTINGS)
 @_writing
 @click.option(
     "--start",
@@ -137,7 +137,7 @@ def bridge() -> None:
 @run.writing
 @options.ring_sizes
 @_command
-@_runs
+@_runs_module
 def source(start: Any = None, **given: Any) -> Module:
     """Store what COMMAND writes, or else what comes on stdin. By default, as blobs."""
     from rbnb.model.times import to_time
@@ -145,22 +145,22 @@ def source(start: Any = None, **given: Any) -> Module:
     anchor = None if start is None else to_time(start)
     if not (given["dtype"] or given.keys() & {"shape", "rate"}):
         given["dtype"] = "text" if given["lines"] else "blob"
-    return _plain("stdin", anchor=anchor, shares_stdin=True, **given)
+    return _plain_module("stdin", anchor=anchor, shares_stdin=True, **given)
 
 
-@bridge.command(context_settings=_PROGRAM)
+@bridge.command(context_settings=_PROGRAM_SETTINGS)
 @_from
 @_reading
 @_bytes
 @_lifecycle
 @_command
-@_runs
+@_runs_module
 def sink(**given: Any) -> Module:
     """Feed channels to COMMAND, or else to stdout: numbers and blobs raw, and text as lines."""
-    return _plain("stdout", **given)
+    return _plain_module("stdout", **given)
 
 
-@bridge.command("filter", context_settings=_PROGRAM)
+@bridge.command("filter", context_settings=_PROGRAM_SETTINGS)
 @_from
 @_writing
 @_reading
@@ -170,13 +170,13 @@ def sink(**given: Any) -> Module:
 @run.writing
 @options.ring_sizes
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
-@_runs
+@_runs_module
 def filter_(**given: Any) -> Module:
     """Feed channels to COMMAND, and store its output with the times of its input.
 
     The output has the input's type and rate, unless others are given.
     """
-    return _plain("", **given)
+    return _plain_module("", **given)
 
 
 @bridge.command()
@@ -201,7 +201,7 @@ def filter_(**given: Any) -> Module:
 @_lifecycle
 @run.writing
 @options.ring_sizes
-@_runs
+@_runs_module
 def module(
     executable: str,
     values: tuple[str, ...],
@@ -280,7 +280,7 @@ def playback(folder: Path, program: str | None, patience: str) -> None:
     sys.exit(status)
 
 
-def _plain(
+def _plain_module(
     own_name: str,
     command: tuple[str, ...],
     channels: tuple[str, ...] = (),
@@ -291,7 +291,10 @@ def _plain(
     rate: str | None = None,
     **settings: Any,
 ) -> Module:
-    """Build the module of a plain program. With no command it is our own stream, `own_name`."""
+    """Build the module of a program that is not a Taskbus module.
+
+    With no `command`, the module uses this process's own stdin or stdout, and is named `own_name`.
+    """
     from rbnb.bridge.graph.payload_types import parse_rate, parse_shape, parse_type
     from rbnb.bridge.graph.spec import Input, Module, Output
 

@@ -54,12 +54,13 @@ def call(
 def _parsed(text: str | None) -> Any:
     """Parse the payload as JSON, or else take it as text.
 
-    Text that looks like broken JSON or a misspelt option is refused, since it might reach a rig.
+    Text that looks like broken JSON or a misspelt option is refused, since the plugin might control
+    real equipment.
     """
     if text is None:
         return None
     try:
-        return json.loads(text, parse_constant=int)  # which refuses NaN, as JSON does
+        return json.loads(text, parse_constant=int)  # `int` refuses NaN and Infinity
     except (ValueError, RecursionError) as error:
         if text.lstrip().startswith(("{", "[", '"')):
             raise click.UsageError(f"PAYLOAD looks like JSON, and is not: {error}") from None
@@ -69,6 +70,7 @@ def _parsed(text: str | None) -> Any:
 
 
 def _print(answer: Any) -> None:
+    """Print an answer: channels as CSV, bytes raw (escaped on a terminal), and the rest as JSON."""
     from rbnb.formats.save import ExportOptions, write
 
     on_screen = sys.stdout.isatty()
@@ -86,6 +88,8 @@ def _print(answer: Any) -> None:
 
 
 def _print_all(answers: dict[str, Any]) -> None:
+    """Print every worker's answer in one JSON object, and fail if any is an error."""
+
     def fields(answer: Any) -> dict[str, Any]:
         if isinstance(answer, rbnb.Error):
             return {"error": str(answer)}

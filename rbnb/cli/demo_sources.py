@@ -9,13 +9,13 @@ import numpy as np
 
 import rbnb
 
-_WEATHER_RATE = 5
-_SOUND_RATE = 48_000
-_SOUND_FRAME = 2_400
+_WEATHER_RATE = 5  # readings a second
+_SOUND_RATE = 48_000  # samples a second
+_SOUND_FRAME = 2_400  # samples in a frame
 _FRAME_RATE = _SOUND_RATE / _SOUND_FRAME
 _SPECTRUM_BINS = 200
-_CHIME_FRAMES = 140  # from one stroke to the next
-_CHIME_PITCHES = (1320, 1760, 2640, 1980)
+_CHIME_FRAMES = 140  # frames from one stroke of the chime to the next
+_CHIME_PITCHES = (1320, 1760, 2640, 1980)  # in Hz
 
 
 class Simulation:
@@ -76,6 +76,7 @@ class Simulation:
         return max(time.time() - history, held + 0.001)
 
     def _reading(self, moment: float) -> dict[str, object]:
+        """Return the weather at one time, with an event when a gust begins or ends."""
         noise = self._random.normal(size=4)
         self._wind = 0.9 * self._wind + 0.3 * noise[2:]
         swell = 2 * math.sin(moment / 2.1)
@@ -92,6 +93,7 @@ class Simulation:
         return reading
 
     def _tone(self) -> np.ndarray:
+        """Return the next frame of sound: a sweeping tone, a fading chime, and some noise."""
         indices = np.arange(_SOUND_FRAME, dtype=np.int64) + self._frames * _SOUND_FRAME
         seconds = indices / _SOUND_RATE
         phase = 2 * np.pi * 440 * seconds + 1200 * np.sin(seconds)

@@ -68,11 +68,11 @@ def export(
     if on_screen and kind not in (None, "csv", "jsonl", "ndjson"):
         raise click.UsageError(f"{kind} is not for a terminal: give -o, or redirect the output")
     style = ExportOptions(kind or ("csv" if to_stdout else None), units, gaps)
-    # As an exception, SIGTERM lets the unfinished file be removed.
+    # Make SIGTERM raise an exception, so that the unfinished file is removed.
     signal.signal(signal.SIGTERM, exit_by_signal)
     with rbnb.Sink(server) as sink:
         check_exact_names(sink, [each for each in patterns if "/" not in each])
-        # The warning on expiry is given below, since the sink warns only of a window with a start.
+        # `_Tally` warns of expired samples instead: the sink does so only if a window has a start.
         with warnings.catch_warnings(action="ignore", category=rbnb.DataWarning):
             chunks = sink.request_chunks(texts, **window)
         first = [next(chunks)]  # popped below, so that it is freed once it is written

@@ -37,7 +37,8 @@ def _encoding(text: str) -> str:
 
 
 def _paths(context: click.Context, argument: click.Parameter, names: Sequence[str]) -> list[Path]:
-    if sys.platform == "win32":  # whose shells leave wildcards to the program
+    """Turn the FILE arguments into paths, and check that each exists."""
+    if sys.platform == "win32":  # Windows shells do not expand wildcards
         names = [found for name in names for found in _matches(name)]
     return [Path(str(click.Path(exists=True)(name, argument, context))) for name in names]
 
@@ -121,16 +122,18 @@ def import_(
         if follow:
             _follow(importer, paths, limits, connect)
         else:
-            _once(importer, _files(paths), limits, None if dry_run else connect)
+            _import_once(importer, _files(paths), limits, None if dry_run else connect)
 
 
 def _own_clock() -> tuple[int, int]:
+    """Return this machine's time, and the latest time that a sample may have."""
     from rbnb.model.times import MAX_AHEAD
 
     return time.time_ns(), time.time_ns() + MAX_AHEAD
 
 
 def _files(paths: Sequence[Path]) -> list[Path]:
+    """Return the files to import, with folders expanded, and warn of files that are left out."""
     from rbnb.importer.files import files_in, others_in
 
     for others in filter(None, map(others_in, paths)):
@@ -141,7 +144,7 @@ def _files(paths: Sequence[Path]) -> list[Path]:
     raise click.ClickException(f"{paths[0]} holds no table and no sound file")
 
 
-def _once(
+def _import_once(
     importer: Importer,
     files: list[Path],
     limits: LimitsRequest,
@@ -188,7 +191,7 @@ def _follow(
     from rbnb.importer.survey import Survey, channel_lines, note_key
 
     assert importer.sink
-    follower, total, told = FileFollower(importer, paths), Survey(), set[str]()
+    follower, total, shown = FileFollower(importer, paths), Survey(), set[str]()
     writer: rbnb.Source | None = None  # opened late, so that a refused file creates no ring
     try:
         while True:
@@ -202,8 +205,8 @@ def _follow(
                     if not total.contents:
                         say(*channel_lines(plan.survey, importer.source))
                     total.extend(plan.survey)
-                    say(*(each for each in notes if note_key(each) not in told))
-                    told.update(map(note_key, notes))
+                    say(*(each for each in notes if note_key(each) not in shown))
+                    shown.update(map(note_key, notes))
             except rbnb.Unavailable as error:
                 if writer is None:
                     raise
@@ -218,6 +221,7 @@ def _follow(
 
 
 def _store(importer: Importer, plan: ImportPlan, writer: rbnb.Source) -> list[str]:
+    """Store one plan's samples with a progress bar, and return notes for the user."""
     from rbnb.importer.plan import store
 
     assert importer.sink

@@ -74,10 +74,10 @@ def ls(
     with rbnb.Jobs(server) as queue:
         found = queue.list(state=states, task=task, limit=limit)
     if as_json:
-        print_json([*map(_plain, found)], indent=2)
+        print_json([*map(_json_fields, found)], indent=2)
     elif found:
         rows = [
-            [str(j.id), j.task, j.state, _clock(j.history[-1]["time"]), j.reason] for j in found
+            [str(j.id), j.task, j.state, _time_text(j.history[-1]["time"]), j.reason] for j in found
         ]
         print_table(["ID", "TASK", "STATE", "SINCE", "REASON"], rows)
     else:
@@ -92,13 +92,13 @@ def show(job_id: int, as_json: bool, server: options.Endpoint) -> None:
     """Print all about one job."""
     with rbnb.Jobs(server) as queue:
         job = queue.get(job_id)
-    fields = _plain(job)
+    fields = _json_fields(job)
     if as_json:
         print_json(fields, indent=2)
         return
     fields["metadata"] = [f"{key}={value}" for key, value in job.metadata.items()]
     fields["history"] = [
-        f"{_clock(each['time'])}  {each['state']:9}  {each['reason']}" for each in job.history
+        f"{_time_text(each['time'])}  {each['state']:9}  {each['reason']}" for each in job.history
     ]
     for name, value in fields.items():
         label = name.replace("_", " ").capitalize() + ":"
@@ -119,7 +119,7 @@ def log(job_id: int, follow: bool, server: options.Endpoint) -> None:
             click.echo(_for_terminal(text) if sys.stdout.isatty() else text, nl=False, color=True)
 
 
-def _for_each(
+def _define_change_command(
     name: str, summary: str, change: Callable[[rbnb.Jobs, int], object], done: str
 ) -> None:
     """Define a command that applies `change` to jobs chosen by id or by state."""
@@ -148,19 +148,19 @@ def _for_each(
         sys.exit(int(refused))
 
 
-_for_each(
+_define_change_command(
     "cancel",
     "Cancel jobs. One that runs has all its processes ended.",
     lambda queue, job: queue.cancel(job),
     "is cancelled",
 )
-_for_each(
+_define_change_command(
     "retry",
     "Run finished jobs again, or end the pause before their next attempt.",
     lambda queue, job: queue.retry(job),
     "is back in the queue",
 )
-_for_each(
+_define_change_command(
     "rm",
     "Remove jobs that do not run, with their output.",
     lambda queue, job: queue.remove(job),
@@ -176,7 +176,7 @@ def agents(as_json: bool, server: options.Endpoint) -> None:
     with rbnb.Jobs(server) as queue:
         found = queue.agents()
     if as_json:
-        print_json([*map(_plain, found)], indent=2)
+        print_json([*map(_json_fields, found)], indent=2)
     elif found:
         _print_agents(found)
     else:
@@ -197,7 +197,7 @@ def reload(agent: str | None, server: options.Endpoint) -> None:
 def _print_agents(found: Sequence[rbnb.AgentInfo]) -> None:
     def state(agent: rbnb.AgentInfo) -> str:
         if not agent.online:
-            return f"offline since {_clock(agent.heard)}"
+            return f"offline since {_time_text(agent.heard)}"
         return "online" if agent.within_schedule else "online, outside its schedule"
 
     def words(items: Iterable[object]) -> str:
@@ -220,13 +220,13 @@ def _check_success(job: rbnb.JobInfo) -> None:
     note(": ".join(filter(None, [f"Job {job.id} is {job.state}", job.reason])) + ".")
 
 
-def _plain(info: rbnb.JobInfo | rbnb.AgentInfo) -> dict[str, Any]:
+def _json_fields(info: rbnb.JobInfo | rbnb.AgentInfo) -> dict[str, Any]:
     from rbnb.model.jobs import as_json
 
     return as_json(info)
 
 
-def _clock(time: Any) -> str:
+def _time_text(time: Any) -> str:
     """Format a time to the second."""
     return f"{time.astype('M8[s]')}Z"
 

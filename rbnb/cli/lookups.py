@@ -21,7 +21,7 @@ def check_exact_names(sink: rbnb.Sink, patterns: Sequence[str]) -> None:
     """
     for pattern in map(Pattern, patterns):
         if pattern.exact and "/" in pattern.text and not sink.channels(pattern.text):
-            sink.request(pattern.text)  # the server knows whether a channel or a plugin is missing
+            sink.request(pattern.text)  # raises the server's error, unless a plugin computes it
         elif pattern.exact and "/" not in pattern.text:
             find_source(sink, pattern.text)
 
@@ -36,7 +36,8 @@ def find_source(sink: rbnb.Sink, name: str) -> rbnb.SourceInfo:
 def can_ask(server: options.Endpoint, spool: Path | None) -> bool:
     """Return whether to ask the server what a ring holds.
 
-    With a spool, a command must be able to start while the server is unreachable.
+    This is False only if there is a spool and the server cannot be reached. A command with a spool
+    must then start without the answers.
     """
     if spool is None:
         return True
@@ -55,8 +56,8 @@ def channels_of(source: str, server: options.Endpoint) -> list[rbnb.ChannelInfo]
 
 
 def frames_of(source: str, server: options.Endpoint) -> range:
-    """Return the numbers of the frames in a source's ring, or none if they cannot be read."""
-    with suppress(rbnb.Error), rbnb.Sink(server) as sink:  # the token may only write
+    """Return the numbers of the frames in a source's ring, or an empty range on an error."""
+    with suppress(rbnb.Error), rbnb.Sink(server) as sink:  # the token may lack the read right
         for info in sink.sources(source, timeout=_PROBE_SECONDS):
             return info.frames
     return range(0)

@@ -38,7 +38,7 @@ def ls(patterns: tuple[str, ...], sources: bool, as_json: bool, server: options.
         print_table(header, [_channel_row(info) for info in found])
 
 
-def _extent(info: rbnb.SourceInfo | rbnb.ChannelInfo) -> list[str]:
+def _oldest_and_newest(info: rbnb.SourceInfo | rbnb.ChannelInfo) -> list[str]:
     return ["-" if time is None else f"{str(time)[:23]}Z" for time in (info.oldest, info.newest)]
 
 
@@ -46,7 +46,7 @@ def _source_row(info: rbnb.SourceInfo) -> list[str]:
     from rbnb.model.limits import format_size
 
     size = [f"{len(info.frames):,}", format_size(info.bytes), describe_limits(info)]
-    return [info.name, *size, info.writer or "-", str(info.sinks), *_extent(info)]
+    return [info.name, *size, info.writer or "-", str(info.sinks), *_oldest_and_newest(info)]
 
 
 def _channel_row(info: rbnb.ChannelInfo) -> list[str]:
@@ -54,4 +54,4 @@ def _channel_row(info: rbnb.ChannelInfo) -> list[str]:
 
     kind = str(SampleType(info.dtype or "-", info.shape or ()))
     rate = "-" if info.rate is None else f"{info.rate:.10g} Hz"
-    return [info.name, kind, info.unit or "-", rate, f"{info.samples:,}", *_extent(info)]
+    return [info.name, kind, info.unit or "-", rate, f"{info.samples:,}", *_oldest_and_newest(info)]

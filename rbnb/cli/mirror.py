@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from rbnb.config.mirror_spec import MirrorSpec
 
 
-def _side(side: str, which: str) -> Callable[[Any], Any]:
+def _server_options(side: str, which: str) -> Callable[[Any], Any]:
     """Return the options for one of the two servers: its address, token and TLS."""
     return options.together(
         click.option(
@@ -38,8 +38,8 @@ def _side(side: str, which: str) -> Callable[[Any], Any]:
 
 @click.command()
 @click.argument("patterns", nargs=-1, required=True, metavar="PATTERN...")
-@_side("from", "The origin.")
-@_side("to", "The destination.")
+@_server_options("from", "The origin.")
+@_server_options("to", "The destination.")
 @click.option("--prefix", default="", help="Put this before each source's name, as site1-.")
 @click.option(
     "--start",
@@ -102,6 +102,7 @@ async def _run(
     destination: options.Endpoint,
     stopped: Callable[[], bool],
 ) -> None:
+    """Run the mirror until `stopped` returns true, or raise the error that ends it."""
     import asyncio
 
     from rbnb.mirror.log import MirrorLog

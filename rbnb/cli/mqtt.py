@@ -85,17 +85,17 @@ def mqtt(
     writer = rbnb.Source(source, server, spool=spool, wait=spool is None, **settings)
     try:
         stopped = stop_signals()
-        is_behind, asks = writer.pending > 0, lookups.can_ask(server, spool)
-        channels = lookups.channels_of(writer.name, server) if asks else None
+        has_backlog, can_ask = writer.pending > 0, lookups.can_ask(server, spool)
+        channels = lookups.channels_of(writer.name, server) if can_ask else None
         readings = ReadingWriter(writer, channels, tally, stopped)
-        newest = _newest(writer.name, server) if asks and not is_behind else None
+        newest = _newest(writer.name, server) if can_ask and not has_backlog else None
         next_frame = None if newest is None else _next_frame(writer.name, server)
         redeliveries = RedeliveryLog(readings, next_frame, is_current=newest is not None)
         with session_lock(broker):
             recorder = MqttRecorder(readings, tally, topics, newest, redeliveries, time_field, zone)
             recorder.run(broker, stopped)
     except BaseException:
-        with suppress(rbnb.Error):  # the broker still has what is queued here
+        with suppress(rbnb.Error):  # the broker will resend what is still queued
             writer.close(timeout=0.5)
         raise
     writer.close()
@@ -105,6 +105,7 @@ def mqtt(
 
 
 def _next_frame(source: str, server: options.Endpoint) -> int | None:
+    """Return the number that the source's next frame will get, or None if that is unknown."""
     with suppress(rbnb.Denied), rbnb.Sink(server) as sink:
         return next((each.frames.stop for each in sink.sources(source)), None)
     return None

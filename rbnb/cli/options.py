@@ -100,7 +100,7 @@ start_and_end = together(
     click.option("--start", type=moment, metavar="TIME", help="The window's start."),
     click.option("--end", type=moment, metavar="TIME", help="The window's end, which is excluded."),
 )
-# A command adds its own `--last`, since that differs between them.
+# Each command adds its own `--last`, since its meaning differs between commands.
 window = together(
     start_and_end,
     click.option("--duration", metavar="DURATION", help="Its length, as 2.5, 500ms or 2h."),
@@ -131,9 +131,10 @@ def server(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def complete_window(window: dict[str, Any]) -> bool:
-    """Make a window's missing start the oldest sample, and its missing end the newest.
+    """Fill in a window's options in place, and return whether the user gave any of them.
 
-    Returns whether the user gave any of the window's options.
+    With no options, the window is all that the ring holds. With only `start` it has no end, and
+    with only `duration` it starts at the oldest sample.
     """
     given = {name for name, value in window.items() if value is not None}
     if given <= {"start"}:

@@ -20,7 +20,7 @@ from rbnb.model.plurals import counted
 if TYPE_CHECKING:
     from rbnb.devices.readings.writer import ReadingWriter
 
-PROGRESS_DELAY = 0.5
+PROGRESS_DELAY = 0.5  # seconds before a progress bar appears
 
 
 def printable(text: str) -> str:
@@ -53,7 +53,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 def print_json(value: object, *, indent: int | None = None) -> None:
-    click.echo(json.dumps(_plain(value), indent=indent, allow_nan=False))
+    click.echo(json.dumps(_for_json(value), indent=indent, allow_nan=False))
 
 
 def progress(
@@ -73,16 +73,16 @@ def progress(
     )
 
 
-def _plain(value: Any) -> Any:
+def _for_json(value: Any) -> Any:
     """Replace what JSON lacks: NaN and infinity by None, complex by a pair, and bytes by base64."""
     if isinstance(value, Mapping):
-        return {key: _plain(each) for key, each in value.items()}
+        return {key: _for_json(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
+        return [_for_json(each) for each in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None
     if isinstance(value, complex):
-        return _plain([value.real, value.imag])
+        return _for_json([value.real, value.imag])
     if isinstance(value, bytes):
         from base64 import b64encode
 
@@ -91,6 +91,7 @@ def _plain(value: Any) -> Any:
 
 
 def describe_limits(info: rbnb.SourceInfo) -> str:
+    """Describe how much a ring keeps: its limits in frames, bytes and age, or "all"."""
     from rbnb.model.limits import format_size
     from rbnb.model.times import format_duration, to_duration
 
@@ -107,6 +108,7 @@ def describe_limits(info: rbnb.SourceInfo) -> str:
 
 
 def describe_stored(readings: ReadingWriter, noun: str) -> str:
+    """Say how many readings were stored, and where. `noun` is what to call one, such as "line"."""
     channels = counted(len(readings.written), "channel")
     verb = "stored or spooled" if readings.source.pending else "stored"
     return f"{verb} {counted(readings.stored, noun)} in {channels} of {readings.source.name}"

@@ -56,6 +56,7 @@ def play(
 
 
 def _one_channel(sink: rbnb.Sink, pattern: str) -> rbnb.ChannelInfo:
+    """Return the only channel that matches the pattern, or fail if there is not exactly one."""
     check_exact_names(sink, (pattern,))
     found = sink.channels(options.patterns([pattern]))
     if len(found) != 1:

@@ -25,6 +25,7 @@ _concurrency = click.option(
     show_default=True,
     help="How many jobs a worker takes at once.",
 )
+# The options that go only with serving on demand, and those that go only with --from and --to.
 _SERVING = ("name", "calls", "workers", "concurrency", "patience")
 _CONTINUOUS = ("start", *options.RING_SIZES)
 
@@ -125,6 +126,7 @@ def _run_on_demand(
     workers: int | None,
     **serving: Any,
 ) -> None:
+    """Serve the handlers as plugins, in this process or in a pool of `workers` processes."""
     from rbnb.plugins.loader import default_name
     from rbnb.plugins.worker_pool import WorkerPool
     from rbnb.wire.endpoint import resolve
@@ -132,7 +134,7 @@ def _run_on_demand(
     # Workers get the raw options, since TLS credentials cannot be passed to another process.
     given = [click.get_current_context().params[each] for each in ("server", "token", "tls")]
     names = [name or default_name(handler) for handler in handlers]
-    work = partial(_work, list(zip(names, handlers, strict=True)), settings, given, serving, calls)
+    work = partial(_serve, list(zip(names, handlers, strict=True)), settings, given, serving, calls)
     announce = partial(_announce, names, resolve(*given).address)
     if workers is None:
         work(announce, lambda: False)
@@ -144,7 +146,7 @@ def _run_on_demand(
             pool.supervise(stopped, lambda text: note(f"rbnb: {text}"))
 
 
-def _work(
+def _serve(
     handlers: Sequence[tuple[str, str]],
     settings: Mapping[str, str],
     server: Sequence[Any],
@@ -177,6 +179,7 @@ def _run_continuously(
     start: object,
     **ring: Any,
 ) -> None:
+    """Apply a built-in plugin to the channel `origin` as it grows, and write to `target`."""
     from rbnb.plugins.builtin.continuous import ContinuousTransform
 
     stopped = stop_signals()

@@ -105,7 +105,7 @@ def push(
     begin = None if start is None else to_time(start)
     tally, baud = Tally(note), baud or _BAUD
     arrivals: Iterable[bytes | InputEvent]
-    live: bool | None
+    live: bool | None  # whether lines arrive as they are measured; None if that is unknown
     with ExitStack() as stack:
         if port:
             serial = stack.enter_context(closing(SerialPort(port, baud, shared=share_port)))
@@ -113,10 +113,10 @@ def push(
         # unnoticed, so its frames are dropped here, where they are counted.
         settings |= {"on_full": "drop" if port else "block", "spool": spool, "wait": spool is None}
         writer = stack.enter_context(rbnb.Source(source, server, track_clock=True, **settings))
-        has_backlog, asks = writer.pending > 0, lookups.can_ask(server, spool)
-        first_frame = lookups.frames_of(writer.name, server).stop if asks else 0
+        has_backlog, can_ask = writer.pending > 0, lookups.can_ask(server, spool)
+        first_frame = lookups.frames_of(writer.name, server).stop if can_ask else 0
         stopped = stop_signals()
-        channels = lookups.channels_of(writer.name, server) if asks else None
+        channels = lookups.channels_of(writer.name, server) if can_ask else None
         readings = ReadingWriter(writer, channels, tally, stopped)
         if port:
             arrivals, live = serial.arrivals(tally, stopped), True
@@ -141,7 +141,7 @@ def push(
         tally.counts["frames of those dropped while the server was away"] = writer.dropped
     if tally.counts or readings.stored:
         tally.report_totals(describe_stored(readings, "line"))
-    if asks and (held := lookups.frames_of(writer.name, server)).start > first_frame:
+    if can_ask and (held := lookups.frames_of(writer.name, server)).start > first_frame:
         tally.report(
             f"the ring holds only the newest {len(held):,} frames; --archive all keeps more"
         )

@@ -86,26 +86,27 @@ def record(
         raise click.UsageError(f"--duration {duration} is less than one sample")
     with ExitStack() as stack:
         with rbnb.Sink(server) as sink:
-            if asks := lookups.can_ask(server, spool):
+            if can_ask := lookups.can_ask(server, spool):
                 check_channel(sink, channel, form, try_note)
             capture = stack.enter_context(closing(Capture(card, cards, form, try_note)))
             settings |= {"on_full": "raise", "spool": spool, "wait": spool is None}
             source = stack.enter_context(rbnb.Source(ring, server, **settings))
-            if asks and (kept := seconds_kept(sink, ring, form)) < seconds:
+            if can_ask and (kept := seconds_kept(sink, ring, form)) < seconds:
                 try_note(
-                    f"ring {ring!r} keeps only the newest {_rough(kept)} of this sound;"
+                    f"ring {ring!r} keeps only the newest {_rough_duration(kept)} of this sound;"
                     " --archive, --max-bytes and --max-age set its limits"
                 )
         recorder = SoundRecorder(capture, source, name, try_note, wanted)
         stopped = stop_signals()
         note(f"Recording {card.name!r} to {channel}: {form}. Ctrl-C stops.")
         recorder.run(stopped)
-        if spool is None:  # with a spool, the next run sends what is left
+        if spool is None:  # with a spool, the next `rbnb record` sends what is left
             recorder.await_server(stopped)
     say(*_summary(recorder, channel, form.rate))
 
 
 def _summary(recorder: SoundRecorder, channel: str, rate: float) -> list[str]:
+    """Return the closing report: how much was recorded, its levels, and any gaps."""
     if not recorder.samples:
         return [f"Recorded nothing to {channel}."]
     what = f"{counted(recorder.samples, 'sample')} ({recorder.samples / rate:,.2f} s)"
@@ -119,5 +120,5 @@ def _summary(recorder: SoundRecorder, channel: str, rate: float) -> list[str]:
     return lines
 
 
-def _rough(seconds: float) -> str:
+def _rough_duration(seconds: float) -> str:
     return f"{seconds / 3600:,.1f} h" if seconds >= 3600 else f"{seconds:,.1f} s"

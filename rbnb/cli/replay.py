@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # A batch that is larger than this is written as one frame for each channel.
 _FRAME_BYTES = 2 << 20
+_START_SECONDS = 30  # the timeout for starting the replay
 
 
 @click.command()
@@ -76,20 +77,22 @@ def replay(
         request = ResumableRequest(server, selection, window)
         stack.callback(request.connection.close)
         request.fix_bounds()
+        # Maps the first sample's old time to its new one; `int` keeps it.
         place: Callable[[int], int] = int
         source, scale, first_frame = None, Fraction(1), 0
         if target is not None and request.spans:
-            # A ring has already accepted the original times. Those of a loop could run far ahead.
+            # Original times may be in the future, since a ring has accepted them before. A loop's
+            # times keep rising, so they are still checked.
             ring["allow_future"] = keep_times and not loop
             source = stack.enter_context(rbnb.Source(target, server, **ring))
             first_frame = frames_of(source.name, server).stop
             names = _names_within(source.name, request.spans)
             if not keep_times:
                 place = _new_start_time(sink, request, source, names.values(), speed)
-                if speed < math.inf:  # the new times carry the speed
+                if speed < math.inf:  # scale the times, and then play them in real time
                     scale, speed = to_rate(speed), 1
         fetcher = ReplayFetcher(Retimer(request, place, scale, loop=loop), speed)
-        fetcher.start(30)
+        fetcher.start(_START_SECONDS)
         stream = stack.enter_context(rbnb.Stream(fetcher))
         if window.start is not None or last is not None:
             warn_of_expiry(sorted(request.truncated))
@@ -109,7 +112,7 @@ def replay(
             )
     elif not (samples or signals):
         note("The window has no samples.")
-    if signals and not loop:  # a loop has no other end
+    if signals and not loop:  # a signal is the normal way to end a loop
         raise SystemExit(128 + signals[0])
 
 
@@ -121,6 +124,7 @@ def _check_target(
     keep_times: bool,
     as_json: bool,
 ) -> None:
+    """Refuse a --to that the replay itself reads, or options that do not go with --to."""
     from rbnb.client.replay.retimer import SPEEDS
     from rbnb.model.names import writable_source_name
 
@@ -191,6 +195,7 @@ def _end_on_signals(stream: rbnb.Stream) -> list[int]:
 
 
 def _write(source: rbnb.Source, frame: dict[str, rbnb.Series]) -> None:
+    """Flush the series as one frame or, if they are too large, as one frame each."""
     from rbnb.client.request_answer import size_of
 
     if size_of(frame.values()) <= _FRAME_BYTES:

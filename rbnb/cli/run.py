@@ -20,8 +20,8 @@ from rbnb.system.processes import exit_by_signal
 if TYPE_CHECKING:
     from rbnb.bridge.graph.spec import Module, ServerSpec
 
-# Packets allocate many tuples and no cycles. At its default threshold, the garbage collector takes
-# a fifth of the time.
+# Handling Taskbus packets allocates many tuples, but no reference cycles. At its default threshold,
+# the garbage collector would take a fifth of the time.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 grace = click.option(
@@ -121,6 +121,7 @@ def run_modules(modules: Sequence[Module], server: ServerSpec, **policy: bool) -
 
 
 def _on_ending_signals(handler: Callable[[int, Any], object]) -> None:
+    """Set the handler of SIGTERM and SIGHUP, except for a signal that is being ignored."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under `nohup`
             signal.signal(number, handler)
@@ -134,6 +135,7 @@ def _load(
     no_commands: bool,
     **settings: Any,
 ) -> list[Module]:
+    """Read a pipeline or a project, and return its modules. With `check`, also print the graph."""
     from rbnb.bridge.graph.pipeline_file import load_pipeline
     from rbnb.bridge.graph.spec import outline
     from rbnb.bridge.graph.taskbus_project import load_project

@@ -1,4 +1,4 @@
-"""`rbnb serve`: runs the server. `rbnb demo` shares its options and its start."""
+"""`rbnb serve`: runs the server. `rbnb demo` shares its options and its startup helpers."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from rbnb.cli import options
 from rbnb.cli.signals import server_stop_signals
 from rbnb.model.address import DEFAULT_ADDRESS, DEFAULT_HTTP_ADDRESS, split_address
 
-_OPEN_FILES = 65_536
+_OPEN_FILES = 65_536  # the limit on open files to ask for
 _ANY_PORT = "127.0.0.1:0"
 
 listen_option = click.option(
@@ -93,8 +93,9 @@ def prepare_process(log_level: str) -> None:
 def choose_http(given: str | None, listen: str) -> tuple[str, str]:
     """Return the HTTP address to use, and a remark for the user about it.
 
-    The default gives way if its port is taken or the web extra is missing. So only an address that
-    the user gave can keep the server from starting.
+    With no `given` address, it takes any free port if the default one is in use, and turns HTTP off
+    if the web extra is missing. So only an address that the user gave can keep the server from
+    starting.
     """
     from rbnb.server.rpc.listen_address import listen_on
     from rbnb.web import require_extra

@@ -40,17 +40,17 @@ def services(
 
 def _service_row(info: rbnb.ServiceInfo) -> list[str]:
     kinds = ["channels"] * info.computes + ["calls"] * info.takes_calls
-    places = sum(each.concurrency for each in info.workers)
+    slots = sum(each.concurrency for each in info.workers)
     return [
         *(info.context, ", ".join(kinds), str(len(info.workers))),
-        *(f"{sum(each.running for each in info.workers)} of {places}", str(info.waiting)),
+        *(f"{sum(each.running for each in info.workers)} of {slots}", str(info.waiting)),
         " ".join(f"{name}={_default(option)}" for name, option in info.options.items()) or "-",
         info.description,
     ]
 
 
 def _default(option: Any) -> str:
-    """Show an option's default. One that has none shows its type in capitals."""
+    """Format an option's default. With none it shows the type: as INT, or as [INT] if optional."""
     default = option.get("default")
     if default is None:
         return option["type"].upper() if "default" not in option else f"[{option['type'].upper()}]"

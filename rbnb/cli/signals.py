@@ -19,7 +19,7 @@ def stop_signals() -> Callable[[], bool]:
     signal.signal(signal.SIGINT, on_signal)
     signal.signal(signal.SIGTERM, on_signal)
     hangup = getattr(signal, "SIGHUP", None)
-    if hangup and signal.getsignal(hangup) != signal.SIG_IGN:  # as under `nohup`
+    if hangup and signal.getsignal(hangup) != signal.SIG_IGN:  # `nohup` ignores it
         signal.signal(hangup, on_signal)
     return lambda: bool(received)
 

@@ -40,12 +40,13 @@ def status(as_json: bool, server: options.Endpoint) -> None:
 
 
 def _show(found: pb.Status, gap: str, address: str) -> None:
+    """Print one server's status. `gap` is printed first, to separate it from the previous one."""
     from rbnb.model.limits import format_size as size
 
     click.echo(
         f"{gap}rbnb {found.version} at {address}, up for {_since(found.started)}\n"
         f"Disk:   {size(found.used_bytes)} used in a file of {size(found.file_bytes)};"
-        f" room for {size(found.room_bytes)} more{_full(found)}\n"
+        f" room for {size(found.room_bytes)} more{_disk_forecast(found)}\n"
         f"Caches: {size(found.cache_bytes)} of {size(found.memory_bytes)}"
     )
     for link in found.links:
@@ -75,21 +76,22 @@ def _ring_row(ring: pb.RingStatus) -> list[str]:
     rates = [f"{ring.frames_per_second:,.1f}", f"{format_size(round(ring.bytes_per_second))}/s"]
     holds = "-"
     if ring.HasField("holds_seconds"):
-        holds = "all" if math.isinf(ring.holds_seconds) else _span(ring.holds_seconds)
+        holds = "all" if math.isinf(ring.holds_seconds) else _rough_duration(ring.holds_seconds)
     size = format_size(ring.sample_bytes + ring.time_bytes)
     return [ring.name, f"{ring.frames:,}", size, keeps, holds, *rates]
 
 
-def _full(found: pb.Status) -> str:
+def _disk_forecast(found: pb.Status) -> str:
     """Return the end of the sentence on disk space, which says when the disk will be full."""
     if not (found.room_bytes and found.default_max_bytes):  # an older server makes no forecast
         return ""
     if found.HasField("seconds_until_full"):
-        return f", which is full in {_span(found.seconds_until_full)} at these rates"
+        return f", which is full in {_rough_duration(found.seconds_until_full)} at these rates"
     return ", which does not fill at these rates and limits"
 
 
 def _copy_row(ring: pb.RingStatus) -> list[str]:
+    """Return the table row of a ring that is a mirror's copy."""
     mark = ring.mark
     lag = _lag(mark.lag_frames, mark.lag) if ring.mirror_connected else "unknown"
     lost = counted(mark.lost, "frame") if mark.lost else "none"
@@ -99,7 +101,7 @@ def _copy_row(ring: pb.RingStatus) -> list[str]:
 
 
 def _lag(frames: int, lag: int) -> str:
-    return f"{counted(frames, 'frame')}, {_span(lag / 1e9)}" if frames else "none"
+    return f"{counted(frames, 'frame')}, {_rough_duration(lag / 1e9)}" if frames else "none"
 
 
 def _client_row(client: pb.ClientStatus) -> list[str]:
@@ -111,10 +113,11 @@ def _client_row(client: pb.ClientStatus) -> list[str]:
 
 
 def _since(moment: int) -> str:
-    return _span(max(time.time() - moment / 1e9, 0))
+    """Format how long ago a time was, given in nanoseconds since 1970."""
+    return _rough_duration(max(time.time() - moment / 1e9, 0))
 
 
-def _span(seconds: float) -> str:
+def _rough_duration(seconds: float) -> str:
     for unit, length in (("years", 365.25 * 86400), ("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"

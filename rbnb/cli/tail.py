@@ -65,6 +65,7 @@ def print_frame(frame: rbnb.ChannelMap, as_json: bool, *, merged: bool = False) 
 
 
 def channel_fields(frame: rbnb.ChannelMap) -> dict[str, Any]:
+    """Return each channel's times and values, for JSON."""
     return {
         name: {"times": _times(series), "values": series.values.tolist()}
         for name, series in frame.items()
@@ -76,6 +77,7 @@ def _times(series: rbnb.Series) -> list[str]:
 
 
 def _lines(series: rbnb.Series) -> list[str]:
+    """Return a line for each sample, or one summary line for several samples at a steady rate."""
     import numpy as np
 
     from rbnb.model.series import channel_of

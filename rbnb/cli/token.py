@@ -53,7 +53,7 @@ def new(name: str, config: Path | None, **rights: tuple[str, ...]) -> None:
     for right in filter(rights.get, RIGHTS):
         lines.append(f"{right} = {json.dumps(rights[right], ensure_ascii=False)}")
     table = "\n".join(lines) + "\n"
-    parse_config(table, Path("the new token"))
+    parse_config(table, Path("the new token"))  # refuses bad patterns
     if config is None:
         click.echo(f"Add this to the server's config file, and restart it:\n\n{table}", err=True)
     else:
@@ -62,6 +62,7 @@ def new(name: str, config: Path | None, **rights: tuple[str, ...]) -> None:
             raise click.ClickException(
                 f"{config} has a token {name!r}: remove it, or use another name"
             )
+        # Leave a blank line after any earlier content.
         addition = "\n" * (bool(before) + (before[-1:] not in "\n")) + table
         parse_config(before + addition, config)
         with config.open("a", encoding="utf-8") as file:

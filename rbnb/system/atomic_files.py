@@ -16,8 +16,8 @@ from pathlib import Path
 def partial_path(folder: Path, destination: str | Path) -> Iterator[Path]:
     """Yield an unused, hidden name in `folder`, for a file or a folder that is being written.
 
-    Whatever still has that name at the end is removed. An error of the operating system is
-    reported as one of `destination`, since the temporary name means nothing to the user.
+    Whatever still has that name at the end is removed. An `OSError` is raised again with
+    `destination` as its file name, since the temporary name means nothing to the user.
     """
     partial = folder / f".rbnb-{secrets.token_hex(4)}.partial"
     try:
@@ -57,12 +57,12 @@ def sync_folder(folder: Path) -> None:
     """Force a folder's list of names to disk, so that a power cut cannot undo a change to it."""
     try:
         descriptor = os.open(folder, os.O_RDONLY)
-    except PermissionError:  # a folder need not be readable, and Windows opens none
+    except PermissionError:  # the folder may be unreadable, and Windows cannot open folders
         return
     try:
         os.fsync(descriptor)
     except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems cannot
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # as on some network file systems
             raise
     finally:
         os.close(descriptor)

@@ -20,7 +20,7 @@ from rbnb.system.context_manager import ClosedOnExit
 from rbnb.system.processes import Program
 
 _POLL_SECONDS = 0.02
-_KILL_SECONDS = 2.0
+_KILL_SECONDS = 2.0  # how long to keep sending SIGKILL before giving up
 
 
 def resolve_program(program: Program) -> Program:
@@ -104,9 +104,11 @@ class ChildProcess(ClosedOnExit):
             os.setpriority(os.PRIO_PGRP, self.pid, level)
 
     def process_tree(self) -> list[psutil.Process]:
-        """Return the program and its descendants, as far as they are still running."""
+        """Return the program and those of its descendants that are still running."""
         self._process.poll()
-        young, born = [], psutil.Process().create_time()  # read anew: clock steps change it
+        # Only a process that is younger than this one can be a descendant. The creation time is
+        # read each time, since a step of the clock changes it.
+        young, born = [], psutil.Process().create_time()
         for pid in psutil.pids():
             with suppress(psutil.Error, ProcessLookupError, PermissionError):
                 process = psutil.Process(pid)
@@ -134,7 +136,7 @@ class ChildProcess(ClosedOnExit):
     def terminate(self, seconds: float, hurry: threading.Event) -> str:
         """Send SIGTERM to the tree, and SIGKILL after `seconds` or as soon as `hurry` is set.
 
-        Returns "terminated" or "killed", to say which it took.
+        Returns "terminated" or "killed", to say which signal was needed.
         """
         self.signal(signal.SIGTERM)
         self.signal(signal.SIGCONT)
@@ -148,6 +150,7 @@ class ChildProcess(ClosedOnExit):
         return "killed"
 
     def _is_ours(self, process: psutil.Process) -> bool:
+        """Return whether a process is in the tree, by its session, parent or environment."""
         return (
             os.getsid(process.pid) == self.pid
             or any(process.ppid() == each.pid for each in self._tree)

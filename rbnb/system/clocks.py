@@ -40,11 +40,11 @@ class ClockReading(NamedTuple):
     wall: int
     steady: int
     boot: str
-    synchronised: bool | None
+    synchronised: bool | None  # whether a time service keeps the wall clock right; None if unknown
 
     @classmethod
     def of_wall(cls, wall: int) -> "ClockReading":
-        """Make a reading from a stored wall time alone. Such readings never show a step."""
+        """Make a reading from a stored wall time alone. Two such readings show no step."""
         return cls(wall, wall, "", False)
 
     def step_since(self, earlier: "ClockReading") -> int:
@@ -63,7 +63,7 @@ def read_clocks() -> ClockReading:
 @cache
 def _boot_or_process() -> str:
     """Return an id of this boot or, where the system has none, of this process."""
-    return boot_id()[:13] or secrets.token_hex(6)  # it goes into every commit, so it is kept short
+    return boot_id()[:13] or secrets.token_hex(6)  # short, since every commit stores it
 
 
 def boot_id() -> str:

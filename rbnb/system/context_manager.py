@@ -4,7 +4,7 @@ from typing import Self
 
 
 class ClosedOnExit:
-    """A context manager that gives itself to the `with` block, and calls `close` after it."""
+    """A context manager that returns itself on entry, and calls `close` on exit."""
 
     def close(self) -> None:
         raise NotImplementedError

@@ -17,9 +17,10 @@ _POLL_MILLISECONDS = 200
 def widen(pipe: int) -> None:
     """Enlarge a pipe's buffer.
 
-    Each read or write may wait milliseconds for the GIL, so it has to move a lot of data.
+    A thread may wait milliseconds for the GIL after each read or write, so a pipe is fast only if
+    each call moves a lot of data.
     """
-    with suppress(AttributeError, OSError):  # only Linux can, and only within the user's quota
+    with suppress(AttributeError, OSError):  # it needs Linux, and room in the user's quota
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
 
 
@@ -62,7 +63,7 @@ class Pipe:
         self._lock = threading.Lock()  # so that `written` and the pipe's content agree
         self._poll = select.poll()
         self._poll.register(file, select.POLLOUT)
-        self._final: int | None = None
+        self._final: int | None = None  # the value of `read` when the pipe was closed
 
     @property
     def read(self) -> int:

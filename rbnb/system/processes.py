@@ -23,11 +23,11 @@ def describe_exit(status: int) -> str:
 
 
 def exit_by_signal(number: int, frame: object) -> NoReturn:
-    """A signal handler that exits as an exception does, so that `with` and `finally` still run."""
+    """A signal handler that raises `SystemExit`, so that `with` and `finally` blocks still run."""
     sys.exit(128 + number)
 
 
 def treat_break_as_sigterm() -> None:
-    """On Windows, handle Ctrl-Break as SIGTERM, which one program cannot send to another there."""
+    """On Windows, handle Ctrl-Break as SIGTERM, since programs cannot send SIGTERM there."""
     if sys.platform == "win32":
         signal.signal(signal.SIGBREAK, lambda number, frame: signal.raise_signal(signal.SIGTERM))

@@ -17,7 +17,7 @@ class ThreadPool:
     """A fixed number of daemon threads that run submitted functions in order of arrival."""
 
     def __init__(self, name: str, threads: int) -> None:
-        # The queue needs no limit, since each call to the server has only a little work under way.
+        # The queue needs no limit, since each call to the server submits only a few items at once.
         self._queue = queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]()
         self._threads = [
             threading.Thread(target=self._run, name=name, daemon=True) for _ in range(threads)
