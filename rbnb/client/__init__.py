@@ -1,15 +1,22 @@
 """The Python client: writes frames to a server, reads them back, and manages its jobs.
 
-| Public class | Where | With |
-| --- | --- | --- |
-| `Source` | `source`, the write path | `exit_hooks` |
-| `Sink` | `sink` | `request_answer`, `opening_messages`, `replay` and `calls` |
-| `Stream`, `Rolling` | `stream`, the live read path | |
-| `ChannelMap` | `channel_map` | |
-| `Jobs` | `jobs` | |
+| Module | Job |
+| --- | --- |
+| `source` | `Source` and the write path |
+| `sink` | `Sink`, which uses the next five |
+| `opening_messages` | Builds the first message of a stream or a listing |
+| `request_answer` | Decodes the answer to a request for a window |
+| `stream` | `Stream`, `Rolling` and the live read path |
+| `replay` | Plays a window of the past at its original rate |
+| `calls` | Sends messages to workers on the bus |
+| `channel_map` | `ChannelMap`, which holds the samples that are written or read |
+| `jobs` | `Jobs`, the client of the job queue |
+| `admin` | The calls behind `rbnb ring` and `rbnb status` |
+| `connection` | The gRPC connection through which all the others reach the server |
+| `exit_hooks` | Closes sources and plugins when the process ends |
+| `thread_waits` | Waits that Ctrl-C can interrupt safely |
 
-`admin` has the calls behind `rbnb ring` and `rbnb status`. All reach the server through
-`connection`. The client does not import LMDB.
+The client does not import LMDB.
 """
 
 import logging

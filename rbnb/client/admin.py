@@ -1,6 +1,6 @@
 """An administrator's calls: a server's status, and resizing, clearing or deleting a ring.
 
-These are the only ways to remove data before it expires.
+Resizing, clearing and deleting are the only ways to remove data before it expires.
 """
 
 from typing import Any, TypeAlias
@@ -25,6 +25,7 @@ def resize_ring(server: _Server, source: str, limits: LimitsRequest) -> SourceIn
 
 
 def preview_resize(server: _Server, source: str, limits: LimitsRequest) -> pb.ResizePreview:
+    """Return what `resize_ring` would do with these limits, without changing the ring."""
     request = pb.ResizeRingRequest(source=source_name(source), limits=encode_limits(limits))
     preview: pb.ResizePreview = _call(server, "PreviewResize", request)
     return preview
@@ -44,11 +45,15 @@ def get_status(server: _Server) -> pb.Status:
 
 
 class TrueClock:
-    """The clock that a source would stamp by, for a command that needs it before it opens one."""
+    """Tells the time by the clock that a `Source` would trust: this machine's or the server's.
+
+    `rbnb import` needs that time before it opens a source.
+    """
 
     def __init__(self, server: _Server) -> None:
         self._server = server
         self._clock = SourceClock("auto", lambda warning: None)  # the source will warn
+        # When to ask the server for its time again, by the steady clock.
         self._stale_at = steady_ns()
 
     def read(self) -> tuple[int, int]:
@@ -60,5 +65,5 @@ class TrueClock:
 
 
 def _call(server: _Server, method: str, request: Any) -> Any:
-    with Connection(resolve(server), home=getattr(request, "source", "")) as connection:
+    with Connection(resolve(server), routing_source=getattr(request, "source", "")) as connection:
         return connection.unary(method, request)

@@ -22,11 +22,12 @@ if TYPE_CHECKING:
     import pandas
 
 _REPR_LINES = 20
-_UNCHANGING = frozenset([type(None), bool, int, float, complex, str, bytes])
+# Values of these types cannot change, so `put` need not copy them.
+_IMMUTABLE = frozenset([type(None), bool, int, float, complex, str, bytes])
 
 
 class Put(NamedTuple):
-    """One channel's part of a frame, as the user gave it."""
+    """One channel's samples and their timing, as the user gave them to `put` or `flush`."""
 
     name: Any
     value: Any
@@ -37,15 +38,17 @@ class Put(NamedTuple):
 
     @property
     def timed(self) -> bool:
+        """Whether any of `time`, `times` and `rate` was given."""
         return self.time is not None or self.many
 
     @property
     def many(self) -> bool:
+        """Whether `value` is a sequence of samples, and not a single one."""
         return self.times is not None or self.rate is not None
 
 
-# All maps that sinks return share this empty dict. They count as flushed, so `put` replaces it and
-# never adds to it.
+# All maps that sinks return share this empty dict. Those maps are marked as flushed, so `put`
+# replaces the dict and never adds to it.
 _NO_PUTS: dict[str, Put] = {}
 
 
@@ -72,8 +75,8 @@ class ChannelMap(Mapping[str, Series]):
         self.source: str | None = None
         self.frames: range | None = None
         self.skipped: int | None = 0
-        self._series: Mapping[str, Series] = {}
-        self._puts: dict[str, Put] = {}
+        self._series: Mapping[str, Series] = {}  # the channels that came from a sink
+        self._puts: dict[str, Put] = {}  # the channels that were added with `put`
         self._unflushed: set[str] = set()  # put since the last attempt to flush
         self._flushed = False  # if so, the next put starts a new frame
 
@@ -89,8 +92,9 @@ class ChannelMap(Mapping[str, Series]):
     ) -> None:
         """Set a channel's samples, as a copy. The arguments are those of `Source.flush`.
 
-        A put with `time`, `times` or `rate` has just that timing, and one with none takes the
-        flush's. The map can be used again: the first put after a flush starts a new frame.
+        If any of `time`, `times` and `rate` is given, the channel ignores the timing that is passed
+        to `flush`. Otherwise it takes that timing. The map can be used again: the first put after a
+        flush starts a new frame.
         """
         try:
             name = channel_name(name)
@@ -166,7 +170,7 @@ class ChannelMap(Mapping[str, Series]):
         from rbnb.formats.save import ExportOptions, expiry_warning, save
 
         series = dict(self)
-        for put in self._puts.values():  # rows are paired by time, and no flush has checked these
+        for put in self._puts.values():  # saving needs valid times, and no flush has checked these
             timing_of(series[put.name]).check(put.name)
         save([series], path, ExportOptions(format, units, gaps))
         if expiry := expiry_warning(series):
@@ -242,13 +246,19 @@ def is_dated(value: Any) -> bool:
 
 
 def puts_of(frame: ChannelMap) -> list[Put]:
-    """Return the puts that a map is flushed as. Received channels lose their source's name."""
+    """Return a map's channels as puts, ready to flush.
+
+    A channel that came from a sink is renamed from "source/name" to "name".
+    """
     kept = [Put(name.partition("/")[2], series) for name, series in frame._series.items()]
     return [*kept, *frame._puts.values()]
 
 
 def stamped(frame: Mapping[str, Series], now: int) -> dict[str, Series]:
-    """Return a map's series. Puts with no times get those that a first flush would give."""
+    """Return a map's series, with times for any put that has none.
+
+    A single sample gets the time `now`, and samples with a rate end at `now`.
+    """
     series = dict(frame)
     for put in frame._puts.values() if isinstance(frame, ChannelMap) else ():
         if put.time is None and put.times is None and not timing_of(series[put.name]).count:
@@ -259,7 +269,7 @@ def stamped(frame: Mapping[str, Series], now: int) -> dict[str, Series]:
 
 def _copied(value: Any) -> Any:
     """Return a copy of a value, since a driver may refill its buffer before the flush."""
-    if type(value) in _UNCHANGING:
+    if type(value) in _IMMUTABLE:
         return value
     if type(value) is np.ndarray and not value.dtype.hasobject:
         return value.copy()

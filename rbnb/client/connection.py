@@ -26,7 +26,9 @@ from rbnb.wire.zero_copy import parse
 # Each reply of these methods is a pair: the message, and the `SampleBytes` function that gives its
 # samples without copying them.
 _WITH_SAMPLES = ("Subscribe", "Monitor", "Request")
+_ENDLESS_SECONDS = 1e9  # a longer timeout counts as none
 
+# Translates a failure of gRPC's into an rbnb error.
 _Explain = Callable[[grpc.RpcError], Error]
 
 
@@ -44,7 +46,7 @@ class Replies(ClosedOnExit):
     def __init__(self, call: Any, explain: _Explain) -> None:
         self._call = call
         self._explain = explain
-        self._ahead = [next(self._pull(), None)]
+        self._ahead = [next(self._pull(), None)]  # the first reply, until it is yielded
 
     def __iter__(self) -> Iterator[Any]:
         if self._ahead and (first := self._ahead.pop()) is not None:
@@ -55,7 +57,7 @@ class Replies(ClosedOnExit):
         self._call.cancel()
 
     def on_end(self, callback: Callable[[], object]) -> None:
-        """Have `callback` called when the call ends: in a thread of gRPC's, or now if it has."""
+        """Have a thread of gRPC's call `callback` when the call ends, or call it now if it has."""
         self._call.add_done_callback(lambda call: callback())
 
     @property
@@ -70,7 +72,7 @@ class Replies(ClosedOnExit):
             raise self._explain(failure) from None
 
 
-def home_of(patterns: Sequence[str]) -> str:
+def routing_source_of(patterns: Sequence[str]) -> str:
     """Return the source by which a cluster's server is chosen for a call with these patterns."""
     return source_of(patterns[0])
 
@@ -80,8 +82,9 @@ class Connection(ClosedOnExit):
 
     It is thread-safe. `close` ends every call that is under way.
 
-    `home` is the source or the context by which `Failover` orders a cluster's servers. A connection
-    that is made `beside` another calls the server that the other one called last.
+    `routing_source` is the source or the context that the calls are about. In a cluster, it decides
+    the order in which the servers are tried. If `beside` is given, each call goes to the server
+    which that other connection called last.
     """
 
     def __init__(
@@ -89,11 +92,11 @@ class Connection(ClosedOnExit):
         endpoint: Endpoint,
         options: Sequence[tuple[str, int]] = (),
         *,
-        home: str = "",
+        routing_source: str = "",
         beside: "Connection | None" = None,
     ) -> None:
         self._options = options
-        self._home = home
+        self._routing_source = routing_source
         self._beside = beside
         self.endpoint = endpoint
         self.address = endpoint.address
@@ -113,7 +116,7 @@ class Connection(ClosedOnExit):
         *,
         metadata: Sequence[tuple[str, str]] = (),
         begun: Callable[[Callable[[], object]], object] | None = None,
-        home: str = "",
+        routing_source: str = "",
         start_by: float = math.inf,
     ) -> Replies:
         """Start a call that streams its replies, and wait for the first.
@@ -122,7 +125,7 @@ class Connection(ClosedOnExit):
         deadline on the monotonic clock for finding the server. Unlike `timeout`, it does not end
         the call.
         """
-        call, explain = self._start(method, request, timeout, metadata, home, start_by)
+        call, explain = self._start(method, request, timeout, metadata, routing_source, start_by)
         try:
             if begun:
                 begun(call.cancel)
@@ -170,29 +173,31 @@ class Connection(ClosedOnExit):
         request: Any,
         timeout: float,
         metadata: Sequence[tuple[str, str]],
-        home: str,
+        routing_source: str,
         start_by: float,
     ) -> tuple[Any, _Explain]:
+        """Choose a server and start a call. Returns the call, and a translator for its errors."""
         deadline = time.monotonic() + timeout
         start_by = min(start_by, deadline)
-        self._chosen = address = self._choose(home or self._home, start_by)
+        self._chosen = address = self._choose(routing_source or self._routing_source, start_by)
         with self._lock:
             channel = self._channel(address, start_by)
             start = channel.method(method)
-            limit = None if timeout > 1e9 else max(deadline - time.monotonic(), 0)
+            limit = None if timeout > _ENDLESS_SECONDS else max(deadline - time.monotonic(), 0)
             call = start(request, timeout=limit, metadata=[*self.endpoint.metadata, *metadata])
             return call, partial(self._explain, channel)
 
-    def _choose(self, home: str, deadline: float) -> str:
+    def _choose(self, routing_source: str, deadline: float) -> str:
         """Return the address for the next call, after any health checks that are needed."""
         if self._beside:
             return self._beside._chosen
-        for address, is_chosen in self._failover.search(home):
+        for address, is_chosen in self._failover.search(routing_source):
             if not is_chosen:
                 self._failover.note(address, healthy=self._is_healthy(address, deadline))
         return address
 
     def _is_healthy(self, address: str, deadline: float) -> bool:
+        """Return whether the server at this address passes a gRPC health check."""
         with self._lock:
             try:
                 channel = self._channel(address, min(time.monotonic() + HEALTH_SECONDS, deadline))
@@ -220,7 +225,7 @@ class Connection(ClosedOnExit):
                 opened = self.endpoint.open_channel(grpc, lookup.result(), options)
                 self._channels[address] = _Channel(address, opened)
         if self.closed:
-            raise self._closed()
+            raise self._closed_error()
         return self._channels[address]
 
     def _notify(self) -> None:
@@ -230,7 +235,7 @@ class Connection(ClosedOnExit):
     def _explain(self, channel: "_Channel", failure: grpc.RpcError) -> Error:
         """Translate a failure of gRPC's into an rbnb error, and note a server that is down."""
         if self.closed:
-            return self._closed()
+            return self._closed_error()
         tls, alone = bool(self.endpoint.credentials), len(self.endpoint.addresses) == 1
         hints = transport.CLIENT_HINTS if alone else transport.CLUSTER_CLIENT_HINTS
         error = to_error(failure, channel.address, tls=tls, hints=hints)
@@ -241,6 +246,7 @@ class Connection(ClosedOnExit):
         return error
 
     def _drop(self, channel: "_Channel") -> None:
+        """Close a channel, so that the next call to its address opens a new one."""
         with self._lock:
             if channel is not self._channels.get(channel.address):
                 return
@@ -248,7 +254,7 @@ class Connection(ClosedOnExit):
             self._resolver.forget(channel.address)
         channel.grpc.close()
 
-    def _closed(self) -> Closed:
+    def _closed_error(self) -> Closed:
         return Closed(f"the connection to {self.address} is closed")
 
 

@@ -17,27 +17,31 @@ _GAVE_UP_STATUS = 120
 
 
 class Closable(Protocol):
-    """A source or a plugin. `_disown` is called in a forked child, which lacks its threads."""
+    """A source or a plugin that must be closed when the process ends.
+
+    `_disown` makes it unusable in a forked child, where its threads do not exist.
+    """
 
     def close(self) -> None: ...
     def _disown(self) -> None: ...
 
 
-_open: dict[Closable, None] = {}
+_open: dict[Closable, None] = {}  # used as an ordered set
 _gave_up = threading.Event()  # frames were given up while the process was ending
 
 
 def close_at_exit(source: Closable) -> None:
+    """Have a source or a plugin closed when the process ends, unless `forget` is called first."""
     _open[source] = None
-    # Exit handlers run in reverse order. Registering again makes this one run before that of an
-    # embedded server that was started since the last source.
+    # Exit handlers run in reverse order. Registering again makes this one run before the handler of
+    # any embedded server that was started since the last source.
     atexit.unregister(_close_all)
     atexit.register(_close_all)
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process() and len(_open) == 1:
         from multiprocessing.util import Finalize
 
-        Finalize(None, _close_last, exitpriority=0)  # a forked worker may skip `atexit`
+        Finalize(None, _close_after_threads, exitpriority=0)  # a forked worker may skip `atexit`
 
 
 def forget(source: Closable) -> None:
@@ -60,12 +64,13 @@ def _close_all() -> None:
         except Error as error:
             log.error("%s", error)
             note_failed_close(error)
-        except KeyboardInterrupt:  # while it waited for the server
+        except KeyboardInterrupt:  # Ctrl-C while `close` waited for the server
             _gave_up.set()
 
 
-@atexit.register  # early, so that it runs after the program's own handlers
+@atexit.register  # registered early, so that it runs after the program's own handlers
 def _set_status() -> None:
+    """Make the exit status 120 if frames were given up."""
     if _gave_up.is_set():
         sys.stderr = _FailingAtExit(sys.stderr)
 
@@ -91,10 +96,10 @@ class _FailingAtExit:
             raise OSError("frames were given up")
 
 
-def _close_last() -> None:
+def _close_after_threads() -> None:
     """Close the sources of a `multiprocessing` child, once its other threads have ended.
 
-    Those may still be writing when this is called, so a new thread waits for them.
+    The other threads may still be writing when this is called, so a new thread waits for them.
     """
 
     def wait_and_close() -> None:

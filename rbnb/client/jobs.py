@@ -47,7 +47,7 @@ class Jobs(ClosedOnExit):
     Parameters
     ----------
     server, token, tls
-        As for a `Sink`. Of several servers, the first has the queue.
+        As for a `Sink`. If several servers are given, the first one's queue is used.
     """
 
     def __init__(
@@ -75,13 +75,14 @@ class Jobs(ClosedOnExit):
         Parameters
         ----------
         task : str
-            What an agent's file calls it.
+            The name of the task to run, as in an agent's file of tasks.
         metadata : mapping, optional
             Text or numbers. The command gets each as `RBNB_JOB_META_<KEY>`.
         channels : str or iterable of str, optional
             Names or patterns. A source's name stands for all its channels.
         start, end, duration : optional
-            Two of them give the window. The job waits for its channels to reach the end.
+            Any two give the job's window. The job waits until its channels have data up to the
+            window's end.
         last : duration, optional
             Instead, the window of this length that ends now.
         """
@@ -160,7 +161,10 @@ class Jobs(ClosedOnExit):
         return [*map(decode_agent, self._connection.read_all("ListAgents", pb.AgentsRequest()))]
 
     def reload(self, agent: str | None = None) -> _AgentInfos:
-        """Make this agent, or all agents, reread their files. One that fails has a `problem`."""
+        """Make one agent, or by default all, reread their files of tasks, and return the agents.
+
+        If an agent cannot load its file, its `problem` says why.
+        """
         replies = self._connection.read_all("ReloadAgents", pb.AgentsRequest(name=agent))
         return [*map(decode_agent, replies)]
 
@@ -206,12 +210,14 @@ def _id(job: int | JobInfo) -> int:
 
 
 def _number(value: object, what: str, bound: int) -> int:
+    """Check that `value` is a whole number from 1 to below `bound`. `what` names it in errors."""
     if not isinstance(value, numbers.Integral) or not 0 < int(value) < bound:
         raise InvalidArgument(f"{what} is a whole number from 1 on, not {value!r}")
     return int(value)
 
 
 def _window(start: object, end: object, duration: object) -> tuple[int, int]:
+    """Return the start and the end of a job's window, in nanoseconds."""
     if [start is None, end is None, duration is None].count(True) > 1:
         raise InvalidArgument("a job's window needs two of start, end and duration")
     window = Window.parse(start=start, end=end, duration=duration)

@@ -36,6 +36,7 @@ def subscription(
 
 
 def monitoring(channels: Patterns, max_lag: object) -> pb.MonitorStart:
+    """Return the first message for `Sink.monitor`."""
     patterns = _live_patterns(channels)
     return pb.MonitorStart(patterns=patterns, max_lag=to_duration(max_lag, "max_lag"))
 
@@ -55,7 +56,11 @@ def service_listing(patterns: Patterns) -> pb.ListServicesRequest:
 
 
 def _widened(patterns: Patterns, everything: str) -> Selection:
-    """Return the patterns, extended to routed servers if they ask for `everything`."""
+    """Return the patterns as a selection, which may be widened to the servers behind routes.
+
+    `everything` is the pattern that matches all local names. If it is among the patterns, the same
+    pattern is added for all routes.
+    """
     selection = Selection(patterns)
     if everything not in selection.texts:
         return selection
@@ -65,7 +70,8 @@ def _widened(patterns: Patterns, everything: str) -> Selection:
 def _live_patterns(channels: Patterns) -> list[str]:
     """Return a stream's patterns, and refuse any that could never match a channel.
 
-    A stream waits for channels that do not exist yet, so it would wait for ever.
+    A stream waits for channels that do not exist yet, so with such a pattern it would wait for
+    ever.
     """
     texts = Selection(channels).texts
     for text in texts:

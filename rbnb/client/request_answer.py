@@ -17,9 +17,11 @@ from rbnb.wire.blocks import decode_piece
 from rbnb.wire.messages import decode_channel
 from rbnb.wire.zero_copy import SampleBytes
 
-# The bytes that Python's objects take, which are counted so that many small ones are bounded too.
+# Python's own memory for one text or blob, and for one `Series`. Counting it keeps many small
+# objects within a limit on memory too.
 _OBJECT_BYTES, _SERIES_BYTES = 64, 512
 
+# The times and the values of the pieces that were received, by channel name.
 Pieces = dict[str, list[tuple[Timing, Column]]]
 
 
@@ -30,9 +32,10 @@ class AnswerDecoder:
     """
 
     def __init__(self) -> None:
-        self._channels: dict[str, tuple[Channel, bool]] = {}
+        self._channels: dict[str, tuple[Channel, bool]] = {}  # each with whether it is truncated
         self._pieces: Pieces = {}
-        self.computed: dict[str, tuple[int, int]] = {}  # the start and the end of each one's window
+        # The start and the end of each computed channel's window.
+        self.computed: dict[str, tuple[int, int]] = {}
 
     @property
     def truncated(self) -> list[str]:
@@ -69,7 +72,8 @@ class Answer:
     """The answer to one request, to be read once, with `chunks` or with `whole`.
 
     The constructor reads the first chunk, so that the window is fixed and errors are raised at
-    once. An answer is in no reference cycle, so dropping it cancels its call immediately.
+    once. An answer must stay out of reference cycles, so that its call is cancelled as soon as the
+    program lets go of it.
     """
 
     def __init__(self, replies: Replies) -> None:
@@ -95,6 +99,7 @@ class Answer:
 
 
 def _read(decoder: AnswerDecoder, replies: Replies) -> Iterator[Pieces]:
+    """Yield the pieces of each chunk, as soon as the chunk is complete."""
     with replies, explain_lost_connection():
         for reply, sample_bytes in replies:
             if (pieces := decoder.add(reply, sample_bytes)) is not None:
@@ -113,6 +118,7 @@ def explain_lost_connection() -> Iterator[None]:
 
 
 def bytes_in(values: np.ndarray) -> int:
+    """Return roughly how many bytes of memory an array takes, with any texts or blobs in it."""
     if values.dtype != object:
         return values.nbytes
     return sum(map(len, values)) + _OBJECT_BYTES * len(values)

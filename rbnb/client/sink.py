@@ -11,7 +11,7 @@ from rbnb.client import opening_messages
 from rbnb.client.calls import calls
 from rbnb.client.calls.call_streams import CallStreamPool
 from rbnb.client.channel_map import ChannelMap
-from rbnb.client.connection import Connection, home_of
+from rbnb.client.connection import Connection, routing_source_of
 from rbnb.client.opening_messages import Patterns, monitoring, subscription
 from rbnb.client.replay.replay import ReplayFetcher, to_speed
 from rbnb.client.replay.resumable_request import ResumableRequest, replay_window
@@ -56,7 +56,8 @@ class Sink(ClosedOnExit):
     Parameters
     ----------
     server : str or Server, optional
-        By default `$RBNB_SERVER`, or else 127.0.0.1:3333. For a cluster, several with commas.
+        By default `$RBNB_SERVER`, or else 127.0.0.1:3333. For a cluster, give several addresses,
+        separated by commas.
     token : str, optional
         For a server that has tokens. By default `$RBNB_TOKEN`.
     tls : bool, path or TLS, optional
@@ -93,22 +94,24 @@ class Sink(ClosedOnExit):
         Parameters
         ----------
         channels : str or iterable of str
-            Names or patterns. An exact name that does not exist raises `NotFound`. With a plugin
-            before it, as in "spectrum/lab/mic", a channel is computed.
+            Names or patterns. An exact name that does not exist raises `NotFound`. A name that
+            starts with a plugin, such as "spectrum/lab/mic", is computed by that plugin.
         start, end : time, optional
             The window is `[start, end)`, or `[start, start + duration)`.
         duration : duration, optional
-            May be `math.inf`. With none, the answer is the one last sample at or before the time.
+            May be `math.inf`. With neither this nor `end`, the answer is a single sample: the last
+            one at or before the window's time.
         last : duration, optional
             Short for `reference="newest"` with this duration.
         reference : str, optional
-            What the window is measured from: "absolute" with a start, or else "newest".
+            What the window is measured from. By default "absolute" if a time is given, and else
+            "newest".
         offset : duration
             How far from the newest or the oldest sample, for "newest", "aligned" and "oldest".
         wait : duration
             Wait up to this long for the window to fill, then answer with what there is.
         timeout : duration, optional
-            For the whole call.
+            How long the whole call may take.
         """
         window = Window.parse(
             start=start, end=end, duration=duration, last=last, reference=reference, offset=offset
@@ -130,8 +133,9 @@ class Sink(ClosedOnExit):
     ) -> Iterator[ChannelMap]:
         """Yield the window of `request` in chunks of bounded size, so it need not fit in memory.
 
-        There is at least one chunk. Each has every channel, and no sample earlier than one of the
-        chunk before. If the ring drops samples before they are read, this raises `Overrun`.
+        There is at least one chunk. Each chunk has every channel, and none of its samples is
+        earlier than any sample of the previous chunk. If the ring drops samples before they are
+        read, this raises `Overrun`.
         """
         window = Window.parse(
             start=start, end=end, duration=duration, last=last, reference=reference, offset=offset
@@ -155,7 +159,8 @@ class Sink(ClosedOnExit):
         """Summarize the window of `request` in at most `points` equal buckets for each channel.
 
         Each bucket has its samples' minimum, maximum, mean and count, so a spike of one sample
-        shows. A day of sound takes no longer than a minute. `last=math.inf` is the whole ring.
+        shows. Summarizing a day is about as quick as summarizing a minute. `last=math.inf` is the
+        whole ring.
         """
         window = Window.parse(
             start=start, end=end, duration=duration, last=last, reference=reference, offset=offset
@@ -164,8 +169,10 @@ class Sink(ClosedOnExit):
             window=encode_window(window, Selection(channels).texts, to_duration(wait, "wait")),
             points=to_points(points),
         )
-        home = home_of(request.window.patterns)
-        replies = self._connection.read("Overview", request, to_timeout(timeout), home=home)
+        source = routing_source_of(request.window.patterns)
+        replies = self._connection.read(
+            "Overview", request, to_timeout(timeout), routing_source=source
+        )
         with replies, explain_lost_connection():
             overviews = {each.name: each for each in decode_overviews(replies)}
         if window.start is not None:
@@ -187,16 +194,17 @@ class Sink(ClosedOnExit):
         Parameters
         ----------
         channels : str or iterable of str
-            Names or patterns. Those that appear later are read from their first frame.
+            Names or patterns. Channels that appear later are read from their first frame.
         start : "now", "oldest" or time, optional
-            With a time, the first frame that has a sample at or after it. By default "now".
+            Where to start. A time means the first frame that has a sample at or after it. By
+            default "now".
         last : duration, optional
             Start this long before each source's newest sample.
         after : str, optional
             Resume at a `Stream.position`.
         on_overrun : "raise" or "skip"
-            If the ring overtakes the stream: raise `Overrun`, or count it in the next `.skipped`.
-            Likewise for frames that are `Damaged` on disk.
+            If the ring drops frames before they are read: raise `Overrun`, or count them in the
+            next frame's `.skipped`. Likewise for frames that are `Damaged` on disk.
         timeout : duration, optional
             How long connecting may take.
         """
@@ -211,8 +219,8 @@ class Sink(ClosedOnExit):
     ) -> Stream:
         """Stream the freshest frames, starting with each channel's newest.
 
-        A frame that has waited longer than `max_lag` is skipped, and counted in the next
-        `.skipped`, except for the channels whose newest samples it holds.
+        A frame that has waited longer than `max_lag` is skipped, and counted in the next frame's
+        `.skipped`. But each channel's newest samples are always delivered, however old.
         """
         return Stream(self._follow(monitoring(channels, max_lag), {}, FreshInbox(), timeout))
 
@@ -230,9 +238,9 @@ class Sink(ClosedOnExit):
     ) -> Stream:
         """Stream a window of the past at its original rate, in time order. It ends by itself.
 
-        The first read gets the first sample at once, and each later one is due by its own time.
-        A frame holds one instant of a source or, where samples are dense, 10 ms of all sources.
-        A slow reader loses nothing, unless the ring overtakes it: that raises `Overrun`.
+        The first read gets the first sample at once, and later samples follow at their original
+        intervals. A frame holds one instant of a source or, where samples are dense, 10 ms of all
+        sources. A slow reader loses nothing, unless the ring overtakes it: that raises `Overrun`.
 
         Parameters
         ----------
@@ -267,12 +275,12 @@ class Sink(ClosedOnExit):
         Parameters
         ----------
         channels : str or iterable of str
-            Names or patterns. Those that appear later join in.
+            Names or patterns. Channels that appear later are added to the window.
         last : duration
             How much of each channel to keep, back from its newest sample.
         max_bytes : int or str
-            For all channels together. Past it the largest lose their oldest samples, and are
-            marked as `truncated`.
+            The memory for all channels together. Beyond it, the largest channels lose their oldest
+            samples, and are marked as `truncated`.
         timeout : duration, optional
             How long connecting may take, and each step of filling.
         """
@@ -325,12 +333,12 @@ class Sink(ClosedOnExit):
         Parameters
         ----------
         context : str
-            A context such as "rig.valve", for whichever of its workers is free, or the address
-            ".BUS.WORKER" of one.
+            A context such as "rig.valve", for whichever of its workers is free, or one worker's
+            address, ".BUS.WORKER".
         payload : JSON value, bytes or ChannelMap
-            So is the answer.
+            The message. The answer has one of these types too.
         timeout : duration, optional
-            For a worker to become free and to answer. Then the work is cancelled.
+            How long a worker may take to become free and answer. After that the work is cancelled.
         """
         return calls.call(self._call_streams, context, payload, timeout)
 
@@ -358,9 +366,12 @@ class Sink(ClosedOnExit):
     def _answer(
         self, channels: Patterns, window: Window, wait: DurationLike, timeout: DurationLike | None
     ) -> Answer:
+        """Request a window, and warn if part of it has expired."""
         request = encode_window(window, Selection(channels).texts, to_duration(wait, "wait"))
-        home = home_of(request.patterns)
-        answer = Answer(self._connection.read("Request", request, to_timeout(timeout), home=home))
+        source = routing_source_of(request.patterns)
+        answer = Answer(
+            self._connection.read("Request", request, to_timeout(timeout), routing_source=source)
+        )
         if window.start is not None:
             warn_of_expiry(answer.truncated)
         return answer
@@ -380,6 +391,7 @@ class Sink(ClosedOnExit):
         return fetcher
 
     def _start(self, fetcher: Fetcher, timeout: DurationLike | None) -> None:
+        """Start a fetcher, and remember it so that `close` ends it too."""
         with self._lock:
             if self._connection.closed:
                 raise Closed("the sink is closed")

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 # Waits are cut into slices, since on Windows Ctrl-C does not interrupt a wait for a lock. Only the
-# main thread gets Ctrl-C, and hundreds of others that woke as often would keep a core busy.
+# main thread gets Ctrl-C, so only its slices are short. Hundreds of other threads that woke as
+# often would keep a core busy.
 _MAIN_SLICE, _OTHER_SLICE = 0.2, 60.0
 
 
@@ -45,6 +46,6 @@ class Wakeup:
             self._signals.put(None)
 
     def wait(self, seconds: float) -> None:
-        """Sleep for up to `seconds`, until `wake` is called. A call since the last wait counts."""
+        """Sleep for up to `seconds`, or until `wake` is called. An earlier `wake` counts too."""
         with suppress(queue.Empty):
             self._signals.get(timeout=seconds)

@@ -1,9 +1,11 @@
 """A pool of gRPC streams for calls to workers. Reusing a stream halves the time of a call.
 
-A stream carries one call at a time, so a call is cancelled by closing its stream. Such a stream has
-no gRPC deadline, so three rules keep a call from hanging: a stream is used only just after the
-server has answered, it takes only requests that are small enough to be sent at once, and its
-sending thread enforces the call's deadline.
+A stream carries one call at a time, so a call is cancelled by closing its stream. A pooled stream
+has no gRPC deadline, so three rules keep a call from hanging:
+
+- The pool is used only if the server has answered a call within the last `IDLE_SECONDS`.
+- The pool is used only for requests that are small enough to be sent at once.
+- A stream's sending thread enforces the call's deadline.
 """
 
 import math
@@ -30,13 +32,13 @@ class CallStreamPool:
         self._connection = connection
         self._idle: list[_CallStream] = []
         self._lock = threading.Lock()
-        self._answered = -math.inf
+        self._answered = -math.inf  # when the last reply came, on the monotonic clock
 
     def exchange(self, request: bytes, seconds: float) -> pb.CallReply:
         """Send a serialised `CallRequest`, and return its reply within `seconds`."""
         if len(request) > MAX_LATER_CALL_BYTES or monotonic() > self._answered + IDLE_SECONDS:
             with self._connection.stream("Call", iter([request]), seconds) as replies:
-                reply = _next(iter(replies))
+                reply = _next_reply(iter(replies))
         else:
             stream = self._take() or _CallStream(self)
             reply = stream.exchange(self._connection, request, monotonic() + seconds)
@@ -53,6 +55,7 @@ class CallStreamPool:
             return idle
 
     def _take(self) -> "_CallStream | None":
+        """Take an idle stream that is still open out of the pool, or return None."""
         with self._lock:
             while self._idle:
                 if (stream := self._idle.pop()).is_open:
@@ -76,15 +79,16 @@ class _CallStream:
         return self._replies is not None and not self._replies.ended
 
     def exchange(self, connection: Connection, request: bytes, deadline: float) -> pb.CallReply:
+        """Send a request and return its reply. Any failure closes the stream."""
         self._deadline = deadline
         self._requests.put(request)
         try:
             if self._replies is None:
                 self._replies = connection.stream(
-                    "Call", self._messages(), begun=self._begun, start_by=deadline
+                    "Call", self._messages(), begun=self._set_cancel, start_by=deadline
                 )
                 self._incoming = iter(self._replies)
-            reply = _next(self._incoming)
+            reply = _next_reply(self._incoming)
         except BaseException as error:
             self.close()
             if isinstance(error, Error) and monotonic() > deadline:
@@ -97,7 +101,7 @@ class _CallStream:
         self._requests.put(None)
         self._cancel()
 
-    def _begun(self, cancel: Callable[[], object]) -> None:
+    def _set_cancel(self, cancel: Callable[[], object]) -> None:
         self._cancel = cancel
 
     def _messages(self) -> Iterator[bytes]:
@@ -113,7 +117,7 @@ class _CallStream:
                 yield request
 
 
-def _next(replies: Iterator[pb.CallReply]) -> pb.CallReply:
+def _next_reply(replies: Iterator[pb.CallReply]) -> pb.CallReply:
     if (reply := next(replies, None)) is None:
         raise Unavailable("the server ended the call")
     return reply

@@ -80,7 +80,7 @@ def _check_size(nbytes: int) -> None:
 
 def _encode_map(frame: Mapping[str, Series]) -> bytes:
     """Encode a channel map as a `WindowReply`, the message that also answers a request."""
-    head, parts = pb.WindowReply(), []
+    reply, parts = pb.WindowReply(), []
     frame = stamped(frame, time.time_ns())
     _check_size(sum(np.asarray(series.values).nbytes for series in frame.values()))
     for name, series in frame.items():
@@ -91,8 +91,8 @@ def _encode_map(frame: Mapping[str, Series]) -> bytes:
             timing.check(name)
             channel = channel.retyped(column.type)
             parts += field(pb.WindowReply.PIECES_FIELD_NUMBER, *encode_piece(timing, column))
-        head.channels.add(channel=encode_channel(name, channel), truncated=series.truncated)
-    data = b"".join([head.SerializeToString(), *parts])
+        reply.channels.add(channel=encode_channel(name, channel), truncated=series.truncated)
+    data = b"".join([reply.SerializeToString(), *parts])
     _check_size(len(data))
     return data
 

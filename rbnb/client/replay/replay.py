@@ -1,7 +1,8 @@
 """Cuts chunks of the past into small frames, and releases each frame when it falls due.
 
-A sample is due at its distance from the first sample, counted from the first read, so lateness
-never adds up. A frame is due with its last sample, so no sample is early.
+The first sample is due when the program first reads. Each other sample is due after that moment by
+its own time since the first sample, divided by the speed. So delays never add up. A frame is due
+when its last sample is, so no sample comes early.
 """
 
 import heapq
@@ -25,8 +26,9 @@ from rbnb.model.names import source_of
 from rbnb.model.series import Series, channel_of, timing_of
 from rbnb.model.times import MAX_TIME, SECOND, format_time
 
+# Dense samples are released in frames that span this many nanoseconds, or fewer in slow motion.
 SLICE = SECOND // 100
-# A call that has waited this long for the reader is given up, which frees the server's memory.
+# If the inbox stays full for this long, the gRPC call is ended, to free the server's memory.
 HOLD_SECONDS = 1.0
 
 
@@ -43,7 +45,7 @@ class ChunkSource(Protocol):
     patterns: list[str]
 
     def chunks(self) -> Generator[Chunk, None, None]:
-        """Yield the chunks that follow the last one that any earlier call has yielded."""
+        """Yield the remaining chunks. Calling this again resumes after the last one yielded."""
 
 
 class _ChannelCursor:
@@ -58,6 +60,7 @@ class _ChannelCursor:
         self.place = 0
 
     def take(self, stop: int) -> Series:
+        """Return the next samples, up to the index `stop`, and move past them."""
         series, start, self.place = self.series, self.place, stop
         values = series.values[start:stop].copy()  # or it would keep the chunk alive
         channel = channel_of(series)
@@ -68,20 +71,23 @@ class _Slicer:
     """Cuts one chunk into frames, in time order.
 
     A frame holds one instant of one source or, where samples are dense, `width` nanoseconds of all
-    sources. Its cost depends on its own channels, and not on how many the chunk has.
+    sources. The cost of a frame grows with the frame's channels, and not with the chunk's.
     """
 
     def __init__(self, chunk: Chunk, width: int) -> None:
         self._width = width
         self._cursors = [_ChannelCursor(series) for series in chunk.values()]
-        # The next time, the source and the index of each cursor that is not in the plan.
+        # For each cursor that is not in `plan`: the time of its next sample, its source, and its
+        # index in `_cursors`.
         self._heap: list[tuple[int, str, int]] = []
-        # The next frame: the sample at which it stops for each cursor, and its first and last time.
+        # `plan` describes the next frame: it maps a cursor's index to the sample before which the
+        # frame stops. `first` and `last` are the frame's first and last time.
         self.plan: dict[int, int] = {}
         self.first = self.last = 0
         self._plan_next(range(len(self._cursors)))
 
     def frame(self) -> ChannelMap:
+        """Return the frame that is planned, and plan the next."""
         plan, cursors = self.plan, self._cursors
         series = {cursors[at].series.name: cursors[at].take(plan[at]) for at in sorted(plan)}
         sources = {cursors[at].source for at in plan}
@@ -96,6 +102,7 @@ class _Slicer:
         self.last = max(self._cursors[at].timing.at(stop - 1) for at, stop in self.plan.items())
 
     def _plan_next(self, used: Iterable[int]) -> None:
+        """Plan the next frame. `used` has the indices of the cursors to put back in the heap."""
         heap, cursors, self.plan = self._heap, self._cursors, {}
         for at in used:
             if (cursor := cursors[at]).place < cursor.timing.count:
@@ -123,12 +130,13 @@ class PacedInbox:
         self.skipped = 0
         self.ready: Iterator[ChannelMap] = iter(())
         self.reached: int | None = None  # the time of the last sample that was read
-        self.head: _Slicer | None = None
+        self.slicer: _Slicer | None = None  # cuts the chunk that is being played
         self._speed = speed
         self._width = max(int(SLICE * min(speed, 1)), 1)
-        self._chunks = deque[tuple[Chunk, int]]()
-        self._nbytes = 0  # of the chunks behind `head`
-        self._origin: tuple[float, int] | None = None  # the first read, and the first sample's time
+        self._chunks = deque[tuple[Chunk, int]]()  # the later chunks, with their sizes
+        self._nbytes = 0  # the total size of `_chunks`
+        # The monotonic clock at the first read, and the first sample's time.
+        self._origin: tuple[float, int] | None = None
 
     @property
     def drained_enough(self) -> bool:
@@ -145,37 +153,38 @@ class PacedInbox:
 
     def until_due(self) -> float:
         """Return the seconds until the next frame is due. The first call starts the clock."""
-        if self.head is None:
+        if self.slicer is None:
             return math.inf
-        self._origin = began, first = self._origin or (monotonic(), self.head.first)
-        return max((self.head.last - first) / SECOND / self._speed - (monotonic() - began), 0)
+        self._origin = began, first = self._origin or (monotonic(), self.slicer.first)
+        return max((self.slicer.last - first) / SECOND / self._speed - (monotonic() - began), 0)
 
     def frame(self) -> ChannelMap | None:
-        if self.head is None or self.until_due():
+        if self.slicer is None or self.until_due():
             return None
-        self.reached, frame = self.head.last, self.head.frame()
+        self.reached, frame = self.slicer.last, self.slicer.frame()
         self._advance()
         return frame
 
     def batch(self) -> ChannelMap | None:
         """Take all samples that are due, up to the end of the current chunk, as one map."""
-        if self.head and not self.until_due():
+        if self.slicer and not self.until_due():
             assert self._origin
             began, first = self._origin
             played = min(2 * MAX_TIME, (monotonic() - began) * SECOND * self._speed)
-            self.head.widen(max(first + int(played), self.head.last) + 1)
+            self.slicer.widen(max(first + int(played), self.slicer.last) + 1)
         return self.frame()
 
     def _advance(self) -> None:
-        if not (self.head and self.head.plan):
-            self.head = None
+        """Move on to the next chunk, if the current one has no frame left."""
+        if not (self.slicer and self.slicer.plan):
+            self.slicer = None
             if self._chunks:
                 chunk, size = self._chunks.popleft()
-                self.head, self._nbytes = _Slicer(chunk, self._width), self._nbytes - size
+                self.slicer, self._nbytes = _Slicer(chunk, self._width), self._nbytes - size
 
 
 class ReplayFetcher(Fetcher):
-    """Fills a `PacedInbox` from a `ChunkSource`, and gives up its call while the reader is slow."""
+    """Fills a `PacedInbox` from a `ChunkSource`, and ends its call while the reader is slow."""
 
     inbox: PacedInbox
 
@@ -188,9 +197,9 @@ class ReplayFetcher(Fetcher):
     @property
     def position(self) -> str:
         """The time that the replay has reached. No sample before it is still to come."""
-        head, reached = self.inbox.head, self.inbox.reached
-        if head:
-            return format_time(head.first)
+        slicer, reached = self.inbox.slicer, self.inbox.reached
+        if slicer:
+            return format_time(slicer.first)
         return format_time((reached or 0) + self._fetched_all)
 
     def _until_due(self) -> float:
@@ -198,7 +207,7 @@ class ReplayFetcher(Fetcher):
 
     def _raise_at_end(self) -> None:
         """Close the stream and raise, once it has ended or failed and all its frames are read."""
-        if self.inbox.head is None and (self._failure or self._fetched_all):
+        if self.inbox.slicer is None and (self._failure or self._fetched_all):
             failure = self._failure or Closed(f"the stream {self.title} has ended")
             self.close()
             raise failure.with_traceback(None)

@@ -1,9 +1,11 @@
 """Reads a window over any number of calls, each of which resumes where the last one ended.
 
 The server keeps a chunk in memory for as long as a request is open, and forgets the request when it
-restarts. So the bounds of each channel are fixed here, from a listing, and a call can be given up
-after any chunk. Chunks go forward in time across all channels. So the point to resume at is one
-time, with a count for each channel of the samples at exactly that time that were read already.
+restarts. So the client fixes each channel's bounds itself, from a listing, and can end a call after
+any chunk.
+
+Chunks go forward in time across all channels, so one time says where to resume. Several samples may
+have exactly that time, so each channel also counts how many of those were read already.
 """
 
 import math
@@ -11,7 +13,7 @@ from collections import Counter
 from collections.abc import Generator, Mapping
 from typing import NamedTuple, TypeAlias
 
-from rbnb.client.connection import Connection, home_of
+from rbnb.client.connection import Connection, routing_source_of
 from rbnb.client.request_answer import Answer, size_of
 from rbnb.model.errors import InvalidArgument, NotFound, Overrun
 from rbnb.model.names import not_found, source_of
@@ -23,10 +25,11 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import Endpoint
 from rbnb.wire.messages import encode_window
 
-# No series is empty, and none has a sample earlier than one of the chunk before.
+# Part of a window, by channel name. No series is empty, and no sample is earlier than any sample of
+# the previous chunk.
 Chunk: TypeAlias = dict[str, Series]
 
-# A replay stops fetching at this size.
+# A replay stops fetching while this many bytes are waiting to be played.
 AHEAD_BYTES = 16 << 20
 
 _REFERENCES = ("absolute", "newest", "oldest", "aligned")
@@ -73,20 +76,21 @@ class ResumableRequest:
     """
 
     def __init__(self, endpoint: Endpoint, selection: Selection, window: Window) -> None:
-        self.connection = Connection(endpoint, home=home_of(selection.texts))
+        self.connection = Connection(endpoint, routing_source=routing_source_of(selection.texts))
         self.patterns = selection.texts
         self.spans: dict[str, Span] = {}  # of the channels that may have samples in the window
-        self.truncated: set[str] = set()
+        self.truncated: set[str] = set()  # the channels whose window's start has expired
         self._selection = selection
         self._window = window
-        self._rings: dict[str, pb.SourceInfo] | None = None  # as they were at first
+        self._rings: dict[str, pb.SourceInfo] | None = None  # as `fix_bounds` found them
         self._time_ranges: dict[str, _TimeRange] = {}
-        self._asked: set[str] | None = None
+        self._asked: set[str] | None = None  # the channels requested so far; None before any call
         self._repeats = Counter[str]()  # samples at `_resume_at` that this call must skip
         self.rewind()
 
     def rewind(self) -> None:
         """Go back to the start of the window."""
+        # The time to resume at, and how many samples at exactly that time each channel has given.
         self._resume_at, self._read_there = MIN_TIME, Counter[str]()
 
     def fix_bounds(self) -> None:
@@ -111,8 +115,8 @@ class ResumableRequest:
         """Yield the rest of the window. Closing the generator ends its call."""
         if self._rings is None:
             self.fix_bounds()
-        # Until this many bytes are read, the reader has not had to wait. Samples that a ring drops
-        # before then count as never having been in the window, and raise no `Overrun`.
+        # The first `AHEAD_BYTES` are fetched without waiting for the reader. Samples that a ring
+        # drops during that grace are not the reader's fault, so they raise no `Overrun`.
         grace_bytes = AHEAD_BYTES if self._asked is None else 0
         while (wanted := self._next_spans()) or self._asked is None:
             low, high = _bounds(wanted, self._resume_at)
@@ -145,22 +149,28 @@ class ResumableRequest:
     def _check_call(self, wanted: Mapping[str, Span], truncated: list[str], is_early: bool) -> None:
         """Raise `Overrun` unless a new call can give all that is left of the wanted spans.
 
-        If `is_early`, a channel that is truncated in its first call is only marked as truncated.
+        `truncated` names the channels of which the server has dropped samples. `is_early` is true
+        during the grace at the start, see `chunks`. A channel that is requested for the first time
+        then raises nothing, and may be added to `self.truncated`.
         """
         asked = self._asked or set()
         new = {name for name in truncated if is_early and name not in asked}
         self.truncated.update(filter(self._lacks_start, new))
         if not is_early or asked:
-            self._check(wanted, [name for name in truncated if name not in new])
+            self._check_overrun(wanted, [name for name in truncated if name not in new])
         self._asked = asked.union(wanted)
 
     def _lacks_start(self, name: str) -> bool:
+        """Return whether the samples that a channel has dropped were part of its window."""
         if self._window.reference in ("absolute", "oldest"):
             return self._window.reference == "absolute"
         return self._time_ranges[name].oldest > self.spans[name].low
 
-    def _check(self, wanted: Mapping[str, Span], suspects: list[str]) -> None:
-        """Raise `Overrun` if a ring was replaced, or has dropped unread samples of a suspect."""
+    def _check_overrun(self, wanted: Mapping[str, Span], suspects: list[str]) -> None:
+        """Raise `Overrun` if a ring was replaced, or has dropped samples that are still unread.
+
+        `suspects` are the channels that the server has reported as truncated.
+        """
         assert self._rings is not None
         then, now = self._rings, self._list_rings()
         for source in {source_of(name) for name in wanted} & then.keys():
@@ -168,7 +178,8 @@ class ResumableRequest:
                 raise Overrun(f"ring {source!r} was replaced during its replay", None, source)
         listed = self._list_channels(suspects) if suspects else {}
         for name in suspects:
-            # Samples that were gone from the first, or that lie before its window, are no loss.
+            # It is no loss if the ring has dropped nothing since `fix_bounds`, or if it still has a
+            # sample from before the channel's span.
             source, held = source_of(name), listed.get(name)
             first = then[source].first_frame if source in then else 0
             moved = source not in now or now[source].first_frame != first
@@ -203,10 +214,11 @@ class ResumableRequest:
         return {info.name: info for info in self.connection.read_all("ListSources", request)}
 
     def _list_channels(self, patterns: list[str]) -> dict[str, _TimeRange | None]:
+        """Return the time range of each matching channel, or None for one that has no samples."""
         request = pb.ListChannelsRequest(patterns=patterns)
         listed = list(self.connection.read_all("ListChannels", request))
         if computed := next((info.channel.name for info in listed if info.computed), None):
-            # It would be computed anew by each call, and its parts would not fit together.
+            # Each call would compute the channel anew, and the results would not fit together.
             raise InvalidArgument(f"{computed!r} is computed: request it, or replay its input")
         return {info.channel.name: _time_range(info) for info in listed}
 
@@ -219,6 +231,10 @@ def _time_range(info: pb.ChannelInfo) -> _TimeRange | None:
 
 
 def _bounds(spans: Mapping[str, Span], resume_at: int) -> tuple[int, int]:
-    """Return one call's range: from the first wanted time to the end of the spans open then."""
+    """Return the first and the last time for the next call.
+
+    The call starts at the earliest time that is still wanted. It ends with the longest of the spans
+    that have begun by that time.
+    """
     low = max(min((span.low for span in spans.values()), default=resume_at), resume_at)
     return low, max((span.high for span in spans.values() if span.low <= low), default=MAX_TIME)

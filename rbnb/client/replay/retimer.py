@@ -1,7 +1,8 @@
 """Gives a replayed window new times: moved, scaled by a speed, and repeated in cycles.
 
 A sample at `time` in cycle `n` gets the time `base + (time - first + n * period) / speed`, where
-`first` is the window's first time. Each time is computed afresh, so rounding never adds up.
+`first` is the window's first time, `base` is the new time for it, and `period` is the length of a
+cycle. Each time is computed afresh, so rounding never adds up.
 """
 
 import math
@@ -20,7 +21,8 @@ from rbnb.model.series import Series, channel_of, timing_of
 from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, Int64s
 from rbnb.model.timing import Run, Timing, anchor_of, time_in, to_rate
 
-# Within these, and with a denominator to 10**6, scaling a time needs no more than 63 bits.
+# The lowest and the highest speed. If a speed is in this range, and its denominator is at most
+# 10**6, scaling a time needs no more than 63 bits.
 SPEEDS = (1e-6, 1e6)
 # So that the fastest signal loops without a gap, other channels may reach this far into the next
 # cycle.
@@ -28,7 +30,7 @@ _OVERLAP = SECOND // 4
 
 
 class _Extent(NamedTuple):
-    """The samples of one channel in one cycle."""
+    """The first time, the last time and the number of one channel's samples in one cycle."""
 
     first: int
     last: int
@@ -37,8 +39,8 @@ class _Extent(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Track:
-    """The new time of a channel's last sample, and the cycle and the run that it was in."""
+class _Progress:
+    """Where a channel has got to: the new time, the cycle and the run of its last sample."""
 
     time: int = MIN_TIME
     cycle: int = 0
@@ -61,12 +63,15 @@ class Retimer:
         self._place = place
         self._speed = speed
         self._loop = loop
-        self._ends: tuple[int, int] | None = None  # `first` and `base`
+        self._origin: tuple[int, int] | None = None  # `first` and `base` in the formula above
         self._cycle, self._period = 0, Fraction(0)
         self._extents: dict[str, _Extent] = {}
-        self._tracks: dict[str, _Track] = {}
-        # A window that is small enough is read just once, and may then expire.
+        self._progress: dict[str, _Progress] = {}
+        # The chunks of a small window are kept, so that a loop reads them only once, and goes on
+        # even if they expire from the ring.
         self._kept: list[Chunk] = []
+        # The bytes that are still free for `_kept`, and how many of its chunks this cycle has
+        # played.
         self._room, self._played = AHEAD_BYTES * loop, 0
 
     def chunks(self) -> Generator[Chunk, None, None]:
@@ -95,48 +100,53 @@ class Retimer:
             head, tail = (each if isinstance(each, Run) else None for each in ends)
             first, _, count, (head, _) = self._extents.get(name, (timing.first, 0, 0, (head, None)))
             self._extents[name] = _Extent(first, timing.last, count + timing.count, (head, tail))
-        if self._ends is None:
+        if self._origin is None:
             first = min(extent.first for extent in self._extents.values())
-            self._ends = first, self._place(first)
+            self._origin = first, self._place(first)
         self._room -= size_of(chunk.values())
         self._kept = [*self._kept, chunk] if self._room > 0 else []
 
     def _moved(self, chunk: Chunk) -> Chunk:
+        """Return a chunk with its new times."""
         moved = {}
         for name, series in chunk.items():
-            track, timing = self._tracks.setdefault(name, _Track()), timing_of(series)
+            progress, timing = (self._progress.setdefault(name, _Progress()), timing_of(series))
             if self._new_time(timing.last) > MAX_TIME:
                 raise InvalidArgument(f"the replay of {name!r} would go past the year 2261")
             segments = [
-                self._run(each, track) if isinstance(each, Run) else self._stamps(each, track)
+                self._run(each, progress) if isinstance(each, Run) else self._stamps(each, progress)
                 for each in timing.segments
             ]
             moved[name] = Series(name, channel_of(series), Timing(segments), series.values)
         return moved
 
     def _new_time(self, time: int) -> int:
-        assert self._ends
-        first, base = self._ends
+        assert self._origin
+        first, base = self._origin
         return base + self._cycle * self._period // self._speed + (time - first) // self._speed
 
-    def _stamps(self, times: Int64s, track: _Track) -> Int64s:
-        assert self._ends
-        first, (top, bottom) = self._ends[0], self._speed.as_integer_ratio()
+    def _stamps(self, times: Int64s, progress: _Progress) -> Int64s:
+        """Return the new times for an array of explicit times."""
+        assert self._origin
+        first, (top, bottom) = self._origin[0], self._speed.as_integer_ratio()
         whole, rest = np.divmod(times - first, top)
         moved = self._new_time(first) + whole * bottom + rest * bottom // top
-        moved = np.maximum(moved, track.time)  # rounding must not take time back
-        track.time, track.cycle, track.run = int(moved[-1]), self._cycle, None
+        moved = np.maximum(moved, progress.time)  # rounding must not take time back
+        progress.time, progress.cycle, progress.run = int(moved[-1]), self._cycle, None
         return np.asarray(moved, np.int64)
 
-    def _run(self, run: Run, track: _Track) -> Run:
+    def _run(self, run: Run, progress: _Progress) -> Run:
         """Return a run with its new times.
 
-        The parts of one run stay one run, with its gaps, and so do the cycles of a seamless loop.
+        If it continues the channel's previous run, it keeps that run's new anchor, even after a
+        gap. So does the first run of a cycle, if the loop is seamless.
         """
         rate, start = to_rate(run.rate * self._speed), self._new_time(time_in(run, 0))
-        before, original, skip = track.run, track.original, -1
+        # `skip` is the gap in samples after the previous run, or -1 if a new run must start.
+        before, original, skip = progress.run, progress.original, -1
         if before and original and before.rate == rate:
-            if track.cycle < self._cycle:
+            if progress.cycle < self._cycle:
+                # The cycles join seamlessly if they meet to within a few nanoseconds of rounding.
                 near = abs(time_in(before, before.count) - start) <= 3 + 3 / self._speed
                 skip = 0 if near else -1
             elif anchor_of(original) == anchor_of(run):
@@ -146,26 +156,32 @@ class Retimer:
         else:
             first = run.first if self._speed == 1 else 0  # an old anchor, scaled, could overflow
             offset = time_in(Run(0, rate, first, 1), 0)
-            moved = Run(max(start, track.time) - offset, rate, first, run.count)
-        track.time, track.cycle = time_in(moved, moved.count - 1), self._cycle
-        track.run, track.original = moved, run
+            moved = Run(max(start, progress.time) - offset, rate, first, run.count)
+        progress.time, progress.cycle = time_in(moved, moved.count - 1), self._cycle
+        progress.run, progress.original = moved, run
         return moved
 
 
 def _period(extents: list[_Extent]) -> Fraction:
-    """Return the length of a cycle: exactly that of the fastest signal, if the others fit in it."""
+    """Return the length of a cycle, in nanoseconds.
+
+    If the other channels fit, this is exactly the length of the channel with the highest rate,
+    which then loops without a gap. Otherwise it is the whole window plus one interval between
+    samples.
+    """
     whole = max(each.last for each in extents) - min(each.first for each in extents)
     fastest = max(extents, key=lambda each: each.runs[1].rate if each.runs[1] else 0)
     head, tail = fastest.runs
     if tail is None:
         steps = [(each.last - each.first) // max(each.samples - 1, 1) for each in extents]
         return Fraction(whole + min(filter(None, steps), default=SECOND))
-    length = _exact(tail, tail.count) - (_exact(head, 0) if head else fastest.first)
+    length = _exact_time(tail, tail.count) - (_exact_time(head, 0) if head else fastest.first)
     longest = max(each.last - each.first for each in extents)
     if length >= max(longest, whole - _OVERLAP):
         return length
     return whole + Fraction(math.ceil(SECOND / tail.rate))
 
 
-def _exact(run: Run, index: int) -> Fraction:
+def _exact_time(run: Run, index: int) -> Fraction:
+    """Return the time of a run's sample in nanoseconds, without rounding."""
     return anchor_of(run) + (run.first + index) * SECOND / run.rate

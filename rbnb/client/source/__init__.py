@@ -10,7 +10,8 @@
 | sent, and resent | `sender.protocol` | `WriteProtocol` decides, and `sender.uplink` does the I/O |
 | handed back if refused | `reports` | `Reports`, which also holds the warnings |
 
-`waiter` has the waits of opening, `flush` and `sync`, and `closer` has `close`.
+`waiter` blocks the caller while the ring opens, while the queue is full, and during `sync`.
+`closer` implements `close`.
 
 Each subpackage imports only those before it in the order `timing`, `frames`, `queue`, `spool`,
 `sender`. Only `sender.uplink` and `spool` do I/O. One lock, `Outbox.lock`, guards the state of all

@@ -1,4 +1,4 @@
-"""`Source.close`: sends what it can of the queue, and then reports what is left and where."""
+"""Implements `Source.close`: sends as much of the queue as it can, and reports what is left."""
 
 import math
 import threading
@@ -11,7 +11,10 @@ from rbnb.model.errors import Error
 from rbnb.model.plurals import counted
 from rbnb.model.times import DurationLike, to_timeout
 
+# By default, `close` gives up after this long without progress.
 _NO_PROGRESS_SECONDS = 30.0
+# How long `close` waits before it logs that it is waiting, and how long it waits for the call to
+# end once the queue is sent.
 _SHORT_WAIT_SECONDS = 2.0
 
 
@@ -28,11 +31,12 @@ class Closer:
         self._outcome: list[Error | None] = []  # the result of the first `close`, once that ends
 
     def close(self, timeout: DurationLike | None = None) -> None:
+        """Send the queue, stop the threads, and raise if any frames were lost or refused."""
         outbox, protocol, waiter = self._outbox, self._protocol, self._waiter
         seconds = to_timeout(timeout)
         with outbox.lock:
             if waiter.closed:
-                return self._join(seconds)
+                return self._close_again(seconds)
             waiter.closed, self._reports.has_news, protocol.finishing = "is closed", True, True
             protocol.hurry()
             waiter.uplink.hurry()
@@ -68,7 +72,7 @@ class Closer:
     def _disown(self) -> None:
         """Make the source unusable in a forked child.
 
-        The child has the queue but not the threads. One of those may have held the lock at the
+        The child has the queue but not the threads. A thread may have held the lock at the
         fork, so the lock is replaced.
         """
         self._outbox.lock = threading.RLock()
@@ -78,7 +82,7 @@ class Closer:
         self._outcome.append(None)
 
     def _drain(self, seconds: float, idle_limit: float) -> None:
-        """Wait until the queue is sent, for up to `seconds`, or `idle_limit` without progress.
+        """Wait until the queue is sent, but at most `seconds`, or `idle_limit` without progress.
 
         With a spool and a finite `idle_limit`, it waits only briefly for a server that is away.
         """
@@ -119,7 +123,7 @@ class Closer:
             return protocol.give_up(self._waiter.stall_error("close"))
         return reports.take_refusal()
 
-    def _join(self, seconds: float) -> None:
+    def _close_again(self, seconds: float) -> None:
         """Handle a second `close`, which must not report success while the first still sends."""
         if self._outcome:
             return

@@ -16,7 +16,7 @@ from rbnb.model.plurals import counted
 from rbnb.model.series import Series
 
 _MAX_WARNINGS = 100
-_BLOCK_OVERHEAD = 2048
+_BLOCK_OVERHEAD = 2048  # Python's own memory for one block, in bytes
 
 
 class RefusedFrames(NamedTuple):
@@ -44,6 +44,8 @@ class Reports:
         self._channel_of = channel_of
         self._limit = limit
         self._first: Error | None = None  # the first refusal that has not been raised yet
+        # The frames that were refused or lost since the last error was taken: their number, their
+        # size, and as many of them as fit in `limit`.
         self._count = self._size = 0
         self._blocks: list[Block] = []
 
@@ -80,19 +82,23 @@ class Reports:
         """Return one error for all frames refused or lost since the last call, if there are any."""
         if self._first is None:
             return None
-        self.last_refusal = self._taken(self._first, 0, [])
+        self.last_refusal = self._take_error(self._first, 0, [])
         return self.last_refusal
 
     def final_error(self, error: Error, count: int, blocks: list[Block]) -> Error:
-        """Return the error that ends a source, including any refusals not raised yet."""
+        """Return the error that ends a source, including any refusals not raised yet.
+
+        `count` and `blocks` are the queued frames that are given up.
+        """
         if self._first:
             error = type(error)(f"{error}; before that, {self._first}")
-        return self._taken(error, count, blocks)
+        return self._take_error(error, count, blocks)
 
     def with_frames(self, error: Error, count: int, blocks: Sequence[Block] = ()) -> Error:
         """Return a copy of an error that counts the unacknowledged frames, and carries them.
 
-        The count is the copy's hint, so that `cause_of` leaves it out.
+        The count is added to the message as a hint, so that `cause_of` gives the message without
+        it.
         """
         frames = counted(count, "frame") + (" was" if count == 1 else " were")
         copy = with_hint(type(error)(str(error)), f" ({frames} not acknowledged)" if count else "")
@@ -113,8 +119,11 @@ class Reports:
         self._count += count
         self.refused += count
 
-    def _taken(self, error: Error, count: int, blocks: list[Block]) -> Error:
-        """Return the error with the frames refused so far and these others, and start afresh."""
+    def _take_error(self, error: Error, count: int, blocks: list[Block]) -> Error:
+        """Return a copy of the error that carries the refused frames, and then forget those.
+
+        `count` and `blocks` are further frames for the error to carry.
+        """
         copy = self.with_frames(error, self._count + count, self._blocks + blocks)
         self._first, self._count, self._size, self._blocks = None, 0, 0, []
         return copy

@@ -38,16 +38,17 @@ from rbnb.wire.messages import encode_limits
 class Source(ClosedOnExit):
     """Writes frames into the ring of this name, which it creates or appends to.
 
-    All methods are thread-safe. Limits that are not given stay as the ring has them, and none is
-    applied if it would shrink the ring. A new ring has only the limits that are given; with none
-    of `archive`, `max_bytes` and `max_age`, it keeps 4 GiB of samples and times, or an eighth of
-    the server's free disk if that is less.
+    All methods are thread-safe. An existing ring keeps any limit that is not given, and ignores any
+    that would shrink it. A new ring has only the limits that are given. If none of `archive`,
+    `max_bytes` and `max_age` is given, it keeps 4 GiB of samples and times, or an eighth of the
+    server's free disk if that is less.
 
     Parameters
     ----------
     name : str
     server : str or Server, optional
-        By default `$RBNB_SERVER`, or else 127.0.0.1:3333. For a cluster, several with commas.
+        By default `$RBNB_SERVER`, or else 127.0.0.1:3333. For a cluster, give several addresses,
+        separated by commas.
     token : str, optional
         For a server that has tokens. By default `$RBNB_TOKEN`.
     tls : bool, path or TLS, optional
@@ -63,8 +64,8 @@ class Source(ClosedOnExit):
     queue_bytes : int or str
         The memory for frames that are not yet acknowledged.
     spool : path, optional
-        A folder in which such frames are kept too, from half a second on. The next source that has
-        this folder sends what is left there.
+        A folder in which frames are saved once they have gone half a second without an ack. The
+        next source that opens this folder sends what is left there.
     spool_bytes : int or str
         How much the spool may hold.
     on_full : "block", "drop" or "raise"
@@ -77,10 +78,11 @@ class Source(ClosedOnExit):
     allow_future : bool
         Accept times that are over an hour ahead of the server.
     track_clock : bool
-        Keep runs that the clock has anchored near it, in steps too small to be gaps.
+        Correct the drift of runs that were started without `time=`, so that they stay near the
+        clock. The corrections are too small to show as gaps.
     clock : "auto", "local" or "server"
-        Whose clock stamps samples. "auto" is this machine's if that is within a minute of the
-        server's, and else the server's, unless that is evidently unset.
+        Whose clock stamps samples. "auto" uses this machine's clock if it is within a minute of the
+        server's, or if the server's is evidently unset. Otherwise it uses the server's.
     timeout : duration, optional
         How long opening may take.
     """
@@ -173,7 +175,7 @@ class Source(ClosedOnExit):
 
     @property
     def pending(self) -> int:
-        """How many frames are flushed and not yet acknowledged, with those of earlier runs."""
+        """How many frames are not yet acknowledged, including any found in the spool."""
         with self._outbox.lock:
             return self._outbox.pending
 
@@ -250,9 +252,9 @@ class Source(ClosedOnExit):
         times : sequence of times, optional
             The time of each sample.
         rate : number, optional
-            Samples a second. They continue the channel's run, unless this is its first flush, the
-            rate differs, or `gap` or `time` is given. A new run with no `time` ends now, and gets
-            a gap if it pauses for over a second.
+            Samples a second. The samples continue the channel's run, unless this is its first
+            flush, the rate differs, or `gap` or `time` is given. A new run with no `time` ends now,
+            and gets a gap if it pauses for over a second.
         gap : bool
             Samples were missed: start a new run.
         channels : sequence of str, optional
@@ -288,18 +290,19 @@ class Source(ClosedOnExit):
                 outbox.frames.append(row)
             else:
                 outbox.add_record(row, packing)
-            if outbox.size >= outbox.seal_at:
-                outbox.seal_full()
+            if outbox.size >= outbox.batch_full_at:
+                outbox.close_full_batch()
             if outbox.size >= self._protocol.wake_at_size:
                 self._uplink.wake()
             if self._reports.has_news:
                 self._after_flush()
 
     def sync(self, timeout: DurationLike | None = None, *, or_spooled: bool = False) -> None:
-        """Return once every frame flushed so far is acknowledged, so on disk if it is archived.
+        """Return once every frame flushed so far is acknowledged.
 
-        If the server has refused any since the last call, it then raises `InvalidFrame` with them.
-        With `or_spooled`, it will also do if the frames are in the spool.
+        Frames of an archived ring are then on the server's disk. If the server has refused any
+        frames since the last call, this raises `InvalidFrame` with them. With `or_spooled`, frames
+        that are saved in the spool need not be acknowledged.
         """
         with self._outbox.lock:
             self._waiter.until_synced(to_timeout(timeout), or_spooled=or_spooled)
@@ -308,8 +311,9 @@ class Source(ClosedOnExit):
         """Send the queue, and free the ring for another writer.
 
         It gives up after `timeout` or, by default, after 30 s without progress, and raises an error
-        with the frames that are left. With a spool those stay there instead, and it waits only 2 s
-        for a server that is away. Like `sync`, it raises for frames that the server has refused.
+        with the frames that are left. With a spool those frames stay in the spool instead, and
+        `close` waits only 2 s for a server that is away. Like `sync`, it raises for frames that the
+        server has refused.
         """
         self._closer.close(timeout)
 
@@ -323,8 +327,9 @@ class Source(ClosedOnExit):
     def _before_flush(self, data: Any, now: int, timeout: DurationLike | None) -> int:
         """Raise or warn of background events, and wait for room if the queue is full.
 
-        Returns the time of the `flush` call. That is `now`, unless the clock was settled during the
-        wait, in which case the same moment is stamped again.
+        Returns the time of the `flush` call, which is usually `now`. But if the source first
+        learned the server's time during the wait, the same moment is stamped again by the corrected
+        clock.
         """
         if isinstance(data, ChannelMap):
             note_flush(data, done=False)

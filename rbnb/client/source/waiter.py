@@ -1,4 +1,4 @@
-"""The waits of a source's caller: for the ring to open, for room in the queue, and for acks."""
+"""Blocks the caller of a source until its ring opens, its queue has room, or its acks come."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from rbnb.model.limits import format_size
 from rbnb.model.times import DurationLike, to_timeout
 from rbnb.system.clocks import steady_ns
 
+# Advice for the error of a flush that has found no room.
 _NOT_QUEUED = "flush this frame again, or else pass gap=True with the next of a run"
 
 
@@ -36,7 +37,7 @@ class Waiter:
     spooler: Spooler | None
     reports: Reports
     clock: SourceClock
-    waits: WaitLog
+    waits: WaitLog  # tells the stamper when the source itself has delayed a flush
     closed: str = ""  # empty while it is open, and then the reason, for the `Closed` error
     has_raised_failure: bool = False
 
@@ -111,18 +112,20 @@ class Waiter:
             self.waits.add(began, steady_ns())
 
     def _has_room(self) -> bool:
+        """Return whether a flush may go ahead. Full memory is fine if most of it is spooled."""
         outbox, spooler = self.outbox, self.spooler
         if outbox.size < outbox.room:
             return True
         return bool(spooler and not (outbox.is_full or spooler.lags))
 
     def _make_room(self, on_full: str, seconds: float) -> None:
+        """Wait for room, drop the oldest frames, or raise `QueueFull`, as `on_full` says."""
         outbox, protocol, spooler = self.outbox, self.protocol, self.spooler
         dropped = outbox.dropped
-        outbox.seal()
+        outbox.close_batch()
         self.uplink.wake()
 
-        def is_settled() -> bool:
+        def can_stop_waiting() -> bool:
             """Drop frames if `on_full` says so, and return whether the flush can stop waiting.
 
             If memory is full but the spool is not, the flush waits for the spool, whatever
@@ -137,7 +140,7 @@ class Waiter:
             return self._has_room() or (outbox.is_full and on_full == "raise")
 
         what = "spool" if spooler and not spooler.failure else "queue"
-        if not self._until(is_settled, seconds):
+        if not self._until(can_stop_waiting, seconds):
             raise Timeout(f"source {self.name!r}: its {what} stayed full; {_NOT_QUEUED}")
         if on_full == "raise" and outbox.is_full:
             raise QueueFull(

@@ -24,14 +24,14 @@ from rbnb.wire.blocks import BlockDecoder
 from rbnb.wire.messages import decode_channel
 from rbnb.wire.zero_copy import SampleBytes
 
-# The bytes that a delivery's Python objects take, so that many small ones are bounded too.
+# Python's own memory for one delivery, in bytes. Counting it limits small deliveries too.
 _OVERHEAD = 2048
 
 LiveRequest: TypeAlias = pb.SubscribeRequest | pb.MonitorStart
 
 
-# Where a channel is in a block: its track, column and row. Then its description, its array if it
-# has numbers, and its count of samples in each frame, or 0 if that varies.
+# What is needed to read one channel of a block: its track, its column, its row in the column, its
+# `Channel`, its array (None for text and blobs), and its samples per frame (0 if that varies).
 _ChannelEntry: TypeAlias = tuple[Track, Column, int, Channel, NDArray[Any] | None, int]
 
 
@@ -75,8 +75,8 @@ class Delivery:
         self.channels = channels
         self.lost = lost
         self.stale_at = stale_at  # when a monitor's frames go stale, on the monotonic clock
-        self.damage = ""  # why the lost frames were lost, if they failed their checksum
-        self.not_before: int | None = None
+        self.damage = ""  # the server's message, if the lost frames failed their checksum
+        self.not_before: int | None = None  # see `RingPosition`
         self.end = block.end  # beyond the block, if frames with no matching channel follow
         self.nbytes = block.nbytes + _OVERHEAD
         # The frames that hold a matching channel, and how many of them the reader has consumed.
@@ -98,9 +98,11 @@ class Delivery:
             yield frame
 
     def _lone_channel(self, places: range) -> Iterator[Mapping[str, Series]] | None:
-        """Return ready-made contents for these frames, if the block has one evenly filled channel.
+        """Return a plain dict for each of these frames, if the block has only one channel.
 
-        The only channel of a frame is sure to be read, so a lazy mapping would only cost more.
+        This applies if the channel has the same number of samples in every frame, and otherwise
+        returns None. A frame's only channel is sure to be read, so a lazy mapping would only cost
+        more.
         """
         if len(self.block.places) != 1:
             return None
@@ -187,6 +189,7 @@ class Frames(Mapping[str, Series]):
         return start < stop
 
     def _samples(self, track: Track) -> tuple[int, int]:
+        """Return the start and the stop index of a track's samples in these frames."""
         layout, start, stop = track.layout, self._start, self._stop
         if len(layout.frames) < self._delivery.block.count:
             start, stop = layout.place_of(start), layout.place_of(stop)
@@ -194,7 +197,7 @@ class Frames(Mapping[str, Series]):
 
 
 class ReplyDecoder:
-    """Decodes the replies of one stream, and keeps the position that has been `fetched`.
+    """Decodes the replies of one stream. `fetched` is the position after the last of them.
 
     It lasts across connections, and remembers the channels of each source.
     """
@@ -219,6 +222,7 @@ class ReplyDecoder:
         return [self._decode_one(each, samples, sent) for each in reply.deliveries]
 
     def _started(self, reply: pb.StreamReply) -> None:
+        """Take the starting position from the first reply."""
         request = self._request
         not_before = None
         if isinstance(request, pb.SubscribeRequest) and request.HasField("time"):
@@ -229,6 +233,7 @@ class ReplyDecoder:
         self.start, self.truncated = dict(self.fetched), list(reply.truncated)
 
     def _decode_one(self, message: pb.Delivery, samples: SampleBytes, sent: float) -> Delivery:
+        """Decode one delivery, and move its source's position in `fetched` past it."""
         source, end = message.source, message.next_frame
         if message.channels:
             # A new dict, since the frames that were received before keep the old metadata.
@@ -242,6 +247,7 @@ class ReplyDecoder:
         if not_before is not None:
             block = block.slice(block.first_frame_from(not_before))
             not_before = None if block.count else not_before
+        # An empty ring id means that the ring is gone.
         if message.ring_id:
             self.fetched[source] = RingPosition(message.ring_id, end, not_before)
         else:

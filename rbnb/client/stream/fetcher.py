@@ -16,6 +16,7 @@ from rbnb.client.connection import Connection, reconnect_backoff
 from rbnb.client.thread_waits import wait_once, wait_until
 from rbnb.model.errors import Closed, Error, Unavailable, no_answer
 
+# An inbox's `frame` or `batch` method.
 _Take = Callable[[], ChannelMap | None]
 
 
@@ -51,10 +52,10 @@ class Fetcher(ABC):
         self.connected = False
         self.closed = False
         self._connection = connection
-        self._started = False
+        self._started = False  # the server has accepted the stream
         self._awaits_room = False  # the thread waits for room in the inbox
         self._failure: Error | None = None
-        self._wakers: set[Callable[[], object]] = set()
+        self._wakers: set[Callable[[], object]] = set()  # one for each waiting async reader
 
     @property
     @abstractmethod
@@ -67,7 +68,7 @@ class Fetcher(ABC):
 
     def start(self, timeout: float) -> None:
         """Start the thread, and wait until the server has accepted the stream."""
-        atexit.register(self.close)  # or it would outlive an embedded server, and complain
+        atexit.register(self.close)  # or it would log the loss of an embedded server at exit
         threading.Thread(target=self._run, name="rbnb-stream", daemon=True).start()
         try:
             with self.changed:
@@ -154,6 +155,7 @@ class Fetcher(ABC):
             raise self._failure.with_traceback(None)
 
     def _try(self, take: _Take) -> ChannelMap | None:
+        """Call `take` once, and wake the thread if that has made room. The caller has the lock."""
         if self.closed:
             raise Closed(f"the stream {self.title} is closed")
         if (result := take()) is None:
@@ -169,10 +171,12 @@ class Fetcher(ABC):
             self._wakers.pop()()
 
     def _has_room(self) -> bool:
+        """Return whether the thread may go on. If not, a reader that makes room will wake it."""
         self._awaits_room = not (self.closed or self.inbox.has_room())
         return not self._awaits_room
 
     def _run(self) -> None:
+        """Fetch until the data ends or an error is final, and retry after a lost connection."""
         backoff = reconnect_backoff()
         while True:
             try:

@@ -14,7 +14,7 @@ from rbnb.client.stream.position import Position, RingPosition
 from rbnb.model.block import Block, merge
 from rbnb.model.errors import Damaged, Overrun
 
-# A stream stops fetching at this size, and the frames wait in the ring instead.
+# A stream stops fetching while its inbox holds this many bytes. Further frames wait in the ring.
 AHEAD_BYTES = 8 << 20
 
 
@@ -25,7 +25,7 @@ class Inbox:
     they are counted in the `skipped` of the source's next frame.
     """
 
-    expires = False
+    expires = False  # whether waiting frames go stale
 
     def __init__(self, *, raise_overrun: bool) -> None:
         self._raise_overrun = raise_overrun
@@ -33,9 +33,10 @@ class Inbox:
         self._nbytes = 0
         # For each source, the number of frames that were lost since the last one that was read.
         self._unreported: dict[str, int | None] = {}
-        self._consumed: Position = {}
-        self.skipped = 0
-        # The fast path: the next frames, as far as reading them needs no bookkeeping here.
+        self._consumed: Position = {}  # the position after the finished deliveries
+        self.skipped = 0  # the total of frames that were lost or skipped
+        # The fast path: the first delivery's next frames, which a reader can take directly. Its
+        # last frame is left out, since taking that one must also remove the delivery.
         self.ready: Iterator[ChannelMap] = iter(())
 
     @property
@@ -64,7 +65,7 @@ class Inbox:
     def has_unreported_loss(self, source: str) -> bool:
         """Return whether a source has lost frames that the reader has not been told of.
 
-        If so, its position stands still until a frame can carry the count.
+        If so, the source's position does not move until its next frame reports the loss.
         """
         return source in self._unreported
 
@@ -75,14 +76,16 @@ class Inbox:
         return self._nbytes < AHEAD_BYTES
 
     def put(self, delivery: Delivery) -> None:
+        """Add a delivery at the end of the inbox."""
         if delivery.damage and not self._raise_overrun:
             log.warning("%s; the stream skips them", delivery.damage)
         if not delivery.frames and delivery.lost == 0:
-            # Progress through other channels' frames must not fill the inbox of a slow reader.
+            # This delivery only moves the position past frames with no matching channel. Avoid
+            # queueing it, or such deliveries would fill the inbox of a slow reader.
             earlier = reversed(self._deliveries)
             last = next((each for each in earlier if each.source == delivery.source), None)
             if last is None:
-                self._pass(delivery)
+                self._move_past(delivery)
                 return
             if last.ring_id == delivery.ring_id:
                 last.end = delivery.end
@@ -114,19 +117,20 @@ class Inbox:
         self._deliveries.popleft()
         for delivery in self._deliveries:
             if delivery.source == head.source:
-                open_ended = open_ended and self._joins(head, delivery)
+                open_ended = open_ended and self._can_join(head, delivery)
             (taken if delivery.source == head.source and open_ended else others).append(delivery)
         self._deliveries = others
         self._nbytes -= sum(delivery.nbytes for delivery in taken)
         skipped = self._unreported.pop(head.source, 0)
-        self._pass(taken[-1])
+        self._move_past(taken[-1])
         block = merge(blocks := [delivery.rest for delivery in taken if delivery.frames])
         whole = taken[-1].with_block(block)
         numbers = range(block.first, block.first + whole.frames[-1] + 1)
         frames = Frames(whole, 0, block.count, own=len(blocks) > 1)  # merging has copied
         return received(frames, head.source, numbers, skipped)
 
-    def _joins(self, head: Delivery, delivery: Delivery) -> bool:
+    def _can_join(self, head: Delivery, delivery: Delivery) -> bool:
+        """Return whether a later delivery of a source can go in one batch with `head`."""
         return delivery.lost == 0 and delivery.ring_id == head.ring_id
 
     def _head(self) -> Delivery | None:
@@ -158,9 +162,9 @@ class Inbox:
     def _finish_head(self) -> None:
         delivery = self._deliveries.popleft()
         self._nbytes -= delivery.nbytes
-        self._pass(delivery)
+        self._move_past(delivery)
 
-    def _pass(self, delivery: Delivery) -> None:
+    def _move_past(self, delivery: Delivery) -> None:
         """Move the position past a delivery that is finished."""
         # The position stays before a loss until the caller has been told of it.
         if delivery.source not in self._unreported:
@@ -178,16 +182,17 @@ class FreshInbox(Inbox):
     """The inbox of a monitor, which skips the frames that have gone stale.
 
     A stale frame is kept only for the channels whose newest samples it holds. The fetcher goes on
-    while the reader is busy, so what is newest here is newest at the server too, to within a round
-    trip.
+    while the reader is busy, so the newest frame here is at most a round trip behind the server's.
     """
 
     expires = True
 
     def __init__(self) -> None:
         super().__init__(raise_overrun=False)
+        # By source and ring id: the number of each channel's newest frame.
         self._newest: dict[tuple[str, str], dict[str, int]] = {}
-        self._kept_bytes = 0  # stale, but the newest of its channel: no reason to stop fetching
+        # The size of the stale frames that are kept. They do not count towards the limit.
+        self._kept_bytes = 0
 
     def has_room(self) -> bool:
         if self._nbytes - self._kept_bytes >= AHEAD_BYTES:
@@ -204,10 +209,11 @@ class FreshInbox(Inbox):
         delivery.lost = delivery.lost or 0  # a monitor's count is always a number
         super().put(delivery)
 
-    def _joins(self, head: Delivery, delivery: Delivery) -> bool:
-        return super()._joins(head, delivery) and delivery.stale_at >= monotonic()
+    def _can_join(self, head: Delivery, delivery: Delivery) -> bool:
+        return super()._can_join(head, delivery) and delivery.stale_at >= monotonic()
 
     def _head(self) -> Delivery | None:
+        """Return the first delivery that has an unread frame, after skipping stale frames."""
         now = monotonic()
         while (delivery := super()._head()) and delivery.stale_at < now:
             kept = self._keep_newest(self._deliveries.popleft())

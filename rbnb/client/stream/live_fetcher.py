@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from time import monotonic
 
-from rbnb.client.connection import Connection, home_of
+from rbnb.client.connection import Connection, routing_source_of
 from rbnb.client.stream.delivery import Delivery, LiveRequest, ReplyDecoder
 from rbnb.client.stream.fetcher import Fetcher
 from rbnb.client.stream.inbox import Inbox
@@ -16,11 +16,12 @@ from rbnb.model.times import SECOND
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import Endpoint
 
-BACKLOG_SECONDS = 1.0
-# If the round trip is this quick, a monitor grants `_CREDIT_BYTES` at once, so that one credit
-# serves for many small replies.
+BACKLOG_SECONDS = 1.0  # how often a subscription may report its unread frames
+# The server sends to a monitor only when the client has granted credit, usually for one reply. If
+# the round trip is this quick, a credit is for `_CREDIT_BYTES`, and so for many small replies.
 _QUICK_SECONDS = 0.005
 _CREDIT_BYTES = 4 << 10
+_STALE_POLL_SECONDS = 0.02  # how often a monitor's full inbox is checked for stale frames
 
 
 class LiveFetcher(Fetcher):
@@ -31,7 +32,10 @@ class LiveFetcher(Fetcher):
     def __init__(
         self, endpoint: Endpoint, request: LiveRequest, after: Position, inbox: Inbox
     ) -> None:
-        super().__init__(request.patterns, Connection(endpoint, home=home_of(request.patterns)))
+        super().__init__(
+            request.patterns,
+            Connection(endpoint, routing_source=routing_source_of(request.patterns)),
+        )
         self.inbox = inbox
         self.decoder = ReplyDecoder(request, after)
         self._request = request
@@ -52,7 +56,7 @@ class LiveFetcher(Fetcher):
                 self._wake()
                 # A monitor's inbox also gains room as its frames go stale, which no one signals.
                 while not self._has_room():
-                    self.changed.wait(0.02 if self.inbox.expires else None)
+                    self.changed.wait(_STALE_POLL_SECONDS if self.inbox.expires else None)
         raise Unavailable("the server ended the call")
 
     def _receive(self) -> Iterator[list[Delivery]]:
@@ -77,8 +81,8 @@ class LiveFetcher(Fetcher):
                 replies = self._connection.stream("Subscribe", self._with_backlogs(request, over))
             for reply, sample_bytes in stack.enter_context(replies):
                 self._reply_count += 1
-                # A frame's age is counted from when the credit was sent, so it includes the time on
-                # the network.
+                # Estimate when the reply left: when the credit was sent, plus how long the server
+                # held it. A frame's age then includes all the time on the network.
                 sent = asked + reply.held / SECOND
                 yield decoder.decode(reply, sample_bytes, sent)
                 if isinstance(request, pb.MonitorStart) and not reply.credit_lasts:

@@ -9,7 +9,7 @@ from rbnb.model.errors import InvalidArgument
 from rbnb.wire import rbnb_pb2 as pb
 
 _VERSION = "rbnb1"
-_MAX_BYTES = 16 << 20
+_MAX_BYTES = 16 << 20  # the most that a position's text may decompress to
 
 
 class RingPosition(NamedTuple):
@@ -21,7 +21,7 @@ class RingPosition(NamedTuple):
     not_before: int | None = None
 
 
-Position: TypeAlias = dict[str, RingPosition]
+Position: TypeAlias = dict[str, RingPosition]  # by source
 
 
 def format_position(position: Position) -> str:
@@ -43,7 +43,7 @@ def parse_position(text: object) -> Position:
         if not inflater.eof:  # only then has the checksum been checked
             raise ValueError
         position = {source: RingPosition(*place) for source, place in json.loads(plain).items()}
-        encode_position(position)
+        encode_position(position)  # raises if a field has the wrong type
     except (AttributeError, RecursionError, TypeError, ValueError, zlib.error):
         raise InvalidArgument(f"{str(text)[:40]!r} is not a stream's position") from None
     return position

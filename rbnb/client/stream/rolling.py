@@ -25,19 +25,19 @@ from rbnb.model.names import source_of
 from rbnb.model.series import Series, cut, timing_of
 from rbnb.system.context_manager import ClosedOnExit
 
-# Frames gather for this long, since the cost of a batch depends on its channels and not on its
-# frames.
+# When the inbox is empty, the updater lets frames gather for this long. Larger batches are cheaper,
+# since the cost of a batch depends on its channels and not on its frames.
 _REST_SECONDS = 0.005
 
 
 @dataclass(slots=True, eq=False)
-class _Window:
+class _WindowBuffers:
     """A buffer for each channel, with one limit on the bytes of all."""
 
     length: int
     max_bytes: int
     channels: dict[str, ChannelBuffer] = field(default_factory=dict)
-    is_cut_short: bool = False
+    is_cut_short: bool = False  # samples were dropped to stay within `max_bytes`
     _nbytes: int = 0
 
     def extend(self, chunk: Mapping[str, Series]) -> None:
@@ -78,8 +78,8 @@ class WindowUpdater:
     def __init__(self, fetcher: LiveFetcher, length: int, max_bytes: int) -> None:
         self.fetcher = fetcher
         self.lock = threading.Lock()
-        self.window = _Window(length, max_bytes)
-        self.replaced = False
+        self.window = _WindowBuffers(length, max_bytes)
+        self.replaced = False  # a ring was replaced, so the number of lost frames is unknown
         self.failure: Error | None = None
 
         self._warned = False
@@ -92,7 +92,7 @@ class WindowUpdater:
         `history` must have been requested after the fetcher began. `rings` lists the sources, whose
         newest frames the subscription must reach before the two are joined.
         """
-        past, live = (_Window(self.window.length, self.window.max_bytes) for _ in range(2))
+        past, live = (_WindowBuffers(self.window.length, self.window.max_bytes) for _ in range(2))
         for chunk in history:
             past.extend(chunk)
         sources = {source_of(name) for name, buffer in past.channels.items() if len(buffer)}
@@ -101,7 +101,7 @@ class WindowUpdater:
         while not self._has_reached(goals):
             if time.monotonic() > deadline:
                 raise Timeout(f"the rolling window {self.fetcher.title} did not fill in time")
-            # Progress through the frames of other channels gives no batch.
+            # Wait only briefly, since the position may reach the goal without any batch.
             if (batch := self.fetcher.take(self.fetcher.inbox.batch, _REST_SECONDS)) is not None:
                 self._note_loss(batch, past, live)
                 live.extend(batch)
@@ -147,7 +147,8 @@ class WindowUpdater:
             log.exception("the rolling window %s failed", fetcher.title)
             self.failure = Error(f"the rolling window failed: {error!r}")
 
-    def _note_loss(self, batch: ChannelMap, *windows: _Window) -> None:
+    def _note_loss(self, batch: ChannelMap, *windows: _WindowBuffers) -> None:
+        """Empty a source's buffers in these windows, if it lost frames just before this batch."""
         if batch.skipped != 0:
             assert batch.source is not None
             self.replaced |= batch.skipped is None
@@ -174,7 +175,7 @@ class Rolling(ClosedOnExit):
 
     @property
     def connected(self) -> bool:
-        """Whether the server is connected. If not, snapshots stand still until it reconnects."""
+        """Whether the server is connected. If not, the window is not updated meanwhile."""
         return self._fetcher.connected
 
     @property
@@ -215,7 +216,8 @@ def _before(past: Series, live: Series | None) -> Series:
         return past
     timing, first = timing_of(past), timing_of(live).first
     start, stop = timing.count_before(first), timing.count_before(first + 1)
-    # Samples may share that time. Then only their values tell which of them both have.
+    # Several samples may have the time `first`. Only their values can show how many of them are in
+    # both the history and the live samples.
     most = min(stop - start, timing_of(live).count_before(first + 1))
     shared = (
         count

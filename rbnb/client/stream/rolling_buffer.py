@@ -15,11 +15,11 @@ from rbnb.model.series import Series, channel_of, timing_of
 from rbnb.model.times import FOREVER
 from rbnb.model.timing import Run, Segment, Timing, continues
 
-_SEGMENT_BYTES = 256
+_SEGMENT_BYTES = 256  # Python's own memory for one segment of times
 
 
-class _Tail:
-    """An array that grows at its end and shrinks at its start, in at most twice its size."""
+class _SlidingArray:
+    """An array that grows at its end and shrinks at its start, with up to half of it spare."""
 
     def __init__(self, like: NDArray[Any]) -> None:
         self.nbytes = 0
@@ -37,7 +37,7 @@ class _Tail:
 
     def extend(self, values: NDArray[Any]) -> None:
         if self._stop + len(values) > len(self._array):
-            self._move(len(self) + len(values))
+            self._reallocate(len(self) + len(values))
         self._array[self._stop : self._stop + len(values)] = values
         self._stop += len(values)
         self.nbytes += bytes_in(values)
@@ -48,9 +48,10 @@ class _Tail:
         self.nbytes -= size
         self._dropped_bytes += size
         if self._dropped_bytes > self.nbytes // 2:
-            self._move(len(self))
+            self._reallocate(len(self))
 
-    def _move(self, count: int) -> None:
+    def _reallocate(self, count: int) -> None:
+        """Copy the values to a new array, with room for `count` values and a third more."""
         held = self.view()
         self._array = np.empty((count + count // 3, *held.shape[1:]), held.dtype)
         self._array[: len(held)] = held
@@ -64,10 +65,12 @@ class ChannelBuffer:
         self.truncated = like.truncated
         self._name, self._channel = like.name, channel_of(like)
         self._length = length
-        self._values = _Tail(like.values)
-        self._stamps = _Tail(np.empty(0, np.int64))
-        self._segments = deque[Run | int]()  # a number stands for that many of `_stamps`
-        self._timing: Timing | None = None
+        self._values = _SlidingArray(like.values)
+        self._stamps = _SlidingArray(np.empty(0, np.int64))
+        # The samples' times, in order. Each segment is a run, or a count of explicit times, which
+        # are kept in `_stamps`.
+        self._segments = deque[Run | int]()
+        self._timing: Timing | None = None  # cached until the samples change
         self._last_time = 0
 
     def __len__(self) -> int:
@@ -87,6 +90,7 @@ class ChannelBuffer:
         return Series(self._name, self._channel, self._timing, self._values.view(), self.truncated)
 
     def extend(self, series: Series) -> None:
+        """Append samples, and drop those that are now older than the window's length."""
         before, self._channel = self._channel, channel_of(series)
         if not len(series):
             return
@@ -95,7 +99,7 @@ class ChannelBuffer:
             self.clear()  # its ring was cleared or replaced, and has started over
         self._last_time = timing.last
         if not len(self):  # its first sample may be what fixes a channel's type
-            self._values = _Tail(series.values)
+            self._values = _SlidingArray(series.values)
         self._values.extend(series.values)
         self._timing = None
         for segment in timing.segments:
@@ -120,6 +124,7 @@ class ChannelBuffer:
         self.truncated = True
 
     def _add(self, segment: Segment) -> None:
+        """Append a segment of times, and merge it with the last one if possible."""
         segments = self._segments
         last = segments[-1] if segments else None
         if not isinstance(segment, Run):
@@ -134,10 +139,12 @@ class ChannelBuffer:
             segments.append(segment)
 
     def _front(self) -> Timing:
+        """Return the times of the oldest segment."""
         first = self._segments[0]
         return Timing([first if isinstance(first, Run) else self._stamps.view()[:first]])
 
     def _drop(self, count: int) -> None:
+        """Drop the oldest `count` samples, with their times."""
         self._values.drop(count)
         self._timing = None
         while count:

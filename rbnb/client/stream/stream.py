@@ -13,8 +13,8 @@ class Stream(ClosedOnExit):
     """The frames of `Sink.subscribe`, `Sink.monitor` or `Sink.replay`, each as a `ChannelMap`.
 
     Read it with `for`, `async for`, `batches` or `get`. It reconnects by itself. Iteration ends
-    when the stream or its sink is closed, from any thread, and can go on after `Overrun`
-    and after `Damaged` frames. A replay closes by itself, at its end and after any error.
+    when the stream or its sink is closed, from any thread, and can be resumed after it has raised
+    `Overrun` or `Damaged`. A replay closes by itself, at its end and after any error.
     """
 
     def __init__(self, fetcher: Fetcher) -> None:
@@ -85,7 +85,7 @@ class BatchIterator:
     """Iterates over a stream's frames in batches, with `for` or `async for`."""
 
     def __init__(self, stream: Stream) -> None:
-        self._stream = stream  # a stream closes when it is garbage collected
+        self._stream = stream  # keeps the stream from being garbage collected, and so closed
         self._fetcher = stream._fetcher
 
     def __iter__(self) -> Self:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.source.timing.drift import Drift, track
+from rbnb.client.source.timing.drift import Drift, correct_drift
 from rbnb.model.timing import Run, Timing, anchor_of, time_in
 from tests.client.stored import stored
 from tests.clocks import MS, T0, S
@@ -28,7 +28,7 @@ def tracked(rate, count, moments, held_up=lambda now: 0):
     for now in moments[1:]:
         last = runs[-1]
         run = Run(anchor_of(last), last.rate, last.first + last.count, count)
-        more, drift, _ = track(run, drift, now, held_up(now))
+        more, drift, _ = correct_drift(run, drift, now, held_up(now))
         runs += more
         lags.append(now - time_in(runs[-1], runs[-1].count - 1))
     timing = Timing.join([Timing(runs)])

@@ -115,7 +115,7 @@ def test_against_a_list(unconnected, flushes, limit):
         assert (source._outbox.size, source.pending) == (0, 0)
 
 
-def test_a_signal_handler_may_flush_while_a_batch_is_sealed(unconnected, monkeypatch):
+def test_a_signal_handler_may_flush_while_a_batch_is_closed(unconnected, monkeypatch):
     def flush(names):
         for name in names:
             source.flush({name: float(ord(name))}, time=0)
@@ -128,7 +128,7 @@ def test_a_signal_handler_may_flush_while_a_batch_is_sealed(unconnected, monkeyp
     with unconnected() as source:
         flush("aaa")
         monkeypatch.setattr(outbox, "Batch", interrupted)
-        source._outbox.seal()
+        source._outbox.close_batch()
         flush("bb")
         assert take_all(source) == [{name: [(0, ord(name))]} for name in "aaahhhbb"]
 

@@ -233,7 +233,7 @@ def test_refused_frames_are_all_saved_before_the_server_passes_them(
         for second in range(600):
             lab.flush({"x": np.zeros(100)}, time=second)
             with lab._outbox.lock:
-                lab._outbox.seal()  # as with a slow sensor
+                lab._outbox.close_batch()  # as with a slow sensor
     server.start()
     encode, counts = Uplink._encoded, []
     monkeypatch.setattr(Uplink, "_encoded", encoded)

@@ -83,7 +83,7 @@ def test_a_damaged_page_costs_only_its_frames(server, sink, folder, numbers):
         for number in range(200):
             lab.flush({"x": np.full(numbers, number + 0.5)})
             with lab._outbox.lock:
-                lab._outbox.seal()
+                lab._outbox.close_batch()
     data = bytearray((folder / "spool.sqlite").read_bytes())
     page = data.index(np.full(min(numbers, 120), 100.5).tobytes()) // 1024 * 1024
     data[page : page + 1024] = bytes(1024)

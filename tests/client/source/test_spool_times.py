@@ -136,7 +136,7 @@ def test_a_run_that_awaits_its_verdict_is_spooled_by_its_least_lag(
             clocks.tick(pause)
             lab.flush({"x": [0.0]}, rate=1)
             keeper.commit(everything=True)
-        with keeper._busy:  # as a kill would leave it
+        with keeper._io_lock:  # as a kill would leave it
             (copy := folder / "copy").mkdir()
             (copy / "spool.sqlite").write_bytes((folder / "spool.sqlite").read_bytes())
     server.start()

@@ -20,7 +20,7 @@ from rbnb.model.timing import Run, Timing, to_rate
 When: TypeAlias = tuple[Any, Any, Any, bool]
 # The channel names, their values, and their times. The values are a tuple with one item for each
 # channel, or a 2-D array with one column for each.
-Part: TypeAlias = tuple[tuple[Any, ...], Any, When]
+FramePart: TypeAlias = tuple[tuple[Any, ...], Any, When]
 
 # Values of these types bring no times of their own.
 _PLAIN = frozenset(
@@ -28,10 +28,10 @@ _PLAIN = frozenset(
 )
 
 
-def to_parts(data: Any, when: When, channels: Sequence[str] | None, axis: int) -> list[Part]:
+def to_parts(data: Any, when: When, channels: Sequence[str] | None, axis: int) -> list[FramePart]:
     """Split the `data` of a flush into parts. Raises `InvalidFrame` for a form that is unknown."""
     if channels is not None:
-        names, values = _from_block(data, channels, axis, when)
+        names, values = _from_array(data, channels, axis, when)
         if type(values) is not tuple or _PLAIN.issuperset(map(type, values)):
             return [(names, values, when)]
         puts = [*map(Put, names, values)]
@@ -51,8 +51,8 @@ def to_parts(data: Any, when: When, channels: Sequence[str] | None, axis: int) -
     return _from_puts(puts, Put("", None, *when))
 
 
-def _from_puts(puts: list[Put], shared: Put) -> list[Part]:
-    """Group puts by their timing. Those that have none get `shared`, the timing of the flush."""
+def _from_puts(puts: list[Put], shared: Put) -> list[FramePart]:
+    """Group puts by their timing. A put with no timing gets `shared`, the timing of the flush."""
     if shared.timed and puts and all(put.timed for put in puts):
         raise InvalidFrame("every put has its own timing, so that given to flush applies to none")
     parts: dict[object, tuple[list[Any], list[Any], When]] = {}
@@ -84,6 +84,7 @@ def _key_of(when: When) -> object:
 
 
 def _of_series(put: Put) -> When:
+    """Return the timing of a put whose value is a `Series`, which must be given no other times."""
     timing = timing_of(put.value)
     if put.timed or timing.count != len(put.value):
         raise InvalidFrame(
@@ -93,7 +94,7 @@ def _of_series(put: Put) -> When:
     return None, timing, None, put.gap
 
 
-def _from_table(data: Any, shared: Put) -> Part:
+def _from_table(data: Any, shared: Put) -> FramePart:
     """Return the one part of a pandas DataFrame or Series."""
     if not (shared.many or is_dated(data)):
         raise InvalidFrame("a DataFrame needs a DatetimeIndex, or rate= or times=")
@@ -110,6 +111,7 @@ def _from_table(data: Any, shared: Put) -> Part:
 
 
 def _without_index(name: Any, value: Any) -> Any:
+    """Return a pandas object as a plain array, and any other value as it is."""
     return as_array(str(name), value) if hasattr(value, "iloc") else value
 
 
@@ -133,7 +135,7 @@ def _with_index(put: Put, value: Any) -> Put:
     return put._replace(time=value.index[0])
 
 
-def _from_block(
+def _from_array(
     data: Any, channels: Sequence[str], axis: int, when: When
 ) -> tuple[tuple[Any, ...], Any]:
     """Return the names and the values for an array or a list that comes with `channels=`."""

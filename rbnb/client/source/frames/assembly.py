@@ -1,7 +1,8 @@
 """Turns a batch of queued frames into one `Block`.
 
-Pieces that have the same channels become one track. If a channel appears in pieces with different
-sets of channels, all samples are first sorted by channel.
+A queued frame has one or more pieces, see `queued_frame`. Pieces that have the same channels become
+one track. If a channel appears in pieces with different sets of channels, all samples are first
+sorted by channel.
 """
 
 import itertools
@@ -23,19 +24,24 @@ from rbnb.model.frame_layout import FrameLayout, Indices
 from rbnb.model.times import to_times
 from rbnb.model.timing import Run, Segment, Timing
 
-# The makings of one track: the indices of the pieces that its channels are in, and their samples.
-_Found: TypeAlias = tuple[Any, tuple[Column, ...]]
+# What one track is made from: the indices of the pieces that hold its channels, and its columns.
+_TrackData: TypeAlias = tuple[Any, tuple[Column, ...]]
 
+# Getters for the four fields of a `FramePiece`.
 _NAMES, _DATA, _COUNT, _TIMES = map(itemgetter, range(4))
 
 
 def to_block(frames: list[Any], packing: RecordFormat | None, encoders: Encoders) -> Block:
-    """Return the frames as a block numbered from 0. `packing` is the format of bare records."""
+    """Return the frames as a block, numbered from 0.
+
+    A frame that is just `bytes` is one record, and `packing` is the format of those records.
+    """
     count = len(frames)
     if packing and countOf(map(type, frames), bytes) == count:
         records = np.frombuffer(b"".join(frames), packing.dtype)
         layout, timing = FrameLayout.even(count, 1), Timing([records["time"]])
         return Block(0, count, [Track(layout, timing, packing.columns(records))])
+    # `frame_of` gives each piece's frame. It stays None if every frame is a single piece.
     pieces, frame_of = frames, None
     if packing:
         pieces = [record_as_piece(f, packing) if type(f) is bytes else f for f in frames]
@@ -45,7 +51,7 @@ def to_block(frames: list[Any], packing: RecordFormat | None, encoders: Encoders
         frame_of = np.arange(count).repeat([*map(len, nested)])
     times, counts = [*map(_TIMES, pieces)], [*map(_COUNT, pieces)]
     found = [*_by_channels(pieces, encoders)]
-    # With many tracks, it pays to pick their times out with numpy.
+    # If each piece is one sample with one time, numpy can pick out each track's times quickly.
     are_stamps = len(found) > 1 and countOf(map(type, times), int) == sum(counts)
     stamps, tracks = np.array(times, np.int64) if are_stamps else None, []
     for places, columns in found:
@@ -65,13 +71,14 @@ def to_block(frames: list[Any], packing: RecordFormat | None, encoders: Encoders
 
 
 def _layout(frames: Indices, counts: list[int]) -> FrameLayout:
+    """Return the layout of a track that has `counts[i]` samples in the frame `frames[i]`."""
     if counts.count(each := counts[0]) == len(counts):
         return FrameLayout(frames, range(0, each * len(counts) + 1, each))
     return FrameLayout(frames, bounds_of(counts))
 
 
-def _by_channels(pieces: list[FramePiece], encoders: Encoders) -> Iterator[_Found]:
-    """Yield the makings of each track, with one track for each set of channels."""
+def _by_channels(pieces: list[FramePiece], encoders: Encoders) -> Iterator[_TrackData]:
+    """Yield the piece indices and the columns of a track for each set of channels."""
     kinds: dict[Any, Any] = {}
     keys = [*map(_NAMES, pieces)]
     if keys.count(keys[0]) == len(keys):
@@ -97,8 +104,8 @@ def _by_channels(pieces: list[FramePiece], encoders: Encoders) -> Iterator[_Foun
             yield places, _columns([*map(encoders.__getitem__, key)], chunks)
 
 
-def _sorted_by_channel(pieces: list[FramePiece], encoders: Encoders) -> Iterator[_Found]:
-    """Yield the makings of each track, when the pieces' sets of channels overlap.
+def _sorted_by_channel(pieces: list[FramePiece], encoders: Encoders) -> Iterator[_TrackData]:
+    """Yield the piece indices and the columns of each track, when sets of channels overlap.
 
     Channels that are in exactly the same pieces share a track.
     """
@@ -214,7 +221,10 @@ def _segments(times: list[Any], counts: list[int]) -> Sequence[Segment]:
 
 
 def _runs(stretches: list[tuple[Any, Any, int]], counts: list[int]) -> list[Run]:
-    """Return stretches of runs as `Run`s, joining those that continue each other."""
+    """Convert the times of pieces with a rate to `Run`s, and join those that continue each other.
+
+    Each of the `stretches` is the tuple form of `Times`: an anchor, a rate and an end index.
+    """
     runs = []
     anchor, rate, reached = stretches[0]
     first, exact = reached - counts[0], exact_rate(rate)[0]

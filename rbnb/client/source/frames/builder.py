@@ -1,8 +1,9 @@
 """Checks each flushed frame, and copies it into the form in which it is queued.
 
-A frame is first split into parts, each of channels that share their times. The channels' encoders
-check and convert a part's values, and the stamper finds its times. State changes only after all
-parts have passed, so a frame that is refused leaves no trace. There is no I/O here.
+A frame is first split into parts. A part is a set of channels that share their times, with their
+values. The channels' encoders check and convert a part's values, and the stamper finds its times.
+The result is one piece of the queued frame. State changes only after all parts have passed, so a
+frame that is refused leaves no trace. There is no I/O here.
 """
 
 from collections import ChainMap
@@ -12,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rbnb.client.channel_map import ChannelMap, note_flush
-from rbnb.client.source.frames.arguments import Part, When, to_parts
+from rbnb.client.source.frames.arguments import FramePart, When, to_parts
 from rbnb.client.source.frames.channel_times import ChannelTimes
 from rbnb.client.source.frames.channels import Channels, check_once_each
 from rbnb.client.source.frames.encoders import BringsTimes
@@ -44,7 +45,7 @@ from rbnb.model.timing import Timing, going_back, out_of_range, too_far_ahead
 
 # A part that has passed its checks: its group, its piece of the frame (None if it has no sample),
 # the size of that piece in the queue, and its times.
-_Placed: TypeAlias = tuple[ChannelGroup, FramePiece | None, int, Placement]
+_CheckedPart: TypeAlias = tuple[ChannelGroup, FramePiece | None, int, Placement]
 
 
 class Builder:
@@ -63,10 +64,12 @@ class Builder:
     ) -> None:
         self.channels = Channels()
         self.stamper = Stamper(source, clock, warn, track_clock=track_clock)
-        self.packer: RowPacker | None = None  # the fast path for the last repeated dict
-        self.jumps: list[LagJump] = []  # in the runs of frames that have yet to be queued
-        # Until the clock is settled, this has an entry for each channel of the last frame: its
-        # first time if the clock stamped it, and None if the user gave the time.
+        self.packer: RowPacker | None = None  # the fast path for the last dict that repeated
+        # The sudden lags (see `timing.pauses`) in new frames, until the outbox takes them over.
+        self.jumps: list[LagJump] = []
+        # Until the clock is settled, that is, compared with the server's, stamps are provisional.
+        # Meanwhile this maps each channel of the last frame to its first time if the clock stamped
+        # it, and to None if the user gave the time.
         self.stamps: dict[str, int | None] | None = None
         self._clock = clock
         self._thread = self.stamper.waits.thread
@@ -83,7 +86,7 @@ class Builder:
             now, when = self._clock.at(when[0].steady), (None, *when[1:])
         elif type(when[1]) is ArrivalTime:
             now = self._clock.at(when[1].steady)
-        placed: list[_Placed] = []
+        placed: list[_CheckedPart] = []
         is_dict, is_map = type(data) is dict, False
         try:
             if not is_dict or channels is not None or axis or not data:
@@ -134,20 +137,24 @@ class Builder:
     ) -> None:
         """Take over the channels and the last times that the ring has.
 
-        Queued frames that contradict them are caught later, by the sender's `Recheck`. `written` is
-        when the ring was last written, if that is known by this source's clock.
+        Queued frames that contradict the ring are caught later, by the sender's `Recheck`.
+        `written` is when the ring was last written, if that is known by this source's clock.
         """
         retyped = self.channels.adopt(channels)
         self._last_times.adopt(last_times, written, retyped, self._clock.horizon)
 
     def shift(self, by: int, leads: Mapping[str, int]) -> None:
-        """Move the channels' last times as the provisional stamps were moved, by `settle`."""
+        """Move the channels' last times, now that the provisional stamps have been corrected.
+
+        `by` is the shift of all stamps, and `leads` has an extra shift for some channels.
+        """
         self._last_times.shift(by, leads)
         self.stamps = None
 
     def _place_all(
-        self, parts: list[Part], now: int, allow_future: bool, placed: list[_Placed]
+        self, parts: list[FramePart], now: int, allow_future: bool, placed: list[_CheckedPart]
     ) -> None:
+        """Call `_place` for each part, after staging the metadata of any `Series` in it."""
         for keys, values, when in parts:
             if type(when[1]) is Timing:
                 values = self.channels.stage_series(keys, values)
@@ -161,11 +168,12 @@ class Builder:
         when: When,
         now: int,
         allow_future: bool,
-        placed: list[_Placed],
+        placed: list[_CheckedPart],
     ) -> None:
         """Convert one part, find its times, and append it to `placed`.
 
-        If its channels differ in their numbers of samples or in their pasts, the part is split.
+        The part is split if its channels have different numbers of samples, or need different times
+        because of their earlier frames.
         """
         many = when[2] is not None or when[1] is not None
         group = self._last_times.reusable.get(keys) or self.channels.new_group(keys, values, many)
@@ -185,6 +193,8 @@ class Builder:
         try:
             placement = None
             if not group.reusable:
+                # First try a cheap upper bound on the channels' last times. Look up the real ones
+                # only if the new samples do not clearly come after that bound.
                 bound = self._last_times.bound_for(group) if count and when[2] is None else None
                 if bound and (bound.last <= now or when[0] is not None):
                     placement = self._times(name, before := bound, when, count, now)
@@ -212,7 +222,7 @@ class Builder:
     def _split(
         self, keys: tuple[Any, ...], values: Any, labels: Sequence[Hashable], when: When, *more: Any
     ) -> None:
-        """Place the channels that have the same label as a part of their own."""
+        """Split a part by `labels`, one for each channel, and call `_place` for each new part."""
         places: dict[Hashable, list[int]] = {}
         for place, label in enumerate(labels):
             places.setdefault(label, []).append(place)
@@ -229,7 +239,7 @@ class Builder:
         if times is not None and (time is not None or rate is not None):
             raise InvalidArgument("times= cannot be combined with time= or rate=")
         if not count:
-            return _after_nothing(name, before, when)
+            return _empty_placement(name, before, when)
         if rate is not None:
             if time is None and not gap and continues_run(state, rate):
                 return self.stamper.continued(name, state, count, now)
@@ -287,9 +297,9 @@ class Builder:
     def _lower_bound(self, before: ChannelGroup, now: int, stamped: bool) -> int:
         """Return the time that new samples must not precede, usually the last one of `before`.
 
-        Until the clock is settled, a last time that is far ahead sets no bound. The server may yet
-        refuse that sample, which must not cost the frames after it too. And a given time that is
-        well ahead of a provisional stamp may only show that the clock is slow.
+        Until the clock is settled, a last time that is far ahead sets no bound, for two reasons.
+        The server may yet refuse that sample, and later frames must not be lost with it. And if the
+        user gave that time, it may be right, and the unsettled clock may be slow.
         """
         if self._clock.settled:
             return before.last
@@ -297,7 +307,7 @@ class Builder:
         is_far = before.last > now + (TOLERANCE if is_mixed else MAX_AHEAD)
         return MIN_TIME if is_far else before.last
 
-    def _join(self, placed: list[_Placed]) -> tuple[Frame | None, int]:
+    def _join(self, placed: list[_CheckedPart]) -> tuple[Frame | None, int]:
         """Join the parts to a frame, check it as a whole, and commit its new channels."""
         pieces = [piece for _, piece, _, _ in placed if piece]
         size = sum([size for _, piece, size, _ in placed if piece])
@@ -309,7 +319,7 @@ class Builder:
         return pieces[0] if len(pieces) == 1 else pieces or None, size
 
 
-def _after_nothing(name: str, before: ChannelGroup, when: When) -> Placement:
+def _empty_placement(name: str, before: ChannelGroup, when: When) -> Placement:
     """Return the placement of a flush that has no samples, as when a driver had none.
 
     Its `time` or `gap` still says where the next samples belong.

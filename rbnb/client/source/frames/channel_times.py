@@ -4,8 +4,8 @@ A channel's time is kept in the `ChannelGroup` that it was last flushed in. Two 
 
 - Channels that are flushed together repeatedly have one reusable group, found by their names.
 - If each frame has different channels, it is usually enough to know that the frame is later than
-  all others. So new groups wait in a list, and are indexed by channel only when that is not enough,
-  or the list has grown long.
+  all others. So new groups wait in a list. They are indexed by channel only when an exact last time
+  is needed, or the list has grown long.
 """
 
 from collections.abc import Hashable, Iterable, Mapping
@@ -32,7 +32,7 @@ def _placeholder(last: int, state: State = None) -> ChannelGroup:
     return group
 
 
-_UNWRITTEN = _placeholder(MIN_TIME)
+_UNWRITTEN = _placeholder(MIN_TIME)  # the group of a channel that has no samples yet
 
 
 class ChannelTimes:
@@ -41,17 +41,21 @@ class ChannelTimes:
     def __init__(self, channels: Channels) -> None:
         self._channels = channels
         self.reusable: dict[tuple[Any, ...], ChannelGroup] = {}  # by their keys
-        self._in_reusable: set[str] = set()
+        self._in_reusable: set[str] = set()  # the names of their channels
         self._group_of: dict[str, ChannelGroup] = {}
         self._unindexed: list[ChannelGroup] = []
-        self._newest = _placeholder(MIN_TIME)  # no channel outside the reusable groups is later
+        # Holds an upper bound on the last times of all channels outside the reusable groups.
+        self._newest = _placeholder(MIN_TIME)
 
     def last_of(self, name: str) -> int:
         self._index()
         return self._group_of.get(name, _UNWRITTEN).last
 
     def bound_for(self, group: ChannelGroup) -> ChannelGroup | None:
-        """Return a group that is no earlier than any channel of a new group, if that is cheap."""
+        """Return a placeholder whose time is an upper bound on the last times of a new group.
+
+        Returns None if the caller must use the slower `predecessor` instead.
+        """
         if self._unindexed and self._unindexed[-1].keys == group.keys:
             return None  # it repeats the last group, and is to become reusable
         is_apart = not self.reusable or self._in_reusable.isdisjoint(group.names)
@@ -60,7 +64,7 @@ class ChannelTimes:
     def predecessor(
         self, group: ChannelGroup, when: When, count: int, now: int
     ) -> tuple[ChannelGroup, list[Hashable] | None]:
-        """Return the latest earlier group of a new group's channels, to stand for them all.
+        """Return the latest of the groups in which a new group's channels were last flushed.
 
         If the channels need different times, as when they are in different runs, this also returns
         a label for each channel. The caller must then split the group by those labels.
@@ -89,8 +93,8 @@ class ChannelTimes:
     def keep(self, group: ChannelGroup) -> None:
         """Record a new group whose frame was accepted.
 
-        The group becomes reusable if it repeats the previous group of its channels, and all of
-        those have types.
+        The group becomes reusable if it repeats the previous group of its channels, and all the
+        channels have types.
         """
         self._unindexed.append(group)
         if len(self._unindexed) > _MAX_UNINDEXED:
@@ -103,7 +107,7 @@ class ChannelTimes:
                 self.reusable[group.keys], group.reusable = group, True
                 self._in_reusable.update(group.names)
                 return
-        self._raise_newest(group)
+        self._update_newest(group)
 
     def retire(self, groups: Iterable[ChannelGroup]) -> None:
         """Stop reusing these groups. They keep the last time of their channels."""
@@ -112,7 +116,7 @@ class ChannelTimes:
                 group.reusable = group.takes_rows = False
                 self.reusable.pop(group.keys, None)
                 self._in_reusable.difference_update(group.names)
-                self._raise_newest(group)
+                self._update_newest(group)
 
     def adopt(
         self, last_times: Mapping[str, int], written: int | None, retyped: list[str], horizon: int
@@ -133,10 +137,10 @@ class ChannelTimes:
             at: _placeholder(at, None if written is None else Lead(at, written)) for at in lasts
         }
         self._group_of.update({name: groups[last_times[name]] for name in overtaken})
-        self._find_newest()
+        self._recompute_newest()
 
     def shift(self, by: int, leads: Mapping[str, int]) -> None:
-        """Move the provisional stamps `by` this much, and the channels in `leads` further."""
+        """Move the provisional last times by `by`, and those in `leads` by that much more."""
         moved: dict[OpenRun, OpenRun] = {}
         for group in (each for each in self._all() if each.stamped):
             group.note_verdict()
@@ -154,14 +158,14 @@ class ChannelTimes:
             group.end_run()
             last = group.last + lead * group.stamped
             self._group_of[name] = _placeholder(last, Lead(last, group.last))
-        self._find_newest()
+        self._recompute_newest()
 
     def _all(self) -> set[ChannelGroup]:
         self._index()
         return {*self._group_of.values()}
 
     def _index(self) -> None:
-        """File the waiting groups under their channels, so that each channel has its newest."""
+        """Move the unindexed groups into `_group_of`, which has each channel's newest group."""
         if len(self._unindexed) == 1:
             self._group_of.update(zip(self._unindexed[0].names, repeat(self._unindexed[0])))
         elif self._unindexed:
@@ -174,15 +178,16 @@ class ChannelTimes:
                         break
         self._unindexed.clear()
 
-    def _find_newest(self) -> None:
+    def _recompute_newest(self) -> None:
         self._newest.last = MIN_TIME
         for group in self._all():
             if not group.reusable:
-                self._raise_newest(group)
+                self._update_newest(group)
 
-    def _raise_newest(self, group: ChannelGroup) -> None:
+    def _update_newest(self, group: ChannelGroup) -> None:
+        """Move the bound in `_newest` forward to cover this group's last time."""
         last = group.last
         if (state := group.state) is not None and type(state) is RunProgress and state.lag:
-            last += max(state.lag, 0)  # the verdict on a jump may yet move it that far
+            last += max(state.lag, 0)  # if its lag proves to be a pause, the run moves this far
         if last > self._newest.last:
             self._newest.last = last

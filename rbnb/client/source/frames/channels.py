@@ -31,10 +31,11 @@ class Channels:
         # An encoder for each channel that has a type. Queued frames refer to this same dict, so no
         # entry in it is ever replaced.
         self.encoders: dict[str, Encoder] = {}
-        # The changes that have not been sent yet, and all changes ever made, which a new ring
-        # needs.
+        # `unsent` has the changes that have not been sent yet. `registered` has all changes ever
+        # made, which are sent again if the ring is replaced.
         self.unsent: dict[str, Channel] = {}
         self.registered: dict[str, Channel] = {}
+        # The channels as they will be after `commit`, and the changes that the server must be sent.
         self.staged: dict[str, Channel] = {}
         self._staged_changes: dict[str, Channel] = {}
         self._known: dict[str, Channel] = {}
@@ -47,6 +48,7 @@ class Channels:
         return self._known.get(name, _UNKNOWN)
 
     def register(self, name: str, change: Channel) -> None:
+        """Apply a change to a channel's type or metadata at once, or raise and change nothing."""
         try:
             self._stage_change(name, change)
             self.commit()
@@ -73,8 +75,8 @@ class Channels:
         """Stage the metadata of each `Series`, and return their values."""
         for name, each in zip(map(channel_name, keys), series, strict=True):
             change, known = channel_of(each), self.get(name)
-            # The type of a Series with samples is left out, since those may be converted like any
-            # others.
+            # The type of a Series with samples is left out, since its samples may be converted to
+            # the channel's type, like any other values.
             fields = _METADATA if len(each) else ("dtype", "shape", *_METADATA)
             is_known = change.attributes.items() <= known.attributes.items() and all(
                 getattr(change, field) in (None, getattr(known, field)) for field in fields
@@ -85,6 +87,7 @@ class Channels:
         return tuple([each.values for each in series])
 
     def commit(self) -> None:
+        """Apply the staged changes, or raise if there would be too many channels."""
         check_channel_count(
             len(self._known) + sum(name not in self._known for name in self.staged),
             with_unfit=SHARED_UNFIT in self._known or SHARED_UNFIT in self.staged,

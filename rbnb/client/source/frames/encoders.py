@@ -1,7 +1,7 @@
 """Checks one channel's values, and converts them to the bytes that are queued.
 
 `rbnb.model.samples.to_column` has the rules and the error messages. The converters here give the
-same bytes more quickly for the usual Python types, and call it whenever they are unsure.
+same bytes more quickly for the usual Python types, and fall back on `to_column` in all other cases.
 """
 
 import struct
@@ -51,9 +51,10 @@ class Encoder:
         self.name = name
         self.kind = kind
         self.is_string = kind.dtype in STRING_DTYPES
-        # How much one sample adds to the `len` of a chunk of several.
+        # In a chunk of several samples, how much each sample adds to `len(chunk)`.
         self.width = 1 if self.is_string else kind.nbytes
-        # If a sample is one number: the type of value that can be queued just as it is.
+        # The type of value that can be queued with no conversion. None unless a sample is one
+        # number.
         self.native: type | None = None
         if not (self.is_string or kind.shape):
             self.native = _NATIVES.get(kind.dtype) or NUMBER_DTYPES[kind.dtype].type
@@ -84,7 +85,7 @@ def struct_code(kind: SampleType, given: type) -> str | None:
     return STRUCT_CODES[kind.dtype] if natural or given is NUMBER_DTYPES[kind.dtype].type else None
 
 
-def _checked(name: str, kind: SampleType, many: bool, value: Any) -> Chunk:
+def _convert_slowly(name: str, kind: SampleType, many: bool, value: Any) -> Chunk:
     """Convert a value by the general rules. This is slow, and raises if the value does not fit."""
     column = to_column(name, value, Channel(*kind), many=many)
     if column is None:
@@ -97,35 +98,35 @@ def _checked(name: str, kind: SampleType, many: bool, value: Any) -> Chunk:
 
 def _for_one(name: str, kind: SampleType, given: type) -> Converter:
     """Return the quickest converter for one sample of the Python type `given`."""
-    checked = partial(_checked, name, kind, False)
+    slowly = partial(_convert_slowly, name, kind, False)
     if (given, kind.dtype) == (str, "text"):
-        return partial(_encoded, checked)
+        return partial(_encoded, slowly)
     if (given, kind.dtype) == (bytes, "blob") or struct_code(kind, given):
         return _same
     if kind.dtype in STRING_DTYPES:
-        return checked
+        return slowly
     if given is np.ndarray and kind.shape:
-        return _for_arrays(kind, checked, 0)
+        return _for_arrays(kind, slowly, 0)
     if given in (list, tuple) and len(kind.shape) == 1:
-        return _for_lists(kind, checked, kind.shape[0])
+        return _for_lists(kind, slowly, kind.shape[0])
     if not kind.shape and (limits := _packable(kind.dtype).get(given)):
         low, high = limits
-        return lambda value: value if low <= value <= high else checked(value)
-    return checked
+        return lambda value: value if low <= value <= high else slowly(value)
+    return slowly
 
 
 def _for_many(name: str, kind: SampleType, given: type) -> Converter:
     """Return the quickest converter for several samples in a container of the type `given`."""
-    checked = partial(_checked, name, kind, True)
+    slowly = partial(_convert_slowly, name, kind, True)
     if kind.dtype in STRING_DTYPES:
-        return checked
+        return slowly
     if given is np.ndarray:
-        return _for_arrays(kind, checked, 1)
-    return _for_lists(kind, checked, None) if given in (list, tuple) and not kind.shape else checked
+        return _for_arrays(kind, slowly, 1)
+    return _for_lists(kind, slowly, None) if given in (list, tuple) and not kind.shape else slowly
 
 
-def _for_arrays(kind: SampleType, checked: Converter, axes: int) -> Converter:
-    """Return a converter for numpy arrays with `axes` axes before those of a sample."""
+def _for_arrays(kind: SampleType, slowly: Converter, axes: int) -> Converter:
+    """Return a converter for numpy arrays. `axes` is 1 if the first axis is time, and else 0."""
     dtype, shape = NUMBER_DTYPES[kind.dtype], kind.shape
     # numpy shares one instance of each dtype, so `is` finds the arrays that need no cast.
     as_stored = None if kind.dtype == "bool" else np.dtype(dtype.str)
@@ -134,9 +135,9 @@ def _for_arrays(kind: SampleType, checked: Converter, axes: int) -> Converter:
     def convert(array: np.ndarray) -> Chunk:
         is_misshapen = array.ndim != dimensions or (shape and array.shape[axes:] != shape)
         if is_misshapen or array.size > longest:
-            return checked(array)
+            return slowly(array)
         converted = array if array.dtype is as_stored else cast(array, dtype)
-        return checked(array) if converted is None else converted.tobytes()
+        return slowly(array) if converted is None else converted.tobytes()
 
     return convert
 
@@ -156,7 +157,7 @@ def cast(array: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray | None:
     return None
 
 
-def _for_lists(kind: SampleType, checked: Converter, length: int | None) -> Converter:
+def _for_lists(kind: SampleType, slowly: Converter, length: int | None) -> Converter:
     """Return a converter for flat lists of numbers, which must have `length` if that is given."""
     code, packable = STRUCT_CODES.get(kind.dtype), _packable(kind.dtype)
     natural = {each for each in (float, bool, np.float64) if struct_code(SampleType(kind[0]), each)}
@@ -164,13 +165,13 @@ def _for_lists(kind: SampleType, checked: Converter, length: int | None) -> Conv
     def convert(values: Sequence[Any]) -> Chunk:
         count = len(values)
         if not count or length not in (None, count):
-            return checked(values)
+            return slowly(values)
         others = set(map(type, values)) - natural
         if not others <= packable.keys():
-            return checked(values)
+            return slowly(values)
         for low, high in map(packable.__getitem__, others):
             if not low <= min(values) <= max(values) <= high:
-                return checked(values)
+                return slowly(values)
         return struct.pack(f"<{count}{code}", *values)
 
     return convert
@@ -194,8 +195,8 @@ def _same(value: Any) -> Chunk:
     return value
 
 
-def _encoded(checked: Converter, text: str) -> Chunk:
+def _encoded(slowly: Converter, text: str) -> Chunk:
     try:
         return text.encode()
     except UnicodeEncodeError:
-        return checked(text)
+        return slowly(text)

@@ -12,7 +12,7 @@ from rbnb.client.source.frames.rows import RowPacker, make_packer
 from rbnb.client.source.timing.stamper import RunProgress, State
 from rbnb.model.channel import MAX_FRAME_BYTES, NUMBER_DTYPES
 
-_MAX_PACKED_CHANNELS = 1000
+_MAX_PACKED_CHANNELS = 1000  # a larger group gets no generated fast path
 _REALS = frozenset([float, int, np.float64])
 
 
@@ -21,7 +21,7 @@ class ChannelGroup:
     """Channels that share their times in a frame, so that time is checked once for them all.
 
     Only a `reusable` group serves further frames. It stops being reusable when one of its channels
-    is flushed in another group. It then no longer changes, and still holds the last time of its
+    is flushed in another group. It then takes no more frames, but still holds the last time of its
     other channels.
     """
 
@@ -38,20 +38,23 @@ class ChannelGroup:
 
     # These are set when a frame is accepted.
     last: int = field(init=False)  # the time of its last sample
-    state: State = field(init=False)  # of its stamping
-    stamped: bool = field(init=False)  # the clock gave its times
+    state: State = field(init=False)  # how far its run has got, or its lead over the clock
+    stamped: bool = field(init=False)  # true if the clock gave its times, and not the user
     allow_future: bool = field(init=False)
     takes_rows: bool = field(init=False)  # the next frame may take the fast path of `rows`
 
     def end_run(self) -> None:
-        """End the group's run, and decide any open `LagJump` in it. This may move `last`."""
+        """End the group's run. If it has suddenly lagged, decide now whether that was a pause.
+
+        A pause moves the run forward, and `last` with it. See `timing.pauses`.
+        """
         if type(state := self.state) is RunProgress and state.lag is not None:
             if state.run.jump:
                 state.run.jump.conclude()
             self.note_verdict()
 
     def note_verdict(self) -> None:
-        """Update `last`, since the verdict on a `LagJump` may have moved the run."""
+        """Update `last`, since the run has moved if a `LagJump` in it was found to be a pause."""
         if type(state := self.state) is RunProgress and state.lag is not None:
             self.last = state.run.time_of(state.end - 1)
 
@@ -93,6 +96,7 @@ class ChannelGroup:
         return tuple(chunks), size, count
 
     def counts_in(self, chunks: tuple[Chunk, ...]) -> list[int]:
+        """Return the number of samples in each chunk from `convert_many`."""
         return [
             len(c) // self.encoders[name].width for name, c in zip(self.names, chunks, strict=True)
         ]
@@ -115,7 +119,7 @@ class ChannelGroup:
     def packer_for(self, data: dict[Any, Any]) -> RowPacker | None:
         """Return the group's fast path for dicts, if it has one.
 
-        One is generated when values of the same types have come twice in a row.
+        A fast path is generated when values of the same types have come twice in a row.
         """
         types, before = [*map(type, data.values())], self._types
         self._types = types

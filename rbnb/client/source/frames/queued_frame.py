@@ -1,7 +1,7 @@
 """The form in which a frame waits in the queue, and the check of its size.
 
 A frame has one or more pieces, and each piece has the samples of channels that share their times.
-These are plain bytes and tuples, which the garbage collector soon stops tracking. They are turned
+Pieces are plain bytes and tuples, which the garbage collector soon stops tracking. They are turned
 into a `Block` once for each batch, and not for each frame.
 
 A frame is queued by a single `list.append`, so Ctrl-C can never leave half of one.
@@ -20,7 +20,8 @@ from rbnb.model.column import Numbers
 from rbnb.model.errors import InvalidFrame, with_hint
 from rbnb.model.timing import Timing
 
-# The bytes that Python's objects take. They are counted so that `queue_bytes` bounds real memory.
+# Python's own memory for each kind of object, in bytes. It is counted so that `queue_bytes` bounds
+# real memory.
 RECORD_OVERHEAD = 64
 PIECE_OVERHEAD = 320
 CHUNK_OVERHEAD = 48
@@ -62,9 +63,11 @@ class RecordFormat:
 
 
 # A piece of a frame: its channels, their samples, the number of samples of each, and their times.
-# It has either names and a chunk for each name, or a `RecordFormat` and records in that format.
+# The first two fields are either a tuple of names and a chunk (see `encoders`) for each name, or a
+# `RecordFormat` and records in that format.
 FramePiece: TypeAlias = tuple[tuple[str, ...] | RecordFormat, Any, int, Times]
-# A frame that is bare bytes is one timed record, in the format that its batch has for those.
+# A queued frame is a list of pieces, a single piece, or just the bytes of one timed record. All
+# such records in a batch have the same `RecordFormat`.
 Frame: TypeAlias = bytes | FramePiece | list[FramePiece]
 
 

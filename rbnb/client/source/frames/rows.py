@@ -1,8 +1,8 @@
 """The fast path of `flush`, for a dict of single samples with the same keys as the last one.
 
-The queued form of such a frame is called a row. Making one is so quick that a loop over the
-channels would double the time, so a function is generated for each set of keys and types. No text
-from the user goes into that function's source.
+The queued form of such a frame is called a row. A loop over the channels would double the time that
+making a row takes, so a function is generated for each set of keys and types. No text from the user
+goes into that function's source.
 """
 
 import struct
@@ -30,7 +30,7 @@ class RowPacker(NamedTuple):
     for any other kind of frame, and once the group's `takes_rows` is false.
 
     A row is a record in the format `packing`. Text and blobs fit no record, so with those `packing`
-    is None, and a row is a piece and its size.
+    is None, and a row is a pair of a `FramePiece` and its size in the queue.
     """
 
     pack: Callable[[Any, int], Any]
@@ -82,7 +82,7 @@ def _as_record(
 def _as_piece(values: dict[Encoder, str]) -> tuple[str, ...]:
     """Return the statements that make a row with text or blobs.
 
-    They leave a frame that may be too large to the builder, which knows the limits.
+    They return None for a frame that may be too large, so that the builder checks its size.
     """
     overhead = PIECE_OVERHEAD + 8 + CHUNK_OVERHEAD * len(values)
     lengths = [f"len(chunks[{at}])" for at, encoder in enumerate(values) if encoder.native is None]
@@ -96,6 +96,10 @@ def _as_piece(values: dict[Encoder, str]) -> tuple[str, ...]:
 
 @lru_cache(maxsize=256)
 def _compiled(gets: str, tests: str, make: tuple[str, ...]) -> CodeType:
+    """Compile the source of the function `row`, which becomes `RowPacker.pack`.
+
+    `gets` reads the values from the dict, `tests` checks their types, and `make` builds the row.
+    """
     lines = (
         "def row(data, time):",
         "    if type(data) is not dict or time < group.last or not group.takes_rows: return None",

@@ -1,10 +1,12 @@
 """A source's queue, which holds its frames from `flush` until the server acknowledges them.
 
-- New frames gather in the open batch, `frames`. It is sealed as a `Batch` when it is large, or is
-  about to be sent.
+- New frames gather in the open batch, `frames`. It is closed, and becomes a `Batch`, when it is
+  large or is about to be sent.
 - A frame's number in its session never changes. Frames that are dropped leave a hole.
 - A batch stays until its ack. With a spool, the batches in the middle of a long queue are only on
   disk: they are the `spill`.
+- Some batches are held back. Their run has suddenly lagged behind the clock (a `LagJump`), and
+  their times are final only after the verdict on whether it paused. See `timing.pauses`.
 - Everything here happens under `lock`, which all the source's threads share. There is no I/O.
 """
 
@@ -31,7 +33,7 @@ from rbnb.client.source.timing.pauses import LagJump
 from rbnb.model.block import Block
 
 MAX_BATCH_BYTES = 2 << 20
-BATCH_OVERHEAD = 512
+BATCH_OVERHEAD = 512  # added to a spooled batch's size, for its Python objects
 _PARTS = 16  # a batch takes at most about 1/_PARTS of the queue
 
 _ID = attrgetter("id")
@@ -47,10 +49,11 @@ class Batch:
     first: int
     end: int
     size: int
+    # The block or, until that is made, the arguments for `to_block`.
     content: Block | tuple[list[Frame], RecordFormat | None, Encoders]
     allow_future: bool = False
-    provisional: frozenset[str] = frozenset()  # the channels whose stamps have yet to be shifted
-    jumps: tuple[LagJump, ...] = ()
+    provisional: frozenset[str] = frozenset()  # channels stamped before the clock was settled
+    jumps: tuple[LagJump, ...] = ()  # the jumps that may still move its times
     created: float = 0.0  # on the monotonic clock
     sent: bool = False  # if so, the server may have stored it
     spooled: bool = False
@@ -85,7 +88,7 @@ class Spill:
     after: int = 0  # the id of a batch
     frames: int = 0
     size: int = 0
-    sessions: dict[WriteSession, int] = field(default_factory=dict)  # how many frames are of each
+    sessions: dict[WriteSession, int] = field(default_factory=dict)  # the frames per session
 
 
 class Outbox:
@@ -102,40 +105,41 @@ class Outbox:
         self.capacity = limit  # the most bytes in memory and in the spool together
         self.size = 0  # in memory
         self.room = limit  # from this size on, a flush must call `Waiter.until_room`
-        self.seal_at = self._batch_bytes = min(limit // _PARTS, MAX_BATCH_BYTES)
+        # When `size` reaches this, the open batch is full.
+        self.batch_full_at = self._batch_bytes = min(limit // _PARTS, MAX_BATCH_BYTES)
         self.dropped = 0
-        self.last_id = 0
+        self.last_id = 0  # of the newest closed batch
         self.jumps: list[LagJump] = []  # all that may still be open
         self.obsolete: list[int] = []  # the ids of batches that the spool can delete
-        # The open batch. Bare records in it have the format `packing`.
+        # The open batch. Any frames in it that are just bytes are records in the format `packing`.
         self.frames: list[Frame] = []
         self.packing: RecordFormat | None = None
         self.allow_future = False
-        self._stamped: dict[str, bool] = {}
+        self._stamped: dict[str, bool] = {}  # whether each channel has provisional stamps
         self.created = 0.0  # when the open batch got its first frame
-        self._sealed_size = 0
+        self._closed_size = 0
         self._number = 0  # the number of the open batch's first frame
-        self._sealed_frames = 0
-        self._acknowledged = 0  # frames of the oldest batch, if that was sent in parts
+        self._closed_frames = 0
+        self._acknowledged = 0  # how many frames of the oldest batch have their ack
 
     @property
     def pending(self) -> int:
         """The number of frames that are not acknowledged, in memory or in the spool."""
-        return len(self.frames) + self._sealed_frames - self._acknowledged + self.spill.frames
+        return len(self.frames) + self._closed_frames - self._acknowledged + self.spill.frames
 
     @property
     def is_full(self) -> bool:
         """Whether memory and the spool together are full.
 
-        If not, any lack of room ends as soon as the spool has taken some frames.
+        If only memory is full, there is room again once the spool has taken some frames.
         """
         return self.size + self.spill.size >= self.capacity
 
     @property
     def oldest_id(self) -> int:
         """The id of the oldest batch that is not acknowledged."""
-        sealed = self.batches[0].id if self.batches else self.last_id + 1
-        return min(sealed, self.spill.after + 1) if self.spill.frames else sealed
+        closed = self.batches[0].id if self.batches else self.last_id + 1
+        return min(closed, self.spill.after + 1) if self.spill.frames else closed
 
     @property
     def spill_end(self) -> int:
@@ -161,11 +165,11 @@ class Outbox:
 
         `jumps` and `stamps` are the builder's attributes of those names. This empties `jumps`.
         """
-        if size >= self._batch_bytes:  # the largest frame must travel alone
-            self.seal()
+        if size >= self._batch_bytes:  # a frame this large gets a batch of its own
+            self.close_batch()
         while jumps:
             if (jump := jumps.pop()) not in self.jumps:
-                self.seal()  # the frames before it need not wait for the verdict
+                self.close_batch()  # the frames before it need not wait for the verdict
                 self.jumps.append(jump)
         if stamps:
             self._note_stamps(stamps, allow_future)
@@ -190,14 +194,17 @@ class Outbox:
         return self.jumps
 
     def limit_held_frames(self, now: int) -> None:
-        """Force verdicts if the frames that wait for one take over half of the full queue."""
+        """Decide all open jumps now, if their held batches block at least half of the queue.
+
+        This is called when the queue is full.
+        """
         if self.open_jumps():
             free = sum([each.size for each in takewhile(lambda b: not b.is_held, self.batches)])
             if 2 * free <= self.size:
                 for jump in self.jumps:
                     jump.conclude_for_room(now)
 
-    def seal(self) -> None:
+    def close_batch(self) -> None:
         """Turn the open batch, if it has frames, into a `Batch` at the end of the queue."""
         if frames := self.frames:
             batch = Batch(0, self.session, 0, 0, 0, _NOTHING, created=self.created)
@@ -206,27 +213,27 @@ class Outbox:
             if self.jumps:
                 batch.jumps = tuple(self.open_jumps())
             count = len(frames)
-            if frames is not self.frames:  # a signal handler has sealed them meanwhile
+            if frames is not self.frames:  # a signal handler has closed this batch meanwhile
                 return
             # Ctrl-C and signal handlers can interrupt only at a call. There is no call from here to
             # the last line, so the change is atomic.
             batch.content = frames, self.packing, self._channels.encoders
             batch.allow_future = self.allow_future
             batch.id = self.last_id = self.last_id + 1
-            batch.first, batch.size = self._number, self.size - self._sealed_size
+            batch.first, batch.size = self._number, self.size - self._closed_size
             batch.end = self._number = self._number + count
-            self._sealed_frames += count
-            self._sealed_size, self.seal_at = self.size, self.size + self._batch_bytes
+            self._closed_frames += count
+            self._closed_size, self.batch_full_at = self.size, self.size + self._batch_bytes
             self.frames, self.packing, self.allow_future, self._stamped = [], None, False, {}
             self.batches.append(batch)
 
-    def seal_full(self) -> None:
-        """Seal the open batch, which is full, and make its block in the flushing thread.
+    def close_full_batch(self) -> None:
+        """Close the open batch, which is full, and make its block in the flushing thread.
 
-        numpy often releases the GIL. Beside a busy program, the sender's thread would wait 5 ms
-        each time to get it back.
+        numpy often releases the GIL. If the sender's thread made the block while the program is
+        busy, it would wait 5 ms each time to get the GIL back.
         """
-        self.seal()
+        self.close_batch()
         if self.batches and not self.batches[-1].jumps:
             self.batches[-1].block()
 
@@ -238,7 +245,7 @@ class Outbox:
             if place and batches[-1].id >= first_id:
                 place = bisect_left(batches, first_id, key=_ID)
             elif self.frames and session is self.session and not (spill.frames or self.jumps):
-                self.seal()
+                self.close_batch()
             else:
                 return
             batch = batches[place]
@@ -265,7 +272,7 @@ class Outbox:
 
         A batch that was sent may be stored already, so it stays.
         """
-        self.seal()
+        self.close_batch()
         if batch := next(self._ready(), None):
             self.dropped += batch.end - batch.first
             self.discard(batch)
@@ -276,13 +283,16 @@ class Outbox:
         self._remove(batch)
 
     def abandon(self) -> list[Batch]:
-        """Empty the queue, and return the batches that were in memory. A spool keeps its own."""
-        self.seal()
+        """Empty the queue, and return the batches that were in memory.
+
+        Nothing is deleted from the spool.
+        """
+        self.close_batch()
         batches, self.batches, self.spill = [*self.batches], deque(), Spill()
         if batches and self._acknowledged:
             oldest = batches[0]
             oldest.content = oldest.block().slice(self._acknowledged).renumbered(0)
-        self._sealed_frames = self._acknowledged = 0
+        self._closed_frames = self._acknowledged = 0
         self._resize(-self.size)
         return batches
 
@@ -296,7 +306,7 @@ class Outbox:
         self._resize(0)
 
     def recover(self, session: WriteSession, frames: int, size: int, last_id: int) -> None:
-        """Add frames that an earlier run left in the spool. Call this before the first flush."""
+        """Add frames that an earlier source left in the spool. Call this before the first flush."""
         self.spill.frames += frames
         self.spill.size += size
         self.spill.sessions[session], self.last_id = frames, last_id
@@ -320,7 +330,11 @@ class Outbox:
         return len(sizes), sum(sizes)
 
     def spill_out(self, keep: int, is_safe: Callable[[Batch], bool]) -> None:
-        """Free the memory of spooled batches, apart from up to `keep` that go out next."""
+        """Move spooled batches to the spill, which frees their memory.
+
+        Up to `keep` batches that are to be sent next stay in memory. Moving stops at the first
+        batch for which `is_safe` is false.
+        """
         spill, after, size = self.spill, self.spill.after, 0
         if not spill.frames:
             for count, batch in enumerate(self._ready()):
@@ -353,14 +367,14 @@ class Outbox:
     def _note_stamps(self, stamps: Mapping[str, int | None], allow_future: bool) -> None:
         """Note which channels of a new frame have provisional stamps.
 
-        A batch is shifted and rechecked as a whole. So the open batch is sealed first, if the frame
+        A batch is shifted and rechecked as a whole. So the open batch is closed first, if the frame
         differs from it in which channels are stamped, or in `allow_future`.
         """
         stamped = {name: stamp is not None for name, stamp in stamps.items()}
         if not stamped.items() <= self._stamped.items() or allow_future != self.allow_future:
             changes = any(self._stamped.get(name, yes) != yes for name, yes in stamped.items())
             if changes or allow_future != self.allow_future:
-                self.seal()
+                self.close_batch()
             self._stamped |= stamped
             for name, stamp in stamps.items():
                 if stamp is not None:
@@ -378,19 +392,19 @@ class Outbox:
         spill.frames += count
         spill.size += sign * batch.size
         spill.sessions[batch.session] = spill.sessions.get(batch.session, 0) + count
-        self._sealed_frames -= count
+        self._closed_frames -= count
         self._resize(-sign * batch.size)
 
     def _remove(self, batch: Batch) -> None:
         batch.removed = True
         if batch.spooled:
             self.obsolete.append(batch.id)
-        self._sealed_frames -= batch.end - batch.first
+        self._closed_frames -= batch.end - batch.first
         self._resize(-batch.size)
 
     def _resize(self, change: int) -> None:
-        """Change the size of the sealed batches, and update the thresholds that depend on it."""
+        """Change the size of the closed batches, and update the thresholds that depend on it."""
         self.size += change
-        self._sealed_size += change
-        self.seal_at = self._sealed_size + self._batch_bytes
+        self._closed_size += change
+        self.batch_full_at = self._closed_size + self._batch_bytes
         self.room = min(self.limit, self.capacity - self.spill.size)

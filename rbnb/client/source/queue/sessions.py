@@ -1,8 +1,8 @@
 """Write sessions, and the correction of the stamps that were made before a session was opened.
 
-Each source has a session of its own. With a spool, it first finishes the sessions of earlier runs
-of the program. Each keeps its own id and frame numbers, so that the server can tell which frames it
-has already stored.
+Each source has a session of its own. With a spool, it first finishes the sessions that earlier
+sources left there. Each session keeps its own id and frame numbers, so that the server can tell
+which frames it has already stored.
 
 Stamps that are made before the server's time is known are provisional. When their session is first
 opened, `settle` finds the shift that makes them true times.
@@ -24,11 +24,11 @@ from rbnb.system.clocks import boot_id, is_synchronised, steady_ns
 class Timescale:
     """What is known of the clock that made a session's provisional stamps. A spool stores it."""
 
-    boot: str
+    boot: str  # identifies the boot of the machine
     offset: int | None  # a stamp minus the steady clock; None if the stamps are the wall clock's
-    began: int
-    # As of the last `note`: a stamp, the wall clock minus that stamp, and whether the system said
-    # that its clock was synchronised.
+    began: int  # the stamp when the session began
+    # `note` sets these three: the current stamp, the wall clock minus that stamp, and whether the
+    # system says that its clock is synchronised.
     latest: int = MIN_TIME
     wall_error: int = 0
     synchronised: bool | None = None
@@ -39,6 +39,7 @@ class Timescale:
         return cls(boot_id(), offset, clock.now())
 
     def note(self, clock: SourceClock) -> None:
+        """Record the current state of the clocks, for a source that reads the spool later."""
         self.latest, self.synchronised = clock.now(), is_synchronised()
         self.wall_error = 0 if self.offset is None else wall_offset() - self.offset
 
@@ -49,6 +50,7 @@ class WriteSession:
 
     timescale: Timescale
     id: str = field(default_factory=lambda: secrets.token_hex(16))
+    # All changes that the source has made to its channels.
     registered: dict[str, Channel] = field(default_factory=dict)
     # Each channel's first provisional stamp.
     first_stamps: dict[str, int] = field(default_factory=dict)
@@ -74,7 +76,8 @@ def settle(
 ) -> int:
     """Set the `shift` and the `leads` of `sessions[0]`, which has just been opened.
 
-    Returns the shift. The last of the `sessions` is the running source's own.
+    Returns the shift. The last of the `sessions` is the running source's own. `last_times` are the
+    ring's last times now, and `found` is the ring when the source first opened it.
     """
     session, stamps = sessions[0], sessions[0].first_stamps
     # For each channel, the least shift with which its stamps follow the ring's last time in it.
@@ -89,8 +92,9 @@ def settle(
     def must_follow(name: str) -> bool:
         """Return whether a channel's stamps must move to follow its last time in the ring.
 
-        They must, as they would have online, unless that time is too far ahead, or is from another
-        writer that has had the ring since this session began.
+        Usually they must, since a connected source would have stamped them so. The exceptions are a
+        last time that is too far ahead, and one from another writer that has had the ring since
+        this session began.
         """
         last = last_times[name]
         is_newer = found.arrival > began and found.last_times.get(name) == last
@@ -124,16 +128,17 @@ def _guessed_shift(
     """Estimate the shift of `sessions[0]`, whose stamps were made before a reboot.
 
     The only evidence left is the wall clock of that time, the order of the sessions, and `least`,
-    the shift that the ring's last times call for. A doubtful result is warned of.
+    the shift that the ring's last times call for. It warns if the result is doubtful.
     """
     scale, own = sessions[0].timescale, sessions[-1]
-    end = steady_ns() + clock.true_offset()  # it ended before the next run began
+    # The session ended before the next one began, which sets an upper limit on its shift.
+    end = steady_ns() + clock.true_offset()
     for later in reversed(sessions[1:]):
         exact, its = _exact_shift(later, own, clock), later.timescale
         end = end - (its.latest - its.began) if exact is None else min(end, its.began + exact)
     most = end - scale.latest
     shift, error = scale.wall_error, clock.true_offset() - wall_offset()
-    # If the wall clock has run on since then, it was as wrong as it is today.
+    # If the wall clock has not gone back since then, assume that it had the same error as now.
     if not scale.synchronised and steady_ns() + wall_offset() > scale.latest + shift:
         shift += error
     guess = shift if scale.began + shift > RELEASED and shift <= most + SECOND else most

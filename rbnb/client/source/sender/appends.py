@@ -24,24 +24,24 @@ class PendingAppend:
 
     It has frames, or changes to channels, or neither if it only asks for an ack.
 
-    Its frames are numbered so that they end at `end`, even if some were left out. The server stores
-    an append whole or not at all, so the server's count tells a later connection exactly which
-    appends it has.
+    `end` is the number in the session after its last frame. If the recheck leaves frames out, the
+    others are renumbered so that they still end there. The server stores an append whole or not at
+    all, so the server's count tells a later connection exactly which appends it has.
     """
 
     end: int
     sent: float  # on the monotonic clock
-    # For each batch, the numbers from which and up to which it has frames here.
-    spans: list[tuple[Batch, int, int]] = field(default_factory=list)
+    # Its frames, as entries of a batch, a first frame number and an end frame number.
+    ranges: list[tuple[Batch, int, int]] = field(default_factory=list)
     size: int = 0
     channels: dict[str, Channel] = field(default_factory=dict)
     recheck: Recheck | None = None  # for frames that were flushed before this connection
-    defer_ack: bool = False
+    defer_ack: bool = False  # if so, the ack of a later append covers this one
     refusals: list[RefusedFrames] = field(default_factory=list)  # to be reported with its ack
 
     @property
     def count(self) -> int:
-        return sum([end - first for _, first, end in self.spans])
+        return sum([end - first for _, first, end in self.ranges])
 
     def encode(self) -> bytes:
         """Return the serialised `WriteRequest`. This is the heavy part of sending.
@@ -50,7 +50,7 @@ class PendingAppend:
         """
         blocks: list[Block] = []
         allow_future = False
-        for batch, first, end in self.spans:
+        for batch, first, end in self.ranges:
             block = settled_block(batch, first, end)
             allow_future |= batch.allow_future
             if self.recheck is None:
@@ -63,12 +63,12 @@ class PendingAppend:
         count = 0
         for place, block in enumerate(blocks):
             blocks[place], count = block.renumbered(count), count + block.count
-        head = pb.Append(
+        message = pb.Append(
             sequence=self.end - count, allow_future=allow_future, defer_ack=self.defer_ack
         )
         if self.channels:
-            head.channels.extend(encode_channel(*item) for item in self.channels.items())
-        parts: Parts = [head.SerializeToString()]
+            message.channels.extend(encode_channel(*item) for item in self.channels.items())
+        parts: Parts = [message.SerializeToString()]
         if blocks:
             parts += message_field(pb.Append.BLOCK_FIELD_NUMBER, *encode_block(merge(blocks)))
         return b"".join(message_field(pb.WriteRequest.APPEND_FIELD_NUMBER, *parts))
@@ -77,7 +77,7 @@ class PendingAppend:
 def settled_block(batch: Batch, first: int, end: int) -> Block:
     """Return a batch's frames from `first` up to `end`, with any provisional stamps corrected.
 
-    The stamps stay provisional if their session has not been settled yet.
+    The stamps stay provisional if their session's `shift` is not known yet.
     """
     block = batch.block().slice(first - batch.first, end - batch.first)
     shift, leads = batch.session.shift, batch.session.leads

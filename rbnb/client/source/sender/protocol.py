@@ -3,7 +3,7 @@
 - Each call starts with the reply `opened`, which says how many of the session's frames are stored.
   Only the rest are sent again, so no frame is lost or stored twice.
 - Frames that were queued before a connection are rechecked against what `opened` says of the ring.
-  If the server still refuses an append, that is halved until the bad frame is found.
+  If the server still refuses an append, it is resent in halves until the bad frame is found.
 - All methods are called with the outbox's lock held. There is no I/O here.
 """
 
@@ -42,11 +42,11 @@ from rbnb.wire.messages import decode_channel, decode_clock, encode_disagreement
 
 # Errors that someone can remedy at the server, so the source keeps its frames and tries again.
 BLOCKING = (StorageFull, Denied, Damaged)
-NEVER = sys.maxsize
+NEVER = sys.maxsize  # as `wake_at_size`: no flush wakes the sender
 
 _CHANNELS_PER_APPEND = 500
-# The sources of one process share the GIL, with each other and with the program. When they keep it
-# busy, they pause between appends, so that those get larger.
+# The sources of one process share the GIL, with each other and with the program. When the process
+# is busy, they pause between appends, and so send fewer and larger ones.
 _BATCHING = StreamBatching(process_time)
 
 
@@ -79,17 +79,18 @@ class WriteProtocol:
         # fail the recheck are in `PendingAppend.refusals` instead.
         self.on_refusal: Callable[[list[RefusedFrames], Batch, int], object] = lambda *_: None
         self.keeps_frames = False  # true if a spool keeps the frames when the source fails
+        # `finishing` is set when the source is being closed, and `ended` when no more calls follow.
         self.ever_opened = self.connected = self.finishing = self.ended = False
         self.progress = 0  # rises with each step towards an empty queue
-        self.failures = 0
+        self.failures = 0  # how many calls have ended
         self.obstacle: Error | None = None  # why frames are not getting through, for now
         self.spool_must_commit = False  # before the next request goes out
         # While there is nothing to send: the size of the outbox, and the time, at which the sender
         # should look again.
         self.wake_at_size, self.wake_at_time = NEVER, 0.0
         self._reported: ClockDisagreement | None = None  # what this call has told the server
-        self._found: InitialRing | None = None
-        self._awaited = 0  # someone waits for the batch with this id
+        self._found: InitialRing | None = None  # the ring as the first call found it
+        self._awaited = 0  # the id of the last batch that `sync` or `close` waits for
         self._begin_session()
 
     @property
@@ -113,11 +114,11 @@ class WriteProtocol:
     def hurry(self) -> int:
         """Send the frames so far without delay, since someone waits for them.
 
-        Returns the id of the last batch that has them.
+        Returns the id of the last batch so far.
         """
         for jump in self.outbox.open_jumps():
             jump.conclude()
-        self.outbox.seal()
+        self.outbox.close_batch()
         self._awaited = self.outbox.last_id
         return self._awaited
 
@@ -166,8 +167,8 @@ class WriteProtocol:
             append.defer_ack = policy.send(append, now, urgent=urgent)
             self._in_flight.append(append)
             return append
-        is_through = not (self._in_flight or self._unsent or outbox.holds(self._sessions[0]))
-        if is_through and (self.finishing or not is_own):
+        is_all_sent = not (self._in_flight or self._unsent or outbox.holds(self._sessions[0]))
+        if is_all_sent and (self.finishing or not is_own):
             # The ring forgets a session that has closed, so the spool must forget it first.
             self.has_closed = self.spool_must_commit = True
             return pb.WriteRequest(close=pb.Close())
@@ -224,10 +225,11 @@ class WriteProtocol:
         """Start on the oldest session that is left."""
         session = self._sessions[0]
         self._open.session, self._open.ring_id = session.id, ""
-        # The first session may create the ring, which must then hold the frames of all. Joining the
-        # messages merges their limits.
+        # The first session may create the ring, which must then hold the frames of all sessions.
+        # Concatenating their serialised `Limits` messages merges them.
         self._open.limits.ParseFromString(b"".join(each.limits for each in self._sessions))
         own = self._builder.channels.unsent
+        # This session's changes to channels that have yet to be sent.
         self._unsent = own if len(self._sessions) == 1 else dict(session.registered)
         self._in_flight: deque[PendingAppend] = deque()
         self._stored = 0  # the number before which the server has acknowledged every frame
@@ -240,13 +242,14 @@ class WriteProtocol:
     def _opened(self, opened: pb.Opened, now: float) -> None:
         """Handle the first reply: learn the ring's state, and rewind to what must be resent."""
         session, outbox, clock = self._sessions[0], self.outbox, self._clock
-        # The first release's server would refuse all frames after a dropped one.
+        # A server of the first release sends no `arrival`, and would refuse all frames after a
+        # dropped one.
         if not opened.HasField("arrival"):
             raise Unavailable("the server is of an earlier release than this client: upgrade it")
         self._server = decode_clock(opened)
         clock.note_server_time(self._server, int(self._asked * SECOND), int(now * SECOND))
         self._note_ring(opened)
-        outbox.seal()
+        outbox.close_batch()
         is_own, last_times = len(self._sessions) == 1, dict(opened.last_times)
         self._found = self._found or InitialRing(last_times, opened.arrival)
         if session.shift is None:
@@ -258,7 +261,7 @@ class WriteProtocol:
         channels = {each.name: decode_channel(each) for each in opened.channels}
         self._builder.adopt(channels, last_times if is_own else {}, written=None)
         self._recheck = Recheck(channels, opened.last_times, clock.true_horizon())
-        self._last_old_id = outbox.last_id
+        self._last_old_id = outbox.last_id  # batches up to this one need the recheck
 
         for append in self._in_flight:
             if append.channels:
@@ -267,6 +270,7 @@ class WriteProtocol:
                 self._complete(append)
         self._in_flight.clear()
         self._stored = opened.sequence
+        # The cursor is the number of the next frame to send.
         self._cursor = self._finished = max(self._finished, opened.sequence)
         self._next_id = 0  # the id of the batch that the cursor is in
         outbox.acknowledge(session, self._finished)
@@ -274,6 +278,7 @@ class WriteProtocol:
         self._policy.last_sent = now
         self._policy.fit_ring(opened.limits.archive or opened.limits.cache, opened.limits.max_bytes)
         self._reported = None
+        # The pause between appends that the server asks for, and when the current pause ends.
         self._pause = self._gather_until = 0.0
         self.ever_opened = self.connected = True
         # A full or damaged store remains an obstacle until an ack arrives.
@@ -304,6 +309,7 @@ class WriteProtocol:
             self._open.limits.CopyFrom(opened.limits)
 
     def _acknowledged(self, ack: pb.Ack, now: float) -> None:
+        """Handle an ack: release the appends that it covers, and note the server's time."""
         size = 0
         for _ in range(ack.deferred + 1):
             self._complete(last := self._in_flight.popleft())
@@ -316,10 +322,11 @@ class WriteProtocol:
         server = ServerClock(ack.server_time, seen, ack.unsynchronised, ack.stepped)
         self._clock.note_server_time(server, int(last.sent * SECOND), int(now * SECOND))
         self.obstacle, self._pause = None, ack.pause / SECOND
-        if self._search and last.spans and last.end >= self._search[1]:
+        if self._search and last.ranges and last.end >= self._search[1]:
             self._search = None
 
     def _complete(self, append: PendingAppend) -> None:
+        """Count a stored append as progress, and report the frames that its recheck left out."""
         self.progress += 1
         for refusal in append.refusals:
             self._reports.add_refusal(refusal)
@@ -329,16 +336,17 @@ class WriteProtocol:
         self._unsent |= {name: registered[name] for name in append.channels if name in registered}
 
     def _isolate(self, cause: str) -> bool:
-        """Narrow down what the server has refused, which is in the oldest append with no ack.
+        """Narrow down which frame or channel the server has refused.
 
-        The next call resends it in smaller appends, until a single frame or channel is refused and
-        given up. Returns whether the source can go on.
+        It is in the oldest append with no ack. The next call resends that append in smaller ones,
+        until a single frame or channel is refused and given up. Returns whether the source can go
+        on.
         """
         append = self._in_flight[0] if self._in_flight else None
         if append is None or not (count := append.count or len(append.channels)):
             return False
         self.progress += 1
-        if append.spans and not append.recheck:
+        if append.ranges and not append.recheck:
             return True  # the next call's recheck may find the bad frame
         if count > 1:
             self._search = count // 2, append.end
@@ -347,7 +355,7 @@ class WriteProtocol:
                 self._sessions[0].registered.pop(name, None)
             self._reports.add_refusal(RefusedFrames(Block(0, 0, ()), cause))
         else:
-            batch, first, end = self._in_flight.popleft().spans[0]
+            batch, first, end = self._in_flight.popleft().ranges[0]
             refusal = RefusedFrames(settled_block(batch, first, end), cause)
             self._reports.add_refusal(refusal)
             self.on_refusal([refusal], batch, first)
@@ -356,13 +364,14 @@ class WriteProtocol:
         return True
 
     def _is_temporary(self, error: Error) -> bool:
-        if isinstance(error, SourceBusy):  # another writer has come between two of its sessions
+        """Return whether the source should keep its frames and try again after this error."""
+        if isinstance(error, SourceBusy):  # another writer came between two of our sessions
             return self.ever_opened and not self._open.ring_id
         may_wait = self._start_offline or self.ever_opened
         return may_wait and isinstance(error, (Unavailable, *BLOCKING))
 
     def _review_jumps(self, now: float) -> None:
-        """Give the verdicts that are due on open `LagJump`s, and plan to wake for the next."""
+        """Decide the open `LagJump`s that are due, and set `wake_at_time` for the others."""
         stamp = self._clock.now()
         for jump in self.outbox.open_jumps():
             jump.review(stamp, self._builder.stamper.waits.last_full)
@@ -387,14 +396,14 @@ class WriteProtocol:
             return None
         append = PendingAppend(self._cursor, now)
         for batch in outbox.unsent(self._next_id, self._sessions[0]):
-            if not self._take(batch, append):
+            if not self._add_batch(batch, append):
                 break
-        if not append.spans:
+        if not append.ranges:
             return None
         self._gather_until = now + min(max(self._pause, _BATCHING.pause(self)), 1)
         return append
 
-    def _take(self, batch: Batch, append: PendingAppend) -> bool:
+    def _add_batch(self, batch: Batch, append: PendingAppend) -> bool:
         """Add as much of a batch to an append as fits, and return whether more may follow."""
         first, count = max(batch.first, self._cursor), batch.end - batch.first
         if first >= batch.end:  # it was stored before the spool gave it back
@@ -403,13 +412,13 @@ class WriteProtocol:
             self.progress += 1
             return True
         room, is_old = self._policy.append_bytes, batch.id <= self._last_old_id
-        if append.spans and (append.size + batch.size > room or is_old != bool(append.recheck)):
+        if append.ranges and (append.size + batch.size > room or is_old != bool(append.recheck)):
             return False
         most = count if batch.size <= 2 * room else max(count * room // batch.size, 1)
         if self._search and (most := min(most, self._search[0] - append.count)) < 1:
             return False
         end = min(first + most, batch.end)
-        append.spans.append((batch, first, end))
+        append.ranges.append((batch, first, end))
         append.size += batch.size * (end - first) // count
         append.recheck = self._recheck if is_old else None
         append.end = self._cursor = end

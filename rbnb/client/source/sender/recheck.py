@@ -2,7 +2,7 @@
 
 A frame was checked when it was flushed, but only against what the source knew then. The source may
 have been offline, or another writer may have had the ring since. The server refuses a block as a
-whole, so the frames that it would refuse are taken out here, and the others are not lost with them.
+whole, so the frames that it would refuse are taken out here, to save the other frames of the block.
 """
 
 from collections.abc import Iterator, Mapping
@@ -33,14 +33,17 @@ class Recheck:
         self._horizon = horizon
 
     def split(self, block: Block, allow_future: bool) -> tuple[list[Block], RefusedFrames | None]:
-        """Return the stretches of frames that the ring accepts, in its types, and the refused."""
+        """Split a block into the frames that the ring accepts and those that it would refuse.
+
+        The accepted frames come as blocks of consecutive frames, converted to the ring's types.
+        """
         horizon = MAX_TIME if allow_future else self._horizon
         if all(self._surely_fits(track, horizon) for track in block.tracks):
             for track in block.tracks:
                 self._last.update(dict.fromkeys(track.names, track.timing.last))
             return [block], None
-        causes = self._unfit_values(block)
-        self._add_unfit_times(block, horizon, causes)
+        causes = self._bad_values(block)
+        self._add_bad_times(block, horizon, causes)
         kept, refused, start = list[Block](), list[Block](), block.first
         for is_bad, alike in groupby(range(block.count), causes.__contains__):
             stretch = block.slice(start, start := start + len([*alike]))
@@ -55,12 +58,12 @@ class Recheck:
             return False
         last = max(map(self._last_time, track.names))
         in_time = last <= track.timing.first and track.timing.last <= horizon
-        return in_time and not any(self._other_types(column) for column in track.columns)
+        return in_time and not any(self._has_other_type(column) for column in track.columns)
 
     def _last_time(self, name: str) -> int:
         return self._last.get(name, MIN_TIME)
 
-    def _other_types(self, column: Column) -> bool:
+    def _has_other_type(self, column: Column) -> bool:
         """Return whether the ring has another type for any channel of the column."""
         known = (self._channels.get(name) for name in column.names)
         dtype, shape = column.type
@@ -69,32 +72,32 @@ class Recheck:
             for each in known
         )
 
-    def _unfit_values(self, block: Block) -> dict[int, str]:
-        """Return why frames cannot be converted to the ring's types, by their index."""
+    def _bad_values(self, block: Block) -> dict[int, str]:
+        """Find the frames that cannot be converted to the ring's types: the reason, by index."""
         try:
             self._retyped(block)
         except InvalidFrame as error:
             if block.count == 1:
                 return {0: str(error)}
             half = block.count // 2
-            later = self._unfit_values(block.slice(block.first + half))
-            earlier = self._unfit_values(block.slice(block.first, block.first + half))
+            later = self._bad_values(block.slice(block.first + half))
+            earlier = self._bad_values(block.slice(block.first, block.first + half))
             return earlier | {half + place: cause for place, cause in later.items()}
         return {}
 
-    def _add_unfit_times(self, block: Block, horizon: int, causes: dict[int, str]) -> None:
+    def _add_bad_times(self, block: Block, horizon: int, causes: dict[int, str]) -> None:
         """Add to `causes` the frames whose times go back, or are too far ahead.
 
         A refused frame moves no channel's last time, so the frames are judged in order.
         """
-        spans: list[list[tuple[int, int, int]]] = [[] for _ in range(block.count)]
+        time_ranges: list[list[tuple[int, int, int]]] = [[] for _ in range(block.count)]
         for number, (layout, timing, _) in enumerate(block.tracks):
             times, bounds = timing.to_array(), as_array(layout.bounds)
             ends = times[bounds[:-1]].tolist(), times[bounds[1:] - 1].tolist()
             for place, first, last in zip(as_array(layout.frames).tolist(), *ends, strict=True):
-                spans[place].append((number, first, last))
+                time_ranges[place].append((number, first, last))
         lasts, moved = [max(map(self._last_time, each.names)) for each in block.tracks], set()
-        for place, own in enumerate(spans):
+        for place, own in enumerate(time_ranges):
             for number, first, last in own if place not in causes else ():
                 if first < lasts[number]:
                     name = max(block.tracks[number].names, key=self._last_time)
@@ -113,7 +116,7 @@ class Recheck:
         def converted(column: Column) -> Iterator[Column]:
             for row, name in enumerate(column.names):
                 alone = column.pick(row, name)
-                if self._other_types(alone):
+                if self._has_other_type(alone):
                     channel, values = self._channels[name], column.values(row, 0, len(column))
                     if {channel.dtype, column.type.dtype} & {*STRING_DTYPES}:
                         channel.updated(name, Channel(*column.type))  # raises if the types differ

@@ -3,7 +3,8 @@
 - A frame that finds the connection idle goes at once. While an ack is awaited, frames gather into a
   larger append. A full append need not wait.
 - Appends shrink while acks are slow, so that a slow network still shows progress every few seconds.
-  `close` needs that, and so do the lease and the pings that queue behind the data.
+  Otherwise `close` would give up, and the lease's renewals and the pings, which queue behind the
+  data, would be late.
 - An ack costs both sides nearly as much as a small append. So while frames come one by one at a
   steady rate, and nobody waits for them, acks are deferred and one serves for several.
 """
@@ -12,17 +13,19 @@ from rbnb.client.source.queue.outbox import MAX_BATCH_BYTES
 from rbnb.client.source.sender.appends import PendingAppend
 from rbnb.wire.batching import LARGE_BYTES, RING_PARTS
 
+# The size of a full append starts at `_FIRST_BYTES`. It doubles after a quick ack, and halves after
+# a slow one, down to `_MIN_BYTES`.
 _MIN_BYTES = 16 << 10
 _FIRST_BYTES = 64 << 10
 _QUICK_ACK_SECONDS = 1.0
 _SLOW_ACK_SECONDS = 4.0
-_FULL_IN_FLIGHT = 10
+_MAX_IN_FLIGHT = 10  # the most appends that may await their acks at once
 _SMALLEST_FRAME = 80  # the bytes that the smallest frame takes in the queue
 
-# A deferred ack is asked for with the first append after this long. If no append comes, an empty
-# one asks for it after twice as long.
+# Once an ack has been deferred for this long, the next append asks for it. If there is no next
+# append, an empty one is sent after twice this time.
 DEFER_SECONDS = 0.1
-_STEADY_APPENDS = 8
+_STEADY_APPENDS = 8  # acks are deferred only after this many appends at a steady rate
 
 
 class SendPolicy:
@@ -31,7 +34,7 @@ class SendPolicy:
     def __init__(self, limit: int) -> None:
         """`limit` is the most bytes that the source's queue holds."""
         self._limit = limit
-        self.append_bytes = min(_FIRST_BYTES, limit // 4)
+        self.append_bytes = min(_FIRST_BYTES, limit // 4)  # the size of a full append
         self.worth_sending = 0  # frames stop gathering at this size, even during a pause
         self._round_trip = _SLOW_ACK_SECONDS
         self.reset()
@@ -54,7 +57,7 @@ class SendPolicy:
         """The bytes that must be waiting for an append to go now, or None if none may go."""
         if not self.awaited:
             return 0
-        has_room = self.awaited < _FULL_IN_FLIGHT and self.in_flight < self._limit // 2
+        has_room = self.awaited < _MAX_IN_FLIGHT and self.in_flight < self._limit // 2
         return self.append_bytes if has_room else None
 
     def send(self, append: PendingAppend, now: float, *, urgent: bool) -> bool:
@@ -68,7 +71,7 @@ class SendPolicy:
             self._steady = max(self._steady - 2, 0)
         self.last_sent = now
         self.in_flight += append.size
-        small = append.spans and self.in_flight < self.worth_sending
+        small = append.ranges and self.in_flight < self.worth_sending
         since = now if self.deferred_since is None else self.deferred_since
         if is_steady and small and self._steady > _STEADY_APPENDS and now - since < DEFER_SECONDS:
             self.deferred_since = since

@@ -17,7 +17,7 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 from rbnb.wire.endpoint import Endpoint
 
-_LARGE_BYTES = 128 << 10
+_LARGE_BYTES = 128 << 10  # more than this in flight may delay a ping on a slow network
 
 
 def _now() -> float:
@@ -33,11 +33,11 @@ class _Attempt:
 
     began: float = field(default_factory=_now)
     over: bool = False
-    fault: Exception | None = None
+    fault: Exception | None = None  # raised in the sending thread
     wakeup: Wakeup = field(default_factory=Wakeup)  # the sender sleeps on it
     asleep: bool = False
-    # A thread that waits in gRPC is woken ten times a second. So the reader waits on this event
-    # until a reply is due.
+    # The thread that reads replies sleeps on this event until a reply is expected. Waiting inside
+    # gRPC would wake it ten times a second.
     reply_due: threading.Event = field(default_factory=threading.Event)
 
 
@@ -50,7 +50,7 @@ class Uplink:
     def __init__(
         self, endpoint: Endpoint, protocol: WriteProtocol, spooler: Spooler | None
     ) -> None:
-        self._connection = Connection(endpoint, home=protocol.source)
+        self._connection = Connection(endpoint, routing_source=protocol.source)
         self._protocol = protocol
         self._outbox = protocol.outbox
         self._spooler = spooler
@@ -81,6 +81,7 @@ class Uplink:
         self._connection.close()
 
     def _run(self) -> None:
+        """Make calls, with a growing delay between them, until the source ends."""
         protocol, backoff = self._protocol, reconnect_backoff()
         backoff.next_delay()  # the shortest delay is only for a call that has made progress
         while not protocol.ended:
@@ -130,6 +131,7 @@ class Uplink:
         return Unavailable("the server ended the call")
 
     def _read_replies(self, attempt: _Attempt) -> None:
+        """Start a Write call, and pass its replies to the protocol until the call ends."""
         protocol, outbox = self._protocol, self._outbox
         with self._connection.stream("Write", self._requests(attempt)) as replies:
             replies.on_end(attempt.reply_due.set)
@@ -147,6 +149,7 @@ class Uplink:
                     attempt.reply_due.wait(transport.LEASE_SECONDS)
 
     def _requests(self, attempt: _Attempt) -> Iterator[pb.WriteRequest | bytes]:
+        """Yield the messages of one call. This runs in gRPC's sending thread."""
         protocol, lock = self._protocol, self._outbox.lock
         with lock:
             opening = None if attempt.over else protocol.opening(_now())
@@ -155,14 +158,14 @@ class Uplink:
         try:
             while request := self._next_request(attempt):
                 yield self._encoded(request) if isinstance(request, PendingAppend) else request
-        except Exception as fault:  # gRPC would pass it off as a lost link
+        except Exception as fault:  # gRPC would report it as a lost connection
             attempt.fault = fault
 
     def _encoded(self, append: PendingAppend) -> bytes:
-        """Encode an append, and save any frames that its recheck refuses beside the spool."""
+        """Encode an append, and save any frames that fail its recheck in the spool's folder."""
         message = append.encode()
         if append.refusals and self._spooler:
-            batch, first, _ = append.spans[0]
+            batch, first, _ = append.ranges[0]
             self._spooler.save_refused(append.refusals, batch, first)
         return message
 

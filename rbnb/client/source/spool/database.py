@@ -30,8 +30,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 FILE_NAME = "spool.sqlite"
 VERSION = 1
-# Salvaging gives up after this many unreadable rows in a row. That is more than lie under any page,
-# except the few at the top of SQLite's tree.
+# Salvaging gives up after this many unreadable rows in a row. That is more rows than one damaged
+# page can hide, unless it is near the root of SQLite's tree.
 _MAX_MISSES = 100_000
 
 _TABLES = f"""
@@ -147,9 +147,9 @@ class Spool:
         self._database.executescript("DELETE FROM notes; PRAGMA incremental_vacuum;")
 
     def notes_on(self, session: WriteSession) -> dict[tuple[str, str], Any]:
-        """Return a copy of what a later run needs to know of a session, by session id and topic.
+        """Return the notes that a later source needs to finish a session, by session id and topic.
 
-        Topics are separate since some change often, and only those that have changed are written.
+        The notes are split into topics so that only the topics that have changed need be written.
         """
         return {
             (session.id, "clock"): {"shift": session.shift, **asdict(session.timescale)},
@@ -161,6 +161,7 @@ class Spool:
         }
 
     def _read_session(self, name: str) -> WriteSession:
+        """Rebuild a session from its notes, and check that it belongs to this source."""
         found = self._database.execute("SELECT topic, json FROM notes WHERE session = ?", [name])
         try:
             notes = {topic: json.loads(text) for topic, text in found}
@@ -223,9 +224,10 @@ class Spool:
 
 
 def _connect(path: Path) -> sqlite3.Connection:
+    """Open and lock a spool file, and create its tables if it is new."""
     database = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
     try:
-        # The exclusive lock is held until the file is closed or the process ends, however it does.
+        # The exclusive lock is held until the file is closed or the process ends, even by a kill.
         # Small pages waste little room on small batches. A rollback journal, unlike a WAL, does not
         # write a large batch twice.
         database.executescript(
@@ -245,21 +247,25 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 
 def to_row(batch: Batch) -> SpoolRow:
-    head = {"allow_future": batch.allow_future, "provisional": sorted(batch.provisional)}
-    data = b"".join([json.dumps(head).encode(), b"\n", *encode_block(batch.block())])
+    """Encode a batch as a row, whose data is a line of JSON and then the serialised block."""
+    flags = {"allow_future": batch.allow_future, "provisional": sorted(batch.provisional)}
+    data = b"".join([json.dumps(flags).encode(), b"\n", *encode_block(batch.block())])
     return SpoolRow(batch.id, batch.session.id, batch.first, batch.end, _crc(batch, data), data)
 
 
 def to_batch(row: SpoolRow, session: WriteSession) -> tuple[Batch, bool]:
-    """Return the batch in a row, and whether its checksum is right. If not, it has no samples."""
+    """Return the batch in a row, and whether the row's checksum is right.
+
+    If the checksum is wrong, the batch has no samples.
+    """
     size = len(row.data) + BATCH_OVERHEAD
     batch = Batch(row.id, session, row.first, row.end, size, Block(0, 0, ()), spooled=True)
     if row.crc != _crc(batch, row.data):
         return batch, False
     text, _, message = row.data.partition(b"\n")
-    head, (block, sample_bytes) = json.loads(text), parse(pb.Block, message)
+    flags, (block, sample_bytes) = json.loads(text), parse(pb.Block, message)
     batch.content = decode_block(block, 0, sample_bytes)
-    batch.allow_future, batch.provisional = head["allow_future"], frozenset(head["provisional"])
+    batch.allow_future, batch.provisional = (flags["allow_future"], frozenset(flags["provisional"]))
     return batch, True
 
 
@@ -278,13 +284,13 @@ def _copy_readable(damaged: sqlite3.Connection, fresh: sqlite3.Connection) -> No
         for _, *note in _readable(damaged, "notes", "session, topic, json"):
             fresh.execute("REPLACE INTO notes VALUES (?, ?, ?)", note)
         columns = "session, first, end, crc, length(data)"
-        for *head, length in _readable(damaged, "batches", columns):
+        for *fields, length in _readable(damaged, "batches", columns):
             try:
                 query = "SELECT data FROM batches WHERE id = ?"
-                (data,) = damaged.execute(query, head[:1]).fetchone()
+                (data,) = damaged.execute(query, fields[:1]).fetchone()
             except sqlite3.DatabaseError:
                 data = bytes(length)
-            fresh.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?)", [*head, data])
+            fresh.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?)", [*fields, data])
 
 
 def _readable(database: sqlite3.Connection, table: str, columns: str) -> Iterator[Any]:

@@ -1,8 +1,10 @@
 """The thread that moves batches between a source's outbox and its spool.
 
 It writes only when a frame has gone without an ack for half a second, and then writes all frames
-that have none. So it writes nothing while acks keep up. Frames that the ring refuses are saved as
-files beside the spool.
+that have none. So it writes nothing while acks keep up. If many batches are waiting, some are then
+kept only on disk. Those are the spill, which is read back when its turn comes.
+
+Frames that the ring refuses are saved as files in the spool's folder.
 """
 
 import threading
@@ -35,17 +37,17 @@ class Spooler:
     def __init__(
         self, folder: Path, source: str, capacity: int, parts: tuple[Outbox, SourceClock, Reports]
     ) -> None:
-        """Open the spool. The frames that earlier runs left there go to the front of the outbox."""
+        """Open the spool. Frames that earlier sources left there go to the front of the outbox."""
         self._outbox, self._clock, self._reports = outbox, _, _ = parts
         self._source = source
         self._capacity = capacity
         self._spool = Spool(folder, source, self._note_damage)
         self.folder = folder
         self.failure: Error | None = None  # why the last write failed
-        self._busy = threading.RLock()
+        self._io_lock = threading.RLock()  # held while the database is in use
         self._wakeup = Wakeup()
         self._is_urgent = self._closed = False
-        self._tentative: set[Batch] = set()  # written before the verdict on their times
+        self._tentative: set[Batch] = set()  # spooled, but a `LagJump` may yet move their times
         self._refused = RefusedFiles(folder, source)
         try:
             backlogs = self._spool.backlogs()
@@ -68,7 +70,7 @@ class Spooler:
 
     @property
     def lags(self) -> bool:
-        """Whether so much has yet to be spooled that writing it would free memory."""
+        """Whether frames that are not yet spooled take a quarter or more of the memory limit."""
         outbox = self._outbox
         return outbox.size - sum(b.size for b in outbox.batches if b.spooled) >= outbox.limit // 4
 
@@ -78,16 +80,19 @@ class Spooler:
         self._wakeup.wake()
 
     def save_refused(self, refusals: Sequence[RefusedFrames], batch: Batch, first: int) -> None:
-        """Save refused frames to files, before a later append lets the server skip them.
+        """Save refused frames to files. Call this before an ack removes them from the spool.
 
-        They are from the append that starts in `batch`, at the frame number `first`.
+        `batch` and the frame number `first` say where their append starts, and name the files.
         """
         blocks, label = [each.block for each in refusals], f"{batch.session.id[:8]}-{first}"
         self._refused.save(blocks, label, dict(batch.session.registered))
 
     def commit(self, *, everything: bool = False) -> bool:
-        """Bring the spool up to date, and return whether that worked. Call it without the lock."""
-        with self._busy:
+        """Bring the spool up to date, and return whether that worked. Call it without the lock.
+
+        With `everything`, all unacknowledged frames are written, even if their acks are not late.
+        """
+        with self._io_lock:
             if self._closed:
                 return False
             try:
@@ -99,7 +104,7 @@ class Spooler:
 
     def close(self) -> None:
         """Write all unacknowledged frames, and close the spool. `failure` says if that failed."""
-        with self._busy:
+        with self._io_lock:
             self.commit(everything=True)
             if not self._closed:
                 self._closed = True
@@ -108,13 +113,13 @@ class Spooler:
 
     @property
     def _room(self) -> int:
-        """The spool's capacity less the files of refused frames, which may take up to half."""
+        """The spool's capacity minus the size of the files of refused frames, but at least half."""
         return self._capacity - min(self._refused.nbytes, self._capacity // 2)
 
     def _run(self) -> None:
         while not self._closed:
             self._wakeup.wait(POLL_SECONDS)
-            with self._busy:
+            with self._io_lock:
                 try:
                     if not self._closed:
                         self._read()
@@ -126,6 +131,7 @@ class Spooler:
                     self._fail(Error(f"the spool failed: {error!r}"))
 
     def _fail(self, error: Error) -> None:
+        """Record that the spool has failed, and keep new frames in memory until a write works."""
         with self._outbox.lock:
             if self.failure is None:
                 text = f"source {self._source!r} keeps new frames only in memory: {error}"
@@ -175,10 +181,14 @@ class Spooler:
         if not (is_late or everything or self._is_urgent or changed):
             return []
         self._is_urgent = False
-        outbox.seal()
+        outbox.close_batch()
         return [*changed, *(each for each in outbox.batches if not each.spooled)]
 
     def _note_written(self, batches: list[Batch], sizes: list[int], held: set[Batch]) -> None:
+        """Mark batches as spooled, and free the memory of those that will not be sent soon.
+
+        The batches in `held` stay in memory, since their times may still change.
+        """
         outbox = self._outbox
         self._tentative = self._tentative.difference(batches) | held
         for batch, size in zip(batches, sizes, strict=True):
@@ -255,7 +265,7 @@ class RefusedFiles:
 
 
 def _in_order(blocks: Sequence[Block]) -> Iterator[Block]:
-    """Merge blocks into few, in each of which a channel has one type and never goes back."""
+    """Merge blocks, as far as each channel keeps one type and its times never go back."""
     kinds = {(name, place[1].type) for each in blocks for name, place in each.places.items()}
     if len(kinds) == len(dict(kinds)):
         firsts = accumulate((each.count for each in blocks), initial=0)

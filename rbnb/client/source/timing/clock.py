@@ -4,10 +4,10 @@
 - The server's time is kept as an offset from the steady (monotonic) clock. So a step of the wall
   clock is noticed at once, even while the server is away.
 - It is settled when the source first opens its ring, and so learns which clock to trust. Until then
-  it counts on by the steady clock from the wall time at its start. Those stamps are provisional,
-  and are shifted when it is settled.
-- It does not follow a step back of under a minute. It slews instead: it runs a little slow until it
-  meets the other clock, so that stamps keep their order and nearly their spacing.
+  a stamp is the wall time at the start, plus the time since by the steady clock. Those stamps are
+  provisional, and are shifted when the clock is settled.
+- If the trusted clock steps back by under a minute, this clock slews: it runs a little slow until
+  the two meet, so that stamps keep their order and nearly their spacing.
 """
 
 from collections.abc import Callable
@@ -28,13 +28,13 @@ from rbnb.system.clocks import is_synchronised, steady_ns
 
 ClockChoice: TypeAlias = Literal["auto", "local", "server"]
 
-# For this long after the clocks were compared, a reading of the wall clock alone will do.
+# For this long after `_compare` has read all the clocks, `now` reads only the wall clock.
 _VALID_FOR = SECOND // 20
 # Clocks that disagree must come this much inside the tolerance to agree again.
 _HYSTERESIS = SECOND
 # A stamp that is off by less than this is not worth a warning.
 NOTABLE = SECOND // 10
-_READING_ERROR = SECOND // 1000
+_READING_ERROR = SECOND // 1000  # a smaller change in the offset between two clocks is noise
 
 
 def wall_offset() -> int:
@@ -62,18 +62,18 @@ class SourceClock:
         self.settled = False
         self.disagreement: ClockDisagreement | None = None
         self.horizon = MAX_TIME  # the latest time that a sample may have, as of the last reading
-        self.provisional_offset = wall_offset()
+        self.provisional_offset = wall_offset()  # a provisional stamp minus the steady clock
         self._warn = warn
         self._on_disagreement = on_disagreement
         self._server: ServerClock | None = None  # the server's last reading of its clock
-        self._server_offset = 0
+        self._server_offset = 0  # the server's clock minus the steady clock
         # The last reading of the wall clock, the correction that turns a reading into a stamp, and
         # the wall time until which that correction holds.
         self._wall = self._correction = self._valid_until = 0
         # The stamp and the steady clock when the clocks were last compared.
         self._compared: tuple[int, int] | None = None
         self._slewing = False
-        self._steady_offset = self.provisional_offset
+        self._steady_offset = self.provisional_offset  # a stamp minus the steady clock, for `at`
 
     def now(self) -> int:
         """Return the stamp for this moment. Most calls read only the wall clock."""
@@ -118,10 +118,11 @@ class SourceClock:
         if self._server is None:
             self._server_offset = least
         else:
-            # An answer that was slow says little, so the offset moves only as far as it must.
+            # The true offset lies between `least` and `most`, which are far apart if the answer was
+            # slow. So the old offset moves only as far as it must to lie between them.
             self._server_offset = min(max(self._server_offset, least), most)
-            # The server's earlier readings count as times that it has seen, so that they reveal it
-            # if its clock goes back.
+            # Count the server's previous reading towards `latest_arrival`, so that we notice if the
+            # server's clock goes back.
             said = self._server.time - max(self._server.stepped, 0)
             seen = max(server.latest_arrival, self._server.latest_arrival, said)
             server = server._replace(latest_arrival=seen)
@@ -130,7 +131,7 @@ class SourceClock:
         self._choose_time(time_ns(), steady_ns())
 
     def settle(self, shift: int) -> None:
-        """End the provisional stamps. They were moved by `shift`, and later ones follow them."""
+        """Switch from provisional stamps, which were moved by `shift`, to the trusted clock."""
         self._compare()
         assert self._compared
         stamp, steady = self._compared
@@ -147,6 +148,7 @@ class SourceClock:
             stamp, self.horizon = self._choose_time(wall, steady)
         else:
             stamp = wall if self.choice == "local" else steady + self.provisional_offset
+        # The lead is how far the earlier stamps, continued a little slowly, are ahead of `stamp`.
         lead = 0
         if self._compared:
             last, then = self._compared

@@ -16,8 +16,9 @@ A jump creates a `LagJump`, which holds its frames back until one of these gives
 | Its frames fill the queue (`conclude_for_room`) | The same, but catching up excuses it too |
 
 A jump is excused if the source itself has blocked the program (see `WaitLog`), and stays excused
-while the lag falls. Its frames are then released unmoved, and the next flush reopens the question.
-That is the safer error: a run can still be moved forward later, but never back.
+while the lag falls. If a verdict is forced on an excused jump, its frames are released with their
+times unchanged, and the next flush is judged afresh. That is the safer error: a run can still be
+moved forward later, but never back.
 """
 
 import threading
@@ -32,13 +33,14 @@ from rbnb.model.clocks import SLEW
 from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND
 from rbnb.model.timing import to_rate
 
-# Just under a second, so that one missed sample at 1 Hz is a jump whatever the jitter.
+# The least rise in lag that is a jump. It is just under a second, so that one missed sample at 1 Hz
+# is a jump whatever the jitter.
 LEAST_JUMP = SECOND * 19 // 20
-# The lag must fall within this long, beyond the length of a flush, to count as catching up.
+# A run counts as catching up if its lag falls within this time plus the length of one flush.
 _CATCH_UP_TIME = 2 * SECOND
 # A jump stays excused for this long, or for the length of one flush if that is more.
 _GRACE = SECOND // 4
-_SHORTEST_WAIT = SECOND // 1000
+_SHORTEST_WAIT = SECOND // 1000  # `WaitLog` ignores shorter waits
 
 
 @lru_cache(maxsize=256, typed=True)
@@ -65,6 +67,7 @@ class OpenRun:
         self.has_paused = False
 
     def moved(self, by: int) -> "OpenRun":
+        """Return a copy of the run with its anchor moved by `by`, and with no jump."""
         run = OpenRun(self.anchor + by, self.given_rate)
         run.has_paused = self.has_paused
         return run
@@ -88,15 +91,19 @@ class OpenRun:
         return self.anchor + jump.guess if jump and jump.is_open else self.anchor
 
 
-class _Thread(threading.local):
+class _ThreadChannels(threading.local):
+    """The channels that the current thread flushes."""
+
     def __init__(self) -> None:
         self.channels: set[str] = set()  # the first channel of each group that it has flushed
 
 
 class _Wait(NamedTuple):
+    """One wait of a thread, by the steady clock."""
+
     start: int
     end: int
-    channels: set[str]  # those of the thread that waited
+    channels: set[str]  # the channels that the waiting thread flushes
 
 
 class WaitLog:
@@ -106,16 +113,16 @@ class WaitLog:
     flushes none waits on behalf of another, as with `await asyncio.to_thread(sync)`, so its waits
     count for all channels.
 
-    Moments are kept by the steady clock and converted to stamps on demand, so they stay right when
-    provisional stamps are shifted.
+    Waits are recorded by the steady clock and converted to stamps on demand, so they stay right
+    when provisional stamps are shifted.
     """
 
     def __init__(self, clock: SourceClock) -> None:
-        self.thread = _Thread()
+        self.thread = _ThreadChannels()
         self._clock = clock
         self._waits: deque[_Wait] = deque(maxlen=64)
         self._flushes_waiting = 0
-        self._had_room: int | None = None
+        self._had_room: int | None = None  # when the last wait for room ended
 
     @property
     def last_full(self) -> int:
@@ -167,8 +174,9 @@ def follow(
 ) -> OpenRun:
     """Return the run that the samples of a late flush belong to.
 
-    This updates the open `LagJump` of `run`, or creates one if the lag has jumped. If the result
-    has a jump, that jump is open.
+    This updates the open `LagJump` of `run`, or creates one if the lag has jumped. `last_lag` is
+    the lag of the previous flush, and `on_pause` is called with the length of any pause that is
+    found. If the returned run has a jump, that jump is open.
     """
     channel, now, lag, length = flush
     jump = run.jump
@@ -213,16 +221,18 @@ class LagJump:
         on_pause: Callable[[int], object],
     ) -> None:
         self._runs = [run]
-        self._is_shifted = False
+        self._is_shifted = False  # `continue_in` has corrected its stamps
         self.is_open = True
         self.is_released = False  # its frames went out unmoved, and the next flush reopens it
-        self.usual_lag = usual_lag
+        self.usual_lag = usual_lag  # the lag before the jump
         self.least_lag = self.last_lag = flush.lag
         self.excused_until = excused_until
         self._last_flush = flush.now
-        # The pause by which its frames are moved in the spool, until the verdict.
+        # The likely length of the pause. Frames that are spooled before the verdict are moved by
+        # it.
         self.guess: int = max(0 if self.is_excused else flush.lag, earlier.guess if earlier else 0)
-        # A slow sensor that is a whole period late would have had its next sample ready too.
+        # How long the lag has to fall before the jump counts as a pause. Up to one sample period is
+        # taken off: after a stall of that length, the next sample would already be waiting.
         self._review_period = _CATCH_UP_TIME + flush.length - min(run.period, flush.lag - usual_lag)
         self._reviewed = flush.now, flush.lag  # the clock and the least lag at the last review
         self._on_pause = on_pause
@@ -263,7 +273,7 @@ class LagJump:
             return
         if self.is_over_at(self.least_lag):
             self._decide(0)
-        elif all(each._has_settled(now, last_full) for each in (*self._later, self)):
+        elif all(each._has_stopped_falling(now, last_full) for each in (*self._later, self)):
             self._decide(self.least_lag)
 
     def conclude(self) -> None:
@@ -283,7 +293,7 @@ class LagJump:
     def lower_guess(self) -> bool:
         """Lower `guess` if the lag has fallen by much, and return whether it has.
 
-        The spooled frames must then be written again, which only a large change is worth.
+        The spooled frames must then be written again, so a fall of up to a fifth is ignored.
         """
         guess = max(self.least_lag, self._earlier.guess if self._earlier else 0)
         if is_lower := 5 * guess < 4 * self.guess:
@@ -291,7 +301,10 @@ class LagJump:
         return is_lower
 
     def continue_in(self, run: OpenRun, shift: int) -> None:
-        """Extend the jump to `run`, its run's successor after the clock settled by `shift`."""
+        """Attach the jump to `run`, which replaces its run when provisional stamps are corrected.
+
+        `shift` is that correction. The stamps that the jump holds are moved by it too.
+        """
         run.jump = self
         self._runs.append(run)
         for each in self._chain():
@@ -308,7 +321,7 @@ class LagJump:
             chain.append(earlier)
         return chain[::-1]
 
-    def _has_settled(self, now: int, last_full: int) -> bool:
+    def _has_stopped_falling(self, now: int, last_full: int) -> bool:
         """Return whether the lag has stopped falling for a whole review period.
 
         If a period has passed and the lag may still fall, the next period begins.
@@ -322,6 +335,7 @@ class LagJump:
         return True
 
     def _is_catching_up(self, now: int) -> bool:
+        """Return whether the lag has fallen since the last review, by more than drift explains."""
         then, lag = self._reviewed
         return (lag - self.least_lag) * SLEW > max(now - then, SECOND)
 

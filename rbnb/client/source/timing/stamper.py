@@ -14,15 +14,16 @@ import numpy as np
 
 from rbnb.client import log
 from rbnb.client.source.timing.clock import NOTABLE, SourceClock
-from rbnb.client.source.timing.drift import Drift, track
+from rbnb.client.source.timing.drift import Drift, correct_drift
 from rbnb.client.source.timing.pauses import LEAST_JUMP, Flush, OpenRun, WaitLog, exact_rate, follow
 from rbnb.model.clocks import SLEW
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, format_time, from_float, to_time, to_times
 from rbnb.model.timing import Run, Timing, anchor_of
 
+# If a channel is ahead of the clock, its first new stamp is this many nanoseconds after its last.
 _LEAST_STEP = 1000
-_FAR_BEHIND = 5 * SECOND
+_FAR_BEHIND = 5 * SECOND  # a run that slips further behind the clock is logged
 _FLOAT_ERROR = 10_000  # nanoseconds; more than any time loses by rounding to a float
 _FEW_TIMES = 100  # up to this many are quicker to check in Python than with numpy
 _SECONDS, _NANOSECONDS = np.dtype("float64"), np.dtype("M8[ns]")
@@ -40,20 +41,21 @@ class RunProgress(NamedTuple):
 
 
 class Lead(NamedTuple):
-    """The state of a channel whose stamp `last` was ahead of the clock, which showed `now`."""
+    """The state of a channel that is ahead of the clock: it was stamped `last` at `now`."""
 
     last: int
     now: int
 
 
+# What the stamper must know of a channel's previous flush, apart from its last time.
 State: TypeAlias = RunProgress | Lead | None
-# The times of a piece: one time for all samples, an array of seconds or nanoseconds, a stretch of a
-# run, or a general `Timing`. A stretch has the run's anchor (or the run itself, if that may still
-# move), its rate, and the index of the stretch's end.
+# The times of a piece: one time for all samples, an array of seconds or nanoseconds, a tuple for
+# samples of a run, or a general `Timing`. The tuple has the run's anchor (or the run itself, if the
+# anchor may still move), its rate, and the index after the piece's last sample.
 Times: TypeAlias = int | np.ndarray | tuple[int | OpenRun, Any, int] | Timing
 # The result of stamping: the samples' `Times` (None if there are no samples), the first and the
-# last time, the new state of their channels, and whether the clock gave the times. `first` may be
-# too early, so long as it is not before the channels' previous last time.
+# last time, the new state of their channels, and whether the clock gave the times. To save work,
+# the first time may be inexact if the samples are known to follow the channels' previous ones.
 Placement: TypeAlias = tuple[Any, int, int, State, bool]
 
 # A quicker way to make a `RunProgress`, whose constructor takes a tenth of a small frame's time.
@@ -81,7 +83,7 @@ class Stamper:
         """Stamp a single sample with `now`.
 
         If the channel is ahead of the clock, its stamps go on from `last`. They advance a little
-        more slowly than the clock, until that has caught up.
+        more slowly than the clock, until the clock has caught up.
         """
         if now >= last:
             return now, now, now, None, True
@@ -128,7 +130,7 @@ class Stamper:
             drift = self._handle_slip(name, lag, now)
         progress = _progress((run, end, lag, drift))
         if drift:
-            return self._tracked(name, progress, count, now)
+            return self._corrected(name, progress, count, now)
         return (run.anchor, run.given_rate, end), last, last, progress, True
 
     def _after_jump(self, before: RunProgress, end: int, flush: Flush) -> Placement:
@@ -140,10 +142,11 @@ class Stamper:
         return (run if run.jump else run.anchor, run.given_rate, end), last, last, progress, True
 
     def _handle_slip(self, name: str, lag: int, now: int) -> Drift | None:
-        """Handle a run that has slipped far from the clock, and does not track it.
+        """Handle a run that has slipped far from the clock, while its drift is not corrected.
 
-        A run that is behind is only logged. One that is ahead after a pause had in fact only
-        stalled, so this returns a `Drift`, by which it tracks the clock from now on.
+        A run that is behind is only logged. A run that is ahead was moved forward for a pause that
+        was really a stall. For such a run this returns a new `Drift`, so that the run is corrected
+        towards the clock from now on.
         """
         if lag > 0 and not self._logged_lag:
             self._logged_lag = True
@@ -156,12 +159,12 @@ class Stamper:
             )
         return None if lag > 0 else Drift(now)
 
-    def _tracked(self, name: str, plain: RunProgress, count: int, now: int) -> Placement:
-        """Continue a run that tracks the clock, with any steps that `drift.track` makes."""
+    def _corrected(self, name: str, plain: RunProgress, count: int, now: int) -> Placement:
+        """Continue a run that tracks the clock, with any steps that `correct_drift` makes."""
         run, end, _, drift = plain
         assert drift
         whole = Run(run.anchor, run.rate, end - count, count)
-        runs, drift, leap = track(whole, drift, now, self.waits.last_full)
+        runs, drift, leap = correct_drift(whole, drift, now, self.waits.last_full)
         if leap:
             self._warn_of_leap(name, leap)
         if runs[0] is whole:
@@ -192,6 +195,7 @@ class Stamper:
             )
 
     def _warn_of_lead(self, name: str, last: int, lead: int, end: int) -> None:
+        """Warn, once, that stamps run `lead` ahead of the clock to follow the channel's `last`."""
         if lead > NOTABLE and not self._warned and end <= self._clock.horizon:
             self._warned = True
             self._warn(
