@@ -1,8 +1,10 @@
 """Several servers that share their rings through NATS JetStream.
 
-Each ring has a log of changes in JetStream, which only has to give the entries one order. Whether
-an entry takes effect follows from those before it, so every server that applies a log gets the
-same ring. A server keeps a replica of each ring that its clients use, in an ordinary local store.
+Each ring has a log of changes in JetStream, whose only task is to put the entries in order. Whether
+an entry takes effect depends only on the entries before it, so every server that applies a log gets
+the same ring.
+
+A server keeps a replica of each ring that its clients use, in an ordinary local store.
 
 | Modules | Job |
 | --- | --- |
@@ -13,7 +15,7 @@ same ring. A server keeps a replica of each ring that its clients use, in an ord
 | `service`, `leases`, `router` | The parts of a server that must know of the other servers |
 | `members`, `tunnel` | Finding the other servers, and calling them |
 
-This module alone can be imported without the extra `cluster`.
+Only this module can be imported without the extra `cluster`.
 """
 
 from importlib.util import find_spec
@@ -31,9 +33,9 @@ def require_extra() -> None:
 
 
 def refuse_cluster_folder(store: LocalStore) -> None:
-    """Keep a single server out of a cluster's folder.
+    """Raise if a server that is in no cluster is started on a cluster's data folder.
 
-    It would serve old data there, and take the frames of clients that fail over to it.
+    Such a server would serve stale data, and take the frames of clients that fail over to it.
     """
     if store.id.startswith(ID_PREFIX):
         raise InvalidArgument(

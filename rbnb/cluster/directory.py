@@ -25,7 +25,10 @@ _NAMES_PER_PAGE = 1024
 
 
 class Directory:
-    """This server's view of that log. `on_change` is called with each name that comes or goes."""
+    """This server's list of the cluster's rings, built by applying the directory's log.
+
+    `on_change` is called with the name of each ring that is created or deleted.
+    """
 
     def __init__(self, nats: JetStream) -> None:
         self.cluster_id = ""
@@ -33,13 +36,14 @@ class Directory:
         self.deleted: dict[str, int] = {}  # by id, the last known end of each deleted ring
         self.on_change: Callable[[str], object] = lambda name: None
         self.damage = ""  # why the log cannot be followed, if it is damaged
-        self.heard = monotonic()  # when JetStream last had a quorum for it
+        self.heard = monotonic()  # when the log was last read, which shows that NATS has a quorum
         self._nats = nats
         self._log = StreamLog(nats, _KEY, "the list of rings")
-        self._position = self._tag = 0
+        self._position = self._tag = 0  # of the last entry that was applied
         self._reading = asyncio.Lock()
         self._creating = WeakValueDictionary[str, asyncio.Lock]()
-        self._unlisted: dict[str, str] = {}  # ids of streams that may have been made, by name
+        # By name, the id of a stream that may exist but is not in the log yet. A retry reuses it.
+        self._unlisted: dict[str, str] = {}
 
     @property
     def absent_nodes(self) -> list[str]:
@@ -60,13 +64,13 @@ class Directory:
 
     async def refresh(self) -> None:
         try:
-            await self._nats.retrying(partial(self._reach, None))
+            await self._nats.retrying(partial(self._apply_up_to, None))
         except JetStreamError as refusal:
             raise self._explained(refusal) from None
 
     async def follow(self) -> NoReturn:
-        await self._sweep()
-        await self._log.follow(self._reach, self._note)
+        await self._delete_leftover_streams()
+        await self._log.follow(self._apply_up_to, self._note_damage)
 
     async def create(self, name: str) -> None:
         """Give a name a ring id and a stream, unless it has them."""
@@ -87,16 +91,17 @@ class Directory:
         await self._add(delete=name, id=ring_id, end=end)
         await self._delete_stream(ring_id)
 
-    def _note(self, error: Error | None) -> None:
+    def _note_damage(self, error: Error | None) -> None:
         explained = error and self._explained(error)
         self.damage = str(explained) if isinstance(explained, Damaged) else ""
 
     def _explained(self, error: Error) -> Error:
+        """Turn JetStream's "no such stream" into `Damaged`. Return other errors as they are."""
         is_gone = isinstance(error, JetStreamError) and error.code == NO_STREAM
         return self._log.cut_short() if is_gone else error
 
     async def _info(self) -> Any:
-        """Return JetStream's report on the log, after creating that if it is missing."""
+        """Return JetStream's report on the log's stream. Create the stream if it is missing."""
         try:
             return await self._log.info()
         except JetStreamError as refusal:
@@ -113,11 +118,11 @@ class Directory:
             (position,) = await self._log.append(new_tag(), data, seconds=ANSWER_SECONDS)
             if position <= before:
                 raise self._log.cut_short()
-            await self._reach(position)
+            await self._apply_up_to(position)
 
         await self._nats.retrying(attempt)
 
-    async def _reach(self, end: int | None) -> None:
+    async def _apply_up_to(self, end: int | None) -> None:
         """Apply the log up to the position `end` or, with None, up to its present end."""
         end = end or await self._log.end_from(self._position, self._tag)
         async with self._reading:
@@ -130,6 +135,7 @@ class Directory:
         self.heard = monotonic()
 
     def _apply(self, entry: dict[str, Any]) -> None:
+        """Apply one entry: the cluster's id, or a ring's creation or deletion."""
         if "cluster" in entry:
             self.cluster_id = self.cluster_id or entry["cluster"]
         elif name := entry.get("create"):
@@ -146,10 +152,10 @@ class Directory:
         with suppress(Unreachable):  # then the next server to start does it
             await StreamLog(self._nats, ring_id).delete()
 
-    async def _sweep(self) -> None:
+    async def _delete_leftover_streams(self) -> None:
         """Delete the streams of deleted rings.
 
-        A server that dies at the wrong moment leaves one.
+        A stream is left over if a server dies between logging a deletion and deleting the stream.
         """
         names: list[str] = []
         with suppress(Error):

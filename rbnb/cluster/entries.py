@@ -1,8 +1,9 @@
 """The entries of a ring's log: how a change is encoded, and when it is void.
 
-An entry that the ring refuses is void, on every server alike. This fences off stale writers: an
-append names the writer state that it follows, so those of a paused or cut-off server fit nowhere.
-A refusal that depends on the server, as for a full disk, voids nothing. It stalls that replica.
+An entry that the ring refuses is void: it stays in the log, and every server skips it. This keeps
+out stale writers. Each append names the writer state that it expects, so the late appends of a
+paused or cut-off server no longer match. A refusal that depends on the server, as for a full disk,
+does not make an entry void. It stalls that server's replica instead.
 """
 
 import json
@@ -21,15 +22,20 @@ from rbnb.wire.blocks import decode_block, encode_block
 from rbnb.wire.messages import decode_channel, encode_channel
 from rbnb.wire.zero_copy import field, parse
 
-# The refusals that every server makes alike.
+# The errors that make an entry void. Every server raises them alike.
 VOIDING = (InvalidArgument, NotFound, SourceBusy, Unreachable)
 
-# A change such as a clear that was held up this long must not drop the frames that came since.
+# A change such as a clear is void if the ring has frames from over this long after it was asked
+# for. Otherwise a delayed one would drop those frames.
 _MAX_DELAY = 60 * SECOND
 
 
 class LogEntry(NamedTuple):
-    """A line of JSON, and then any frames and channel metadata as the proto's `Append`."""
+    """One entry of a ring's log.
+
+    It is encoded as `head`, a line of JSON with the change's kind and fields, followed by any
+    frames and channel metadata as the proto's `Append`.
+    """
 
     head: dict[str, Any]
     block: Block | None = None
@@ -69,22 +75,25 @@ class LogEntry(NamedTuple):
 
 
 def position_of(ring: Ring) -> int:
-    """Return the position in its log of the last entry that has changed a replica."""
+    """Return the log position of the last entry that has changed this replica."""
     return int(ring.annotations.get("place", 0))
 
 
 def tag_of(ring: Ring) -> int:
-    """Return the tag of that entry, or 0 if it is not known."""
+    """Return the random tag of the last entry that has changed this replica, or 0 if unknown."""
     return int(ring.annotations.get("tag", 0))
 
 
 def annotations_at(position: int, tag: int) -> dict[str, int]:
-    """Return a replica's annotations, by which its position is committed with its frames."""
+    """Return the `Ring.annotations` that store a log position in the same commit as its frames."""
     return {"place": position, "tag": tag}
 
 
 def fence(change: Change, ring: Ring | None) -> Error | None:
-    """Return why a change is void, if the ring has moved on since a server logged it."""
+    """Return the error that makes a logged change void, or None if it still applies.
+
+    It is void if another session or append has got in first, or if it was delayed too long.
+    """
     name, state = change.name, ring.writer if ring else b""
     if isinstance(change, Append):
         if state == change.expected:
@@ -106,6 +115,9 @@ def fence(change: Change, ring: Ring | None) -> Error | None:
 
 
 def _clock_of(head: dict[str, Any]) -> ClockReading:
-    """Return an entry's time. An older one has the wall clock alone or, if it opens, no time."""
+    """Return an entry's time.
+
+    Entries of older releases have only the wall clock's time, and their `Open` entries have none.
+    """
     wall = head.get("now", 0)
     return ClockReading(wall, *head["clock"]) if "clock" in head else ClockReading.of_wall(wall)

@@ -34,14 +34,14 @@ NO_MESSAGE, NO_STREAM = 10037, 10059
 _NO_LEADER = 10008
 _NOT_ENABLED = (10039, 10076)
 _TOO_FEW_NODES = (10005, 10074)
-# These soon pass if they pass at all: a node that has just started may not yet know of the others,
-# or of a new stream.
+# These errors are retried only briefly. They are temporary only if a node has just started, and
+# does not yet know of the other nodes or of a new stream.
 _BRIEF = (*_TOO_FEW_NODES, NO_STREAM)
 _NO_ROOM = (10002, 10023, 10027, 10028, 10047)
 
 
 class JetStreamError(Unreachable):
-    """JetStream has answered with an error. Most of these pass once it has a leader again."""
+    """JetStream has answered with an error. Most such errors end once it has a leader again."""
 
     def __init__(self, message: str, code: int) -> None:
         super().__init__(message)
@@ -61,15 +61,16 @@ class JetStream:
         self._urls = [*map(split_url, config.nats)]
         self.title = f"NATS at {','.join(address for _, _, address in self._urls)}"
         self.log = log
-        self.connections = 1  # so far
+        self.connections = 1  # grows by one with each reconnection
         asks_for_tls = any(scheme == "tls" for scheme, _, _ in self._urls)
         self._tls = config.tls or (TLS() if asks_for_tls else None)
         self._client = Client()
         self._numbers = count()
+        # Unanswered requests, by reply subject. Each gets None if the connection is lost.
         self._asked: dict[str, asyncio.Future[Msg | None]] = {}
-        self._fault: Exception | None = None
+        self._fault: Exception | None = None  # the error to report if connecting fails
         self._joined = False
-        # These bound what is on its way, so that NATS neither drops this client nor answers late.
+        # These limit the data in flight, so that NATS neither drops this client nor answers late.
         self.large_writes = asyncio.Semaphore(32)
         self.readers = asyncio.Semaphore(4)
 
@@ -88,7 +89,7 @@ class JetStream:
         try:
             await asyncio.wait([connecting], timeout=_CONNECT_SECONDS + len(self._urls))
         finally:
-            while connecting.cancel():  # an attempt that fails just then swallows it
+            while connecting.cancel():  # repeat, since a failing attempt can swallow a cancel
                 await asyncio.wait([connecting], timeout=_RETRY_SECONDS)
         if connecting.cancelled() or connecting.exception():
             fault = self._fault or (None if connecting.cancelled() else connecting.exception())
@@ -120,6 +121,7 @@ class JetStream:
     async def listening(
         self, subject: str, hear: Callable[[Msg], Awaitable[None]]
     ) -> AsyncIterator[None]:
+        """Call `hear` with each message on a subject, while this context is open."""
         try:
             subscription = await self._client.subscribe(subject, cb=hear)
         except NatsError:
@@ -131,8 +133,11 @@ class JetStream:
                 await subscription.unsubscribe()
 
     async def send(self, subject: str, data: bytes) -> asyncio.Future[Msg | None]:
-        """Send a request, in the order of the calls. Give the result to `answer`, or cancel it."""
-        if not self.is_connected:  # or it would be kept, and sent long after its caller gave up
+        """Send a request, in the order of the calls, and return a future for its reply.
+
+        The caller must pass the future to `answer`, or cancel it.
+        """
+        if not self.is_connected:  # nats-py would buffer it, and send it much too late
             raise self._lost()
         inbox = f"{self._inbox}.{next(self._numbers)}"
         self._asked[inbox] = asked = asyncio.Future[Msg | None]()
@@ -147,6 +152,7 @@ class JetStream:
         return asked
 
     async def answer(self, asked: asyncio.Future[Msg | None], seconds: float) -> bytes:
+        """Wait up to `seconds` for the reply to a request from `send`, and return its data."""
         try:
             async with asyncio.timeout(seconds):
                 message = await asked
@@ -187,9 +193,9 @@ class JetStream:
         raise JetStreamError(f"{self.title} says: {text}", code)
 
     async def retrying(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Run `work` again and again until NATS has had time to fail over.
+        """Run `work`, and repeat it after `Unreachable` for as long as a failover in NATS may take.
 
-        It must be safe to repeat.
+        `work` must be safe to repeat.
         """
         began = monotonic()
         while True:
@@ -236,7 +242,7 @@ class JetStream:
             asked.set_result(message)
 
     async def _on_error(self, error: Exception) -> None:
-        # One node's refusal says more than that another is down, or that it has hung up.
+        # Keep the most telling error: a refused login, say, rather than a node that is down.
         if not self._fault or isinstance(self._fault, ConnectionError | TimeoutError):
             self._fault = error
         if self._joined and self.is_connected:

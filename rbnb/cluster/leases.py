@@ -24,11 +24,13 @@ class ClusterLeases(Leases):
         super().__init__({})
         self._store = store
         self._members = members
-        # Writer states that are not closed and whose server has gone, and when each was found so.
+        # An orphan is a session that has not closed, but that no server has a lease for. By source,
+        # this holds an orphan's writer state and the time when it was first noticed.
         self._orphans: dict[str, tuple[bytes, float]] = {}
         store.on_opened = self.displace
 
     def replica_status(self, source: str, sinks: int) -> ReplicaStatus | None:
+        """Describe this server's replica of a ring and its lease, or return None if it has none."""
         ring, lease = self._store.rings.get(source), self._leases.get(source)
         if ring is None:
             return None
@@ -46,10 +48,12 @@ class ClusterLeases(Leases):
         return found
 
     async def acquire(self, source: str, session: str, peer: str, wait: float) -> Lease:
+        """Take the lease, after waiting up to `wait` seconds for a session on any server to end."""
         deadline = None
-        while holder := await self._elsewhere(source, session):
+        while holder := await self._remote_holder(source, session):
             (where, heard), now = holder, monotonic()
-            deadline = deadline or now + wait  # from after an orphan is found, so as to outlast it
+            # The wait starts after the first poll, so that it can outlast a new orphan's lease.
+            deadline = deadline or now + wait
             if now >= heard + transport.LEASE_SECONDS:
                 break
             if now >= deadline:
@@ -59,15 +63,18 @@ class ClusterLeases(Leases):
         left = wait if deadline is None else max(deadline - monotonic(), 0)
         return await super().acquire(source, session, peer, left)
 
-    async def _elsewhere(self, source: str, session: str) -> tuple[str, float] | None:
-        """If another server's session has the ring, return its address and when it last spoke."""
+    async def _remote_holder(self, source: str, session: str) -> tuple[str, float] | None:
+        """Return the address and last-heard time of the ring's writer on another server, if any.
+
+        An orphan has no address, and counts as heard when it was first noticed.
+        """
         ring, state = self._store.rings.get(source), self._state(source)
         if not ring or state.session == session or source in self._leases:
             return None
         replicas = (await self._members.poll([source]))[source].values()
         if self._state(source).session != state.session:  # another has opened it meanwhile
-            return await self._elsewhere(source, session)
-        # A session over HTTP is stored as closed all along.
+            return await self._remote_holder(source, session)
+        # A session over HTTP is always stored as closed, but holds the ring while it is connected.
         held = [
             each
             for each in replicas

@@ -35,10 +35,10 @@ POLL_SECONDS = 2.0
 ELECTION_SECONDS = 1.0  # NATS takes longer than this to come back from a loss of its majority
 
 _HEAD = struct.Struct("<BQHH")  # the version, the entry's tag, this part's index, and their count
-_LARGE_BYTES = 32 << 10
-_READ_AHEAD = 16
+_LARGE_BYTES = 32 << 10  # a larger message takes a slot of `JetStream.large_writes`
+_READ_AHEAD = 16  # the most requests that one read has in flight
 _CREATE_SECONDS = 3.0
-_ABSENT_AFTER = 5 * SECOND
+_ABSENT_AFTER = 5 * SECOND  # a node that is behind counts as absent after this much silence
 
 
 class EntryPart(NamedTuple):
@@ -77,14 +77,14 @@ class StreamLog:
 
     def __init__(self, nats: JetStream, key: str, title: str = "") -> None:
         self.stream = f"{nats.name}-{key}"
-        self.absent: list[str] = []  # nodes that should hold it, as of the last `info`
+        self.absent: list[str] = []  # its NATS nodes that were down or far behind at `info`
         self._title = title or self.stream
         self.nats = nats
         self._subject = f"{nats.name}.log.{key}"
-        self._hints = f"{nats.name}.hint.{key}"
+        self._hints = f"{nats.name}.hint.{key}"  # where writers announce the log's new end
         self._sending = asyncio.Lock()
-        self._direct_from = 0.0
-        self._checked_at = 0
+        self._no_direct_until = 0.0  # after a direct read fails, none is tried for a while
+        self._checked_connection = 0  # `nats.connections` when `end_from` last checked a tag
 
     async def create(self, description: str) -> None:
         await self.nats.api(
@@ -122,9 +122,9 @@ class StreamLog:
             await asyncio.sleep(ELECTION_SECONDS)  # a new leader may have yet to apply its log
             if (end := await self.end()) < position:
                 raise self.cut_short()
-        if self._checked_at != (connection := self.nats.connections):
+        if self._checked_connection != (connection := self.nats.connections):
             await self.check(position, tag)
-            self._checked_at = connection
+            self._checked_connection = connection
         return end
 
     async def check(self, position: int, tag: int) -> None:
@@ -140,6 +140,7 @@ class StreamLog:
                     raise self.cut_short()
 
     def cut_short(self) -> Damaged:
+        """Return the error for a log that has lost entries which this server has applied."""
         return Damaged(
             f"JetStream has lost entries of {self._title} that this server still has:"
             " see the manual's page on clusters"
@@ -165,11 +166,11 @@ class StreamLog:
                     message = _HEAD.pack(VERSION, tag, number, count) + part
                     answers.append(await self._publish(subject, message, seconds or ACK_SECONDS))
                     if answers[0].done():
-                        answers[0].result()  # or each part of a large entry would wait in vain
+                        answers[0].result()  # raises if it failed, so the rest is not sent
             positions = [await answer for answer in answers]
         finally:
             for answer in answers:
-                _drop(answer)
+                _cancel_quietly(answer)
         await nats.publish(self._hints, b"%d" % positions[-1])
         if positions != [*range(positions[0], positions[0] + count)]:
             raise Unreachable(f"another server wrote to {self.stream} at the same moment")
@@ -180,7 +181,7 @@ class StreamLog:
 
         Raise `Purged` at the first that is missing.
         """
-        if last - first >= _READ_AHEAD and monotonic() > self._direct_from:
+        if last - first >= _READ_AHEAD and monotonic() > self._no_direct_until:
             # Direct reads are quicker: any node answers them, and without JSON. A node that is
             # behind or frozen fails them, and the rest is then read from the leader.
             try:
@@ -191,7 +192,7 @@ class StreamLog:
                         yield self._unpacked(first, message)
                         first += 1
             except Unreachable:
-                self._direct_from = monotonic() + FAILOVER_SECONDS
+                self._no_direct_until = monotonic() + FAILOVER_SECONDS
         async with aclosing(self._get("STREAM.MSG", first, last, ACK_SECONDS)) as answers:
             async for answer in answers:
                 yield self._part(answer)[1]
@@ -214,12 +215,14 @@ class StreamLog:
             first = position + 1
 
     async def follow(
-        self, reach: Callable[[int | None], Awaitable[None]], failed: Callable[[Error | None], None]
+        self,
+        apply_up_to: Callable[[int | None], Awaitable[None]],
+        on_outcome: Callable[[Error | None], None],
     ) -> NoReturn:
-        """Call `reach` with the log's new end whenever a writer announces one.
+        """Call `apply_up_to` with the log's new end whenever a writer announces one.
 
-        Announcements can be lost, so it is also called with None now and then. `failed` is told of
-        each outcome.
+        Announcements can be lost, so it is also called with None now and then. After each call,
+        `on_outcome` gets the error, or None if there was none.
         """
         hinted, heard = 0, asyncio.Event()
 
@@ -233,10 +236,10 @@ class StreamLog:
                 was_told = heard.is_set()
                 heard.clear()
                 try:
-                    await reach(hinted if was_told else None)
-                    failed(None)
+                    await apply_up_to(hinted if was_told else None)
+                    on_outcome(None)
                 except Error as error:
-                    failed(error)
+                    on_outcome(error)
                     await asyncio.sleep(POLL_SECONDS / 4)
                     continue
                 with suppress(TimeoutError):
@@ -256,6 +259,7 @@ class StreamLog:
                 asked.cancel()
 
     async def _publish(self, subject: str, message: bytes, seconds: float) -> asyncio.Task[int]:
+        """Send one message, and return a task that gives its position once it is stored."""
         nats, large = self.nats, len(message) > _LARGE_BYTES
 
         async def position() -> int:
@@ -279,6 +283,7 @@ class StreamLog:
         return answer
 
     def _part(self, answer: bytes) -> tuple[int, EntryPart]:
+        """Decode the JSON answer to a read into the message's position and its part of an entry."""
         try:
             message = self.nats.checked(answer)["message"]
         except JetStreamError as refusal:
@@ -302,6 +307,6 @@ def _is_absent(replica: dict[str, Any]) -> bool:
     return bool(replica.get("offline")) or silent
 
 
-def _drop(task: asyncio.Task[Any]) -> None:
+def _cancel_quietly(task: asyncio.Task[Any]) -> None:
     if not task.cancel() and not task.cancelled():
-        task.exception()  # or asyncio would log that nobody has asked
+        task.exception()  # or asyncio would log that it was never retrieved

@@ -1,9 +1,9 @@
 """Purges the start of a ring's log as the ring drops its frames.
 
 A checkpoint is an entry that gives the ring's state, without its frames, at an earlier position.
-It is true whichever server writes it, and changes nothing. Once the ring has dropped all frames
-that it held then, the log is purged up to just that position. A replica that needs the purged
-entries starts from the checkpoint instead.
+It does not change the ring, so any server may write one. Once the ring has dropped all frames that
+it held at that position, the log is purged up to there. A replica that needs the purged entries
+starts from the checkpoint instead.
 """
 
 import asyncio
@@ -19,15 +19,16 @@ from rbnb.store import Append, Change, Expire, LocalStore, Open, Ring, checkpoin
 from rbnb.system.thread_pool import ThreadPool
 
 CHECKPOINT = "base"  # the `kind` of such an entry
-MIN_BYTES = 1 << 20
+MIN_BYTES = 1 << 20  # the least that a log grows between two regular checkpoints
 PERIOD_SECONDS = 1.0
-_MESSAGE_OVERHEAD = 64
+_MESSAGE_OVERHEAD = 64  # about the bytes that JetStream adds to a message
 
 
 def checkpoint_interval_bytes(log_bytes: int, checkpoint_bytes: int) -> int:
-    """Return by how much a log grows between checkpoints.
+    """Return by how many bytes a log may grow between two checkpoints.
 
-    It then holds at most about an eighth more than its ring needs, and as much in checkpoints.
+    The log then holds at most about an eighth more entries than its ring needs, and checkpoints add
+    at most another eighth.
     """
     return max(MIN_BYTES, log_bytes // 8, 8 * checkpoint_bytes)
 
@@ -56,7 +57,7 @@ class _Checkpoint(NamedTuple):
 class LogTrimmer:
     """Writes checkpoints and purges one log, on the server that writes to it.
 
-    Whatever fails is simply done the next time.
+    Errors are ignored, since the next trim makes up for a failed one.
     """
 
     name: str
@@ -70,39 +71,40 @@ class LogTrimmer:
         self._grown = 0  # the bytes that were logged since the last checkpoint
         self._due_at = MIN_BYTES  # the growth at which the next one is due
         self._searched = 0  # no checkpoint up to this position is of further use
-        self._next: _Checkpoint | None = None
+        self._next: _Checkpoint | None = None  # the first checkpoint after `_searched`
         self._has_no_more = False  # True once a search has found no later checkpoint
         self._task: asyncio.Task[None] | None = None
-        self._is_stale = False  # True if the log has grown since it was last trimmed
-        self._is_new = True  # until it has written a checkpoint
+        self._needs_trim = False  # True if the log has grown since it was last trimmed
+        self._has_written_none = True  # until it has written a checkpoint
 
     def note(self, change: Change, nbytes: int) -> None:
         """Count a change that this server has logged, and trim the log soon."""
         self._grown += nbytes + _MESSAGE_OVERHEAD
         if not isinstance(change, Append | Open | Expire):  # a clear, say, may free much of the log
             self._due_at = 0
-        self._is_stale = True
+        self._needs_trim = True
         if self._task is None or self._task.done():
             self._task = self.spawn(self._run())
 
     async def _run(self) -> None:
-        while self._is_stale:
+        while self._needs_trim:
             await asyncio.sleep(PERIOD_SECONDS)
-            self._is_stale, ring = False, self.local.rings.get(self.name)
+            self._needs_trim, ring = False, self.local.rings.get(self.name)
             if ring and ring.id == self.ring_id:
                 with suppress(Error):
                     await self._trim(ring)
 
     async def _trim(self, ring: Ring) -> None:
-        """Write a checkpoint if one is due, and purge up to the last that the ring has passed."""
-        # A server that never lasts long enough for a checkpoint to be due must still write some.
-        if self._grown >= self._due_at or (self._is_new and ring.first):
-            self._grown, self._due_at, self._is_new = 0, MIN_BYTES, False
+        """Write a checkpoint if one is due, and purge what the ring no longer needs."""
+        # Write the first one as soon as the ring has dropped frames. Otherwise a server that
+        # restarts often might never write any.
+        if self._grown >= self._due_at or (self._has_written_none and ring.first):
+            self._grown, self._due_at, self._has_written_none = 0, MIN_BYTES, False
             data = await asyncio.wrap_future(self.reader.submit(self._encoded_checkpoint))
             self._has_no_more = False
             await self.log.append(new_tag(), data, CHECKPOINT)
             held = (await self.log.info())["state"]["bytes"]
-            # It stays 0 if a clear has come meanwhile.
+            # `_due_at` stays 0 if `note` has set it to 0 meanwhile, as it does for a clear.
             self._due_at = self._due_at and checkpoint_interval_bytes(held, len(data))
         position = 0
         while (found := await self._next_checkpoint()) and found.end <= ring.first:

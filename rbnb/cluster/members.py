@@ -19,7 +19,7 @@ from rbnb.cluster.jetstream import JetStream
 from rbnb.model.errors import Unreachable
 
 HEARTBEAT_SECONDS = 1.0
-_SILENT_SECONDS = 5.0
+_SILENT_SECONDS = 5.0  # a server that sends no heartbeat for this long counts as gone
 _POLL_SECONDS = 2.0
 _NAMES_AT_ONCE = 300  # so that their answer fits in a message
 
@@ -29,12 +29,12 @@ Handler: TypeAlias = Callable[[dict[str, Any], bytes], Awaitable[bytes]]
 class ReplicaStatus(NamedTuple):
     """What one server says of its replica of a ring, and of that ring's clients there."""
 
-    position: int
-    end: int
+    position: int  # in the ring's log
+    end: int  # the number of the ring's next frame
     sinks: int
-    session: str = ""  # that has a lease there
-    peer: str = ""  # its address, while it is connected
-    silent: float = 0  # seconds since its last message
+    session: str = ""  # the writer that has a lease on that server
+    peer: str = ""  # the writer's address, while it is connected
+    silent: float = 0  # seconds since the writer's last message
 
 
 @dataclass(slots=True)
@@ -60,7 +60,7 @@ class Members:
     ) -> None:
         self.id = secrets.token_hex(4)  # this server's, which its plugin registry uses too
         self.handlers: dict[str, Handler] = {"roll": self._answer_poll}
-        self.changed = asyncio.Event()  # set it to have the others told at once
+        self.changed = asyncio.Event()  # set it to send a heartbeat at once
         self.present = asyncio.Event()  # set once this server has announced itself
         self._nats = nats
         self._own = own
@@ -70,11 +70,13 @@ class Members:
 
     @property
     def others(self) -> Mapping[str, MemberInfo]:
+        """The other servers that have been heard lately, by id."""
         lately = monotonic() - _SILENT_SECONDS
         self._others = {key: each for key, each in self._others.items() if each.heard > lately}
         return self._others
 
     async def run(self) -> NoReturn:
+        """Send heartbeats and answer the other servers' requests, until cancelled."""
         nats, heartbeats = self._nats, f"{self._nats.name}.members"
         async with (
             nats.listening(heartbeats, self._on_heartbeat),
@@ -105,9 +107,9 @@ class Members:
             raise Unreachable("another server of the cluster has stopped answering") from None
 
     async def poll(self, names: Collection[str] = ()) -> dict[str, dict[str, ReplicaStatus]]:
-        """Ask all others what they serve now.
+        """Ask all other servers about their plugins, and about their replicas of these rings.
 
-        Return their replicas of these rings, by ring and server.
+        The plugins are noted in `others`. The replicas are returned, by ring and then by server.
         """
         replicas: dict[str, dict[str, ReplicaStatus]] = {name: {} for name in names}
         listed = [*names]
@@ -149,7 +151,7 @@ class Members:
             data = await self.handlers[head["op"]](head, body)
             await self._nats.publish(message.reply, data)
 
-        # Bounded by the other servers, whose calls each ask one thing at a time.
+        # The set stays small, since each call of another server asks one thing at a time.
         self._answering.add(task := asyncio.create_task(answer()))
         task.add_done_callback(self._answering.discard)
 

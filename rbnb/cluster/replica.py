@@ -1,9 +1,9 @@
 """`Replica`: keeps one ring on this server up to date, by applying its log's entries in order.
 
 To write is to append an entry to the log, and then to apply the log up to that entry. So a change
-is acknowledged only once it is replicated, and known not to be void. Nothing is retried here. After
-any doubt the client opens its ring again, which voids whatever is still on its way, and then
-resends what is missing.
+is acknowledged only once it is replicated, and known not to be void (refused, and so skipped by
+every server). A failed write is not retried here. If its outcome is unknown, the client opens its
+ring again, which voids its appends that are still in flight, and then resends what is missing.
 """
 
 import asyncio
@@ -50,7 +50,7 @@ class _Logged(NamedTuple):
     nbytes: int
 
 
-class _Reached(NamedTuple):
+class _BatchEnd(NamedTuple):
     """Where a batch ends: its last message, and the parts so far of an entry that goes on."""
 
     position: int
@@ -62,19 +62,25 @@ class _Reached(NamedTuple):
 class _LogBatch(Change):
     """Consecutive entries as one change, so that the local store applies all of them or none.
 
-    Only the last can be other than an append. It has no `block` of its own, so a full store does
-    not expire frames for it: only the log may change a replica.
+    All entries but the last are appends. The batch leaves its own `block` as None. Otherwise a full
+    store would answer it with an `Expire` (see `Change.when_full`), and only the log may change a
+    replica.
     """
 
     ring_id: str
     entries: list[_Logged]
     awaited: Collection[int]  # the tags of the entries whose writers wait on this server
-    # By tag, why an entry is void. For an awaited entry or the last, the ring as that left it.
+    # Filled by `apply`, by tag: the error of each void entry, and the resulting ring of each other
+    # entry that is awaited or is the last.
     outcomes: dict[int, Ring | Error] = field(default_factory=dict)
 
     @property
     def purpose(self) -> Purpose:
-        """An entry with no frames may use the whole reserve, or it could hold up a later clear."""
+        """What the batch needs the disk for.
+
+        A batch with no frames may use all of the disk's reserve. If it were refused, it would hold
+        up later entries that free room, such as a clear.
+        """
         first = self.entries[0].change
         has_frames = isinstance(first, Append) or first.purpose is Purpose.FRAMES
         return Purpose.FRAMES if has_frames else Purpose.DELETING
@@ -107,8 +113,8 @@ class _LogBatch(Change):
 class Replica:
     """Connects one ring's log to the ring in the local store.
 
-    `on_opened` is told of a session that has opened the ring at another server, and whether it has
-    taken the ring over.
+    `on_opened` is called when a session has opened the ring at another server. Its arguments are
+    the session, and whether it was a takeover.
     """
 
     def __init__(
@@ -133,7 +139,7 @@ class Replica:
         self._local = local
         self._spawn = spawn
         self._on_opened = on_opened
-        self._moved = -math.inf  # when `position` last moved
+        self._moved_at = -math.inf  # when `position` last moved
         self._end = self.position  # of the log, as far as is known
         self._parts: tuple[EntryPart, ...] = ()  # of an entry that `position` lies within
         # The entries that this server has written, by first position. They are not read back.
@@ -150,10 +156,13 @@ class Replica:
         await self._catch_up(await self._log.nats.retrying(end))
 
     async def write(self, change: Change, seconds: float = 0) -> Ring:
-        """Log a change, and return the ring as it left it. The log keeps the order of the calls."""
+        """Log a change, and return the ring just after it. The log keeps the order of the calls.
+
+        `seconds`, unless it is 0, replaces the usual timeout for the acknowledgement of NATS.
+        """
         entry = LogEntry.of(change)
         tag, data, positions = new_tag(), entry.encode(), range(1)
-        change = entry.to_change(self.name)  # so that this server, too, applies only the record
+        change = entry.to_change(self.name)  # apply just what was logged, as the others will
         nbytes, before = len(data), self.position
         self._outcomes[tag] = Unreachable(f"ring {self.name!r} changed at another server meanwhile")
         try:
@@ -177,7 +186,7 @@ class Replica:
         """Apply new entries as they are written, while this context is open."""
         self._followers += 1
         if not self._following:
-            self._following = self._spawn(self._log.follow(self._reach, self._note_problem))
+            self._following = self._spawn(self._log.follow(self._apply_up_to, self._note_problem))
         try:
             yield
         finally:
@@ -214,40 +223,41 @@ class Replica:
         """Apply the log up to `end`. That may take any time, as long as it makes progress."""
 
         async def step() -> None:
-            await self._reach(min(end, self.position + 1))
+            await self._apply_up_to(min(end, self.position + 1))
 
         self._end = max(self._end, end)
         while self.position < end:
             await self._log.nats.retrying(step)
 
-    async def _reach(self, end: int | None) -> None:
+    async def _apply_up_to(self, end: int | None) -> None:
         """Apply the log up to `end`, or its present end. Concurrent callers share each step."""
         end = end or await self._log.end_from(self.position, self._tag)
         self._end = max(self._end, end)
         while self.position < end:
             if self._step is None or self._step.done():
                 self._step = self._spawn(self._advance())
-            await asyncio.shield(self._step)  # or `position` could fall behind the store
+            await asyncio.shield(self._step)  # if cancelled, `position` could lag the store
 
     async def _advance(self) -> None:
-        """Apply the next batch: this server's own entries if they come next, or else NATS's."""
+        """Apply the next batch: from memory if this server wrote it, or else read from NATS."""
         batch = [*self._own_batch()]
-        # After a pause, check that the log has not lost its end, unless an own append comes next.
+        # After a pause, check that the log has not lost its end. Skip the check if the next entry
+        # is an append that this server wrote.
         goes_on = batch and isinstance(batch[0].change, Append)
-        if not goes_on and monotonic() > self._moved + ELECTION_SECONDS:
+        if not goes_on and monotonic() > self._moved_at + ELECTION_SECONDS:
             await self._log.check(self.position, self._tag)
         if batch:
-            reached = _Reached(batch[-1].position, batch[-1].tag, ())
+            batch_end = _BatchEnd(batch[-1].position, batch[-1].tag, ())
         else:
             async with self._log.nats.readers:
                 try:
-                    batch, reached = await self._read_batch()
+                    batch, batch_end = await self._read_batch()
                 except Purged:
                     return await self._restart()
         if batch:
             await self._apply(batch)
-        self.position, self._tag, self._parts = reached
-        self._moved, self.problem = monotonic(), None
+        self.position, self._tag, self._parts = batch_end
+        self._moved_at, self.problem = monotonic(), None
 
     def _own_batch(self) -> Iterator[_Logged]:
         """Yield this server's entries that come next in the log, up to one that is no append."""
@@ -258,8 +268,12 @@ class Replica:
             if not isinstance(logged.change, Append):
                 return
 
-    async def _read_batch(self) -> tuple[list[_Logged], _Reached]:
-        """Read a batch from NATS. It ends with a change that is no append, or before our own."""
+    async def _read_batch(self) -> tuple[list[_Logged], _BatchEnd]:
+        """Read the next batch from NATS.
+
+        It ends after a change that is not an append, before an entry that this server wrote, or at
+        its size limit.
+        """
         batch, position, parts, size = list[_Logged](), self.position, self._parts, 0
         last = min([self._end, *(first - 1 for first in self._own if first > position + 1)])
         async with aclosing(self._log.read(position + 1, last)) as messages:
@@ -273,19 +287,20 @@ class Replica:
                         break
                 if size >= _BATCH_BYTES or len(batch) >= _BATCH_ENTRIES:
                     break
-        return batch, _Reached(position, part.tag, parts)
+        return batch, _BatchEnd(position, part.tag, parts)
 
     async def _restart(self) -> None:
         """Start again from the log's first checkpoint, since the next entry has been purged."""
         head, _, channels = await first_checkpoint(self._log, self.position)
-        # It is not in a batch, where a refusal would only make it void.
+        # Submit the `Restore` by itself. In a `_LogBatch`, a refusal would be silently skipped.
         annotations = annotations_at(head["place"], 0)
         await self._submit(Restore(self.name, self.id, head, annotations, channels=channels))
         self.position, self._tag, self._parts = head["place"], 0, ()
-        # It has skipped entries, and any of them may have opened the ring.
+        # One of the skipped entries may have given the ring to another session.
         self._on_opened(WriterState.decode(head["writer"]).session, False)
 
     async def _apply(self, entries: list[_Logged]) -> None:
+        """Apply entries to the local store, and record the outcomes that writers wait for."""
         batch = _LogBatch(self.name, self.id, entries, self._outcomes.keys())
         await self._submit(batch)
         tag, _, last, _ = entries[-1]

@@ -23,6 +23,7 @@ class RoomCheck:
         self._pending: dict[str, int] = {}  # the bytes that are on their way to each ring
 
     def check(self, change: Change) -> None:
+        """Raise if a change might exceed this server's limits on channels, memory or disk."""
         name, budget, rings = change.name, self._local.budget, self._local.rings
         ring = rings.get(name)
         if ring and (nbytes := change.disk_bytes):

@@ -25,10 +25,11 @@ from rbnb.server.rpc.in_process import LocalClient
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.links import Link
 
+# RPC methods, grouped by what they concern.
 _LISTINGS = ("ListSources", "ListChannels")
 _ON_ONE_RING = ("Write", "ResizeRing", "PreviewResize", "ClearRing")
 _ON_NO_RING = ("ListServices", "GetStatus")
-_COMPUTING = ("Request", "Overview", "ListChannels")
+_COMPUTING = ("Request", "Overview", "ListChannels")  # these may involve computed channels
 
 
 class ClusterRouter(Router):
@@ -49,6 +50,12 @@ class ClusterRouter(Router):
         self._members: Members = tunnels.members
 
     async def split(self, method: str, call: ServerCall, selection: Selection) -> list[Subcall]:
+        """Return the subcalls of a read or a listing, or none if this server answers it alone.
+
+        A call that involves a route is split as on a single server. Otherwise computed channels go
+        to a server that has their plugin, and listings of rings to the servers that `_describers`
+        chooses.
+        """
         if isinstance(call, RelayedCall):
             return []
         if subcalls := await super().split(method, call, selection):
@@ -87,7 +94,7 @@ class ClusterRouter(Router):
             return None
         else:
             await self._members.poll()
-            if not (takers := self._takers(target)):
+            if not (takers := self._members_taking_calls(target)):
                 return None
             member = random.choice(takers)
         return None if member == self._members.id else Subcall(self._link(member, call))
@@ -98,7 +105,7 @@ class ClusterRouter(Router):
         if ":" in context:
             return await super().callees(call, context)
         await self._members.poll()
-        takers = self._takers(context)
+        takers = self._members_taking_calls(context)
         return [Subcall(self._link(each, call)) for each in takers and [self._members.id, *takers]]
 
     async def sinks_elsewhere(self, sources: list[str]) -> dict[str, int]:
@@ -138,8 +145,8 @@ class ClusterRouter(Router):
     def _check_position(self, request: Any, reaches: Callable[[str], bool]) -> None:
         """Have a sink try again if its position lies beyond the replica's end.
 
-        A new leader in NATS may take a moment to know its log's end. The sink must not take that
-        for a replaced ring.
+        A new leader in NATS may take a moment to know its log's end. Without this check, the sink
+        would conclude that the ring had been replaced.
         """
         if isinstance(request, pb.SubscribeRequest | pb.MonitorStart):
             for cursor in request.after.cursors:
@@ -149,6 +156,10 @@ class ClusterRouter(Router):
                     raise Unreachable(f"ring {source!r} has yet to reach this position")
 
     def _link(self, member: str, call: ServerCall, only: Collection[str] | None = None) -> Link:
+        """Return a link to a server of the cluster, which may be this one.
+
+        `only` limits its calls to these sources.
+        """
         if member != self._members.id:
             return Tunnel(self._tunnels, member, call, only)
         client = RelayClient(self._tunnels.service, call.caller, call.peer)
@@ -159,7 +170,7 @@ class ClusterRouter(Router):
         workers = self._registry.scheduler(context).workers
         return any(worker.offer.takes_calls and not worker.leaving for worker in workers)
 
-    def _takers(self, context: str) -> list[str]:
+    def _members_taking_calls(self, context: str) -> list[str]:
         return [key for key, each in self._members.others.items() if context in each.takes_calls]
 
     async def _computed(self, call: ServerCall, selection: Selection) -> dict[str, Subcall]:
@@ -183,24 +194,27 @@ class ClusterRouter(Router):
         return subcalls
 
     async def _describers(self, selection: Selection) -> dict[str, set[str]]:
-        """For each server, return the rings that it is to describe in a listing."""
+        """Choose a server to describe each ring of a listing. Return the rings' names by server.
+
+        The best server has the ring's writer, then its sinks, then the most recent replica.
+        """
         me, directory = self._members.id, self._store.directory
         await directory.refresh()
         names = [*filter(selection.reaches, directory.ids)]
         describers = {me: set(filter(is_servers_own, self._store.rings))}
 
-        def merit(item: tuple[str, ReplicaStatus]) -> tuple[bool, bool, int, bool]:
+        def preference(item: tuple[str, ReplicaStatus]) -> tuple[bool, bool, int, bool]:
             member, replica = item
             return bool(replica.peer), bool(replica.sinks), replica.position, member == me
 
         for name, replicas in (await self._members.poll(names)).items():
             if own := self._members.replica_status(name):
                 replicas[me] = own
-            best = max(replicas.items(), key=merit)[0] if replicas else me
+            best = max(replicas.items(), key=preference)[0] if replicas else me
             describers.setdefault(best, set()).add(name)
         return describers
 
 
 def concerns_only_own(selection: Selection) -> bool:
-    """Return whether it matches only the server's own sources, which are readable without NATS."""
+    """Return whether a selection matches only the server's own sources, which need no NATS."""
     return all(map(is_servers_own, selection.texts))

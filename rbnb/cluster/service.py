@@ -30,8 +30,8 @@ from rbnb.server.telemetry.status import Condition
 from rbnb.system.coroutines import until_either
 from rbnb.wire import rbnb_pb2 as pb
 
-# The NATS client finds another node within this time.
-_UNLINKED_SECONDS = 3.0
+# The NATS client reconnects to another node within this time. After it, the server is cut off.
+_RECONNECT_SECONDS = 3.0
 _WATCH_SECONDS = 0.25
 
 
@@ -62,11 +62,11 @@ class ClusterService(RingsService):
     def __init__(self, hub: Hub, interceptor: TokenInterceptor, config: Config) -> None:
         assert isinstance(hub.store, ClusterStore)
         self._store = hub.store
-        self._keep = config.cluster.keep
-        self._kept = ExitStack()
+        self._keep = config.cluster.keep  # the rings to replicate even if no client uses them
+        self._kept = ExitStack()  # follows the logs of those rings
         self._cut_off = False
-        self._stalls: dict[str, Error] = {}
-        # Pulsed by `_watch` for as long as the server is cut off, or a replica is stalled.
+        self._stalls: dict[str, Error] = {}  # by ring, why its replica cannot follow its log
+        # `_watch` sets and clears this in each round while the server is cut off or has `_stalls`.
         self._problem_found = asyncio.Event()
         super().__init__(hub, interceptor, config)
         self.reporter.conditions.append(self._conditions)
@@ -106,6 +106,11 @@ class ClusterService(RingsService):
     async def _handle(
         self, name: str, call: ServerCall, first: Any, subject: str | Selection
     ) -> None:
+        """Handle a call as a single server does, with the additions that a cluster needs.
+
+        New plugins and sources are checked against the names on other servers, and a stream is
+        ended if it gets stuck.
+        """
         only = call.only if isinstance(call, RelayedCall) else None
         if only is not None and isinstance(subject, Selection):
             subject = subject.narrowed(only)
@@ -114,7 +119,7 @@ class ClusterService(RingsService):
         is_own = concerns_only_own(subject) if isinstance(subject, Selection) else not subject
         if name not in STREAMS or is_own:
             return await super()._handle(name, call, first, subject)
-        if name == "Serve" and self._cut_off:  # the others would not hear of it
+        if name == "Serve" and self._cut_off:  # the other servers would not learn of the worker
             raise Unreachable(self._outage())
         if name == "Serve" and first.offer.computes:
             await self._store.directory.refresh()
@@ -152,6 +157,7 @@ class ClusterService(RingsService):
                     raise stall.with_traceback(None)
 
     def _outage(self) -> str:
+        """Return the message that says why this server is cut off from its cluster."""
         nats = self._store.nats
         if nats.is_connected:
             return self._store.directory.damage or f"{nats.title} has no quorum"
@@ -159,12 +165,14 @@ class ClusterService(RingsService):
 
     async def _watch(self) -> NoReturn:
         """Keep track of whether this server is cut off from NATS, and of the stalled replicas."""
-        store, linked = self._store, monotonic()
+        store, last_connected = self._store, monotonic()
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             now = monotonic()
-            linked = now if store.nats.is_connected else linked
-            limit = min(linked + _UNLINKED_SECONDS, store.directory.heard + FAILOVER_SECONDS)
+            last_connected = now if store.nats.is_connected else last_connected
+            limit = min(
+                last_connected + _RECONNECT_SECONDS, store.directory.heard + FAILOVER_SECONDS
+            )
             self._cut_off = now > limit
             self._stalls = {
                 name: stall for name, each in store.replicas.items() if (stall := each.stall)

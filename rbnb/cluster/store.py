@@ -38,14 +38,14 @@ from rbnb.system.thread_pool import ThreadPool
 
 T = TypeVar("T")
 
-_REFRESHED_AT_ONCE = 16  # rings, for one call
+_REFRESHED_AT_ONCE = 16  # how many rings one call of `refresh` works on at a time
 
 
 class ClusterStore(Store):
     """Wraps a `LocalStore`, which holds this server's replicas and serves all reads.
 
     The server's own sources, such as `_log`, are not shared, so their changes go straight to the
-    local store. Call `join` first. All but reading is done on the event loop.
+    local store. Call `join` first. Any thread may read, but all else must run on the event loop.
     """
 
     def __init__(self, local: LocalStore, config: ClusterConfig, log: logging.Logger) -> None:
@@ -53,17 +53,19 @@ class ClusterStore(Store):
         self.nats = JetStream(config, log)
         self.directory = Directory(self.nats)
         self.replicas: dict[str, Replica] = {}
-        # Called when a session has opened a ring at another server, and told if it took it over.
+        # Called with a ring's name and a session, when that session has opened the ring at another
+        # server. The third argument says whether it was a takeover.
         self.on_opened: Callable[[str, str, bool], object] = lambda name, session, takeover: None
         # Called with a deleted ring's name, id and end, before its replica is dropped.
         self.on_deleted: Callable[[str, str, int], object] = lambda name, ring_id, end: None
         self._log = log
         self._room = RoomCheck(local)
-        # For each ring whose frames were refused before they were logged: its end then, and why.
+        # For each ring whose frames were refused for lack of room: its end at that time, and why.
         self._refused: dict[str, tuple[int, str]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._directory_listeners: set[Callable[[str], None]] = set()
-        self._dropping: dict[str, asyncio.Future[Any]] = {}  # the replicas of deleted rings
+        # By name, the local `Delete` of each deleted ring, until it has finished.
+        self._dropping: dict[str, asyncio.Future[Any]] = {}
         self._checkpointer = ThreadPool("rbnb-reader", 1)
 
     async def join(self) -> None:
@@ -71,16 +73,18 @@ class ClusterStore(Store):
         rings = self.rings
         shared = [name for name in rings if not is_servers_own(name)]
         if shared and not self.id.startswith(ID_PREFIX):
-            raise self._foreign(shared, "of its own")
+            raise self._foreign_rings_error(shared, "of its own")
         await self.nats.connect()
         await self.directory.open()
         if self.id != self.directory.cluster_id:
             if shared:
-                raise self._foreign(shared, "of another cluster, or of one that NATS has lost")
+                raise self._foreign_rings_error(
+                    shared, "of another cluster, or of one that NATS has lost"
+                )
             self.local.set_id(self.directory.cluster_id)
         gone = [name for name in shared if rings[name].id != self.directory.ids.get(name)]
         if lost := [name for name in gone if rings[name].id not in self.directory.deleted]:
-            raise self._foreign(lost, "that NATS has lost")
+            raise self._foreign_rings_error(lost, "that NATS has lost")
         for name in gone:
             self._log.info("ring %r was deleted at another server", name)
             await asyncio.wrap_future(self.local.submit(Delete(name)))
@@ -88,6 +92,7 @@ class ClusterStore(Store):
         self.spawn(self.directory.follow())
 
     async def leave(self) -> None:
+        """Cancel the store's tasks, and disconnect from NATS."""
         while self._tasks:
             for task in self._tasks:
                 task.cancel()
@@ -95,7 +100,10 @@ class ClusterStore(Store):
         await self.nats.close()
 
     def close(self) -> None:
-        """Call this after `leave`, and before the local store is closed."""
+        """Stop the thread that makes checkpoints.
+
+        Call this after `leave`, and before the local store is closed.
+        """
         self._checkpointer.close()
 
     @property
@@ -137,14 +145,18 @@ class ClusterStore(Store):
         return self._as_future(self._check_and_write(change))
 
     async def delete(self, name: str, end: int = 0) -> None:
-        """Delete a ring. With its `end`, a server that lags can tell its sinks what they lost."""
+        """Delete a ring from the cluster.
+
+        `end` is the ring's end, if known. A server whose replica lags uses it to tell its sinks how
+        many frames they lost.
+        """
         if ring_id := self.directory.ids.get(name):
             await self.directory.delete(name, ring_id, end)
         if dropping := self._dropping.get(name):
             await asyncio.wait([dropping])
 
     async def refresh(self, matches: Callable[[str], bool]) -> None:
-        """Apply all that has been acknowledged so far, of the matching rings."""
+        """Apply every change to the matching rings that any server has acknowledged so far."""
 
         async def work() -> None:
             for name in names:
@@ -178,7 +190,7 @@ class ClusterStore(Store):
                 stack.close()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Start a task that `leave` will cancel. An rbnb error is left to whoever awaits it."""
+        """Start a task that `leave` will cancel. Only unexpected exceptions are logged."""
 
         def ended(task: asyncio.Task[T]) -> None:
             self._tasks.discard(task)
@@ -272,20 +284,22 @@ class ClusterStore(Store):
                     raise
 
     def _on_directory_change(self, name: str) -> None:
+        """Drop a ring's replica if the ring was deleted, and tell the listeners in any case."""
         if name not in self.directory.ids:
             if replica := self.replicas.pop(name, None):
                 replica.drop()
                 self.on_deleted(name, replica.id, self.directory.deleted[replica.id])
-            self.on_opened(name, "", True)  # no lease outlives its ring
+            self.on_opened(name, "", True)  # acts as a takeover, which ends the ring's lease
             self._refused.pop(name, None)
-            # The local store keeps the order of changes, so this comes before any of a new ring's.
+            # The local store applies changes in order, so this `Delete` comes before any change to
+            # a new ring of the same name.
             dropping = asyncio.wrap_future(self.local.submit(Delete(name, missing_ok=True)))
             self._dropping[name] = dropping
             dropping.add_done_callback(lambda _: self._dropping.pop(name, None))
         for listener in self._directory_listeners:
             listener(name)
 
-    def _foreign(self, names: list[str], whose: str) -> InvalidArgument:
+    def _foreign_rings_error(self, names: list[str], whose: str) -> InvalidArgument:
         return InvalidArgument(
             f"{self.local.folder} holds rings {whose}, such as {names[0]!r}: give the cluster's"
             " server an empty folder, serve this one without --cluster, and copy with `rbnb mirror`"

@@ -1,9 +1,11 @@
 """Calls from one server of a cluster to another.
 
-They go through NATS, so the servers need no route to each other. A call has one request and any
-number of replies. The caller asks for each part of each reply, so nothing queues, and a lost
-message ends the call. A call simply states its caller's rights, since whoever can use the cluster's
-subjects has all its data anyway.
+They go through NATS, so the servers need no network path to each other. A call has one request and
+any number of replies. The caller asks for each part of each reply, so nothing queues, and a lost
+message ends the call.
+
+The calling server states its client's rights, and is believed. Anyone who can send such a call
+through NATS can already read and write all of the cluster's data there.
 """
 
 import asyncio
@@ -27,11 +29,12 @@ from rbnb.server.rpc.in_process import Dispatcher, LocalCall, LocalClient
 from rbnb.wire.links import Exchange
 from rbnb.wire.transport import error_of_status, to_status
 
-_POLL_SECONDS = 1.0
-_ANSWER_SECONDS = 10.0
-_ABANDONED_SECONDS = 30.0
+_POLL_SECONDS = 1.0  # how long the serving side waits for a reply before it answers `_WAIT`
+_ANSWER_SECONDS = 10.0  # how long the caller waits for any answer
+_ABANDONED_SECONDS = 30.0  # a call is ended if its caller is silent for this long
 
-# The first byte of each answer.
+# The first byte of each answer: a part of a reply, the last part of a reply, nothing yet, the end
+# of the call, or its error.
 _MORE, _LAST, _WAIT, _END, _FAILED = b"m", b"l", b"w", b"e", b"x"
 
 
@@ -62,7 +65,7 @@ class RelayClient(LocalClient):
 
 
 class Tunnel:
-    """A `Link` to another server, for one client's call. `only` is as for a `RelayedCall`."""
+    """A `Link` to another server, for one client's call. `only` limits it to these sources."""
 
     def __init__(
         self,
@@ -73,7 +76,7 @@ class Tunnel:
     ) -> None:
         self._tunnels = tunnels
         self._member = member
-        self._terms = {
+        self._call_fields = {
             "name": call.caller.name,
             "rights": call.caller.rights,
             "peer": call.requester.peer,
@@ -85,13 +88,13 @@ class Tunnel:
     @asynccontextmanager
     async def call(self, method: str, first: Message) -> AsyncIterator[Exchange]:
         tunnel_call = _TunnelCall(self._tunnels, self._member)
-        terms = json.dumps(self._terms | {"method": method}).encode()
-        keeping = asyncio.create_task(tunnel_call.keep())
+        fields = json.dumps(self._call_fields | {"method": method}).encode()
+        keeping_alive = asyncio.create_task(tunnel_call.keep_alive())
         try:
-            await tunnel_call.put(terms + b"\n" + first.SerializeToString())
+            await tunnel_call.put(fields + b"\n" + first.SerializeToString())
             yield tunnel_call
         finally:
-            keeping.cancel()
+            keeping_alive.cancel()
             if not tunnel_call.ended:
                 self._tunnels.spawn(tunnel_call.request("close"))
 
@@ -116,7 +119,7 @@ class _TunnelCall:
         for piece in pieces:
             await self.request("put", piece)
 
-    async def keep(self) -> None:
+    async def keep_alive(self) -> None:
         """Keep the call alive while this server's own client is slow to read."""
         with suppress(Unreachable):
             while True:
@@ -147,12 +150,12 @@ class _TunnelCall:
 
 
 class _ServedCall:
-    """The other side of one call."""
+    """The serving side of one call."""
 
     def __init__(self) -> None:
         self.request = bytearray()
         self.answers = asyncio.Queue[bytes](1)
-        self.asked = monotonic()
+        self.asked = monotonic()  # when the caller was last heard
         self.task: asyncio.Task[None] | None = None
 
 
@@ -214,14 +217,15 @@ class TunnelServer:
             served.task.cancel()
 
     async def _serve(self, served: _ServedCall) -> None:
+        """Run a call on this server, and queue its replies in parts that fit a NATS message."""
         text, _, request = bytes(served.request).partition(b"\n")
         served.request.clear()
-        terms, size = json.loads(text), self.part_bytes
-        client = RelayClient(self.service, Caller(terms["name"], terms["rights"]), terms["peer"])
-        client.settles, client.depth = terms["settles"], terms["depth"]
-        client.only = None if terms["only"] is None else frozenset(terms["only"])
+        fields, size = json.loads(text), self.part_bytes
+        client = RelayClient(self.service, Caller(fields["name"], fields["rights"]), fields["peer"])
+        client.settles, client.depth = fields["settles"], fields["depth"]
+        client.only = None if fields["only"] is None else frozenset(fields["only"])
         try:
-            async with LocalCall(client, terms["method"], request) as call:
+            async with LocalCall(client, fields["method"], request) as call:
                 async for reply in call:
                     for at in range(0, len(reply) or 1, size):
                         kind = _MORE if at + size < len(reply) else _LAST

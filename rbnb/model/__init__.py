@@ -6,6 +6,10 @@
 - Time: `times` converts times and durations, `window` has the rules of a request's window, and
   `clocks` decides between a source's clock and a server's.
 - Summaries: `summary_cells` reduces samples to statistics, and `overview` puts those in buckets.
-- Names and access: `names`, `patterns`, `address` and `rights`.
-- Records: a ring's `limits`, the listings in `info` and `jobs`, and the `errors`.
+- Names and access: `names` checks the names of sources and channels, `patterns` matches them
+  against wildcards, `address` parses `HOST:PORT`, and `rights` says what a token may do.
+- Records: `limits` has a ring's limits, `info` and `jobs` have what listings return, and `errors`
+  has the exceptions.
+- Small helpers: `time_arguments` parses typed times and zones without numpy, `nesting` limits the
+  depth of JSON and TOML values, and `plurals` words counts for messages.
 """

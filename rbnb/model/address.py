@@ -21,6 +21,6 @@ def split_address(address: object, default_port: int = DEFAULT_PORT) -> tuple[st
 
 
 def to_addresses(text: object) -> tuple[str, ...]:
-    """Parse one address, or a cluster's separated by commas, into distinct `HOST:PORT` texts."""
+    """Parse one address, or several separated by commas, into distinct `HOST:PORT` texts."""
     parts = text.split(",") if isinstance(text, str) else [text]
     return tuple(dict.fromkeys("{}:{}".format(*split_address(part)) for part in parts))

@@ -186,18 +186,19 @@ def merge(blocks: Sequence[Block]) -> Block:
             key = tuple([column.names for column in track.columns])
             by_columns.setdefault(key, []).append((block.first - first, track))
 
-    # Channels go on sharing a track only if they have shared one in every block.
+    # A group is the tracks that have the same columns. Two channels share a track in the result
+    # only if they are in exactly the same groups.
     groups = list(by_columns.values())
     seen_in: dict[str, list[int]] = {}
     for number, parts in enumerate(groups):
         for name in parts[0][1].names:
             seen_in.setdefault(name, []).append(number)
-    together: dict[tuple[int, ...], list[str]] = {}
+    names_by_groups: dict[tuple[int, ...], list[str]] = {}
     for name, numbers in seen_in.items():
-        together.setdefault(tuple(numbers), []).append(name)
+        names_by_groups.setdefault(tuple(numbers), []).append(name)
 
     tracks = []
-    for found, names in together.items():
+    for found, names in names_by_groups.items():
         parts = [part for number in found for part in groups[number]]
         if len(found) > 1 or len(names) < len(parts[0][1].names):
             parts.sort(key=lambda part: part[0])

@@ -12,13 +12,13 @@ from rbnb.model.errors import InvalidFrame, with_hint
 from rbnb.model.nesting import MAX_DEPTH, is_too_deep
 
 MAX_CHANNELS = 10_000
-# A device stores a value that does not fit its channel as text, in a side channel. If a limit
-# leaves no room for that side channel, the value goes to this shared one, so this one does not
-# count against the limits on channels.
+# If a value does not fit its channel, a device stores it as text in `CHANNEL/unfit`. If a limit
+# leaves no room for another channel, the value goes to the channel named here. That is why this
+# channel does not count against the limits on channels.
 SHARED_UNFIT = "unfit"
 MAX_FRAME_BYTES = 64 << 20
 MAX_BLOCK_FRAMES = 1 << 18
-MAX_RUNS = 100_000
+MAX_RUNS = 100_000  # runs of samples at a steady rate, in one frame
 MAX_METADATA_BYTES = 4096
 MAX_DIMENSIONS = 8
 

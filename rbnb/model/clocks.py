@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from rbnb.model.times import DAY, HOUR, MAX_AHEAD, MAX_TIME, SECOND, format_time, to_time
 
-# Two clocks that differ by less than this count as agreeing. If a clock steps back by less than
-# this, timestamps return to it gradually.
+# Two clocks that differ by less than this count as agreeing. If a source's clock steps back by less
+# than this, its timestamps do not jump, but are slowed until they match the clock again.
 TOLERANCE = 60 * SECOND
-# While timestamps return to a clock, their intervals change by at most 1/SLEW.
+# While timestamps are being brought in line with a clock, their intervals change by at most 1/SLEW.
 SLEW = 20
 # A clock that shows a date before this release was never set. Raise the date with each release.
 RELEASED = to_time("2026-12-01T00:00:00Z")
@@ -51,13 +51,13 @@ class ServerClock(NamedTuple):
         The clock that passes more of the `_evidence` tests wins. In a tie, the source's wins if
         only it is synchronised, or if the disagreement comes from a step of the server's clock.
         """
-        # The clocks agreed until the server's was stepped. That counts against the server, unless
-        # only its clock is kept by a time service.
+        # `stepped_away`: the two clocks agreed until the server's was stepped. Such a step counts
+        # against the server, unless the server has a time service and the source has none.
         stepped_away = abs(self.time - self.stepped - time) < TOLERANCE <= abs(self.stepped)
-        outranked = (self.unsynchronised and bool(synchronised)) or (
+        source_wins_tie = (self.unsynchronised and bool(synchronised)) or (
             stepped_away and (self.unsynchronised or synchronised is not False)
         )
-        return (*self._evidence(time), outranked) > (*self._evidence(self.time), False)
+        return (*self._evidence(time), source_wins_tie) > (*self._evidence(self.time), False)
 
     def _evidence(self, time: int) -> tuple[bool, bool]:
         """Test a time: is it after the release, and not far behind the latest one seen?

@@ -53,7 +53,7 @@ class Numbers:
         return self.array[row, start:stop].copy()
 
     def to_bytes(self) -> tuple[Buffer, bytes]:
-        """Return the data, and the lengths of the samples, which numbers do not need."""
+        """Return the data, and b"" in place of the samples' lengths, which only strings have."""
         return bytes_of(self.array), b""
 
 
@@ -195,4 +195,4 @@ def _is_utf8(data: Buffer, bounds: Int64s) -> bool:
     except UnicodeDecodeError:
         return False
     first_bytes = np.frombuffer(data, np.uint8)[bounds[bounds < len(data)]]
-    return not ((first_bytes & 0xC0) == 0x80).any()
+    return not ((first_bytes & 0xC0) == 0x80).any()  # 10xxxxxx continues a character

@@ -44,7 +44,10 @@ class FrameLayout(NamedTuple):
     def from_bytes(
         cls, frame_count: int, frames: Buffer, each: int, counts: Buffer
     ) -> "FrameLayout":
-        """Build a layout from the result of `to_bytes`, checking it against the block's size."""
+        """Build a layout from the result of `to_bytes`, checking it against the block's size.
+
+        `each` is the number of samples in every frame. If it is 0, `counts` has one for each frame.
+        """
         if len(frames) % 4:
             raise InvalidFrame("a track's frames must be whole uint32")
         listed: Indices = range(frame_count)
@@ -91,7 +94,7 @@ class FrameLayout(NamedTuple):
         return int(self.frames[bisect_right(self.bounds, sample) - 1])
 
     def slice(self, start: int, stop: int) -> tuple["FrameLayout", int, int]:
-        """Return the layout of the frames `start` up to `stop`, and their range of samples."""
+        """Return the layout of the frames `start` up to `stop`, and their samples' index range."""
         low, high = self.place_of(start), self.place_of(stop)
         first, last = int(self.bounds[low]), int(self.bounds[high])
         frames = _shift(self.frames[low:high], -start)

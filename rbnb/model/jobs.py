@@ -67,6 +67,7 @@ def to_metadata(given: Mapping[str, Any]) -> dict[str, str]:
 
 
 def check_order_size(nbytes: int) -> None:
+    """Refuse a new job whose order, mainly its metadata and channels, has too many bytes."""
     if nbytes > MAX_ORDER_BYTES:
         raise InvalidArgument(
             f"a job's metadata and channels can have {MAX_ORDER_BYTES:,} bytes, not {nbytes:,}"

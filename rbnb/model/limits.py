@@ -106,7 +106,8 @@ class Limits:
     # The names of the limits that no user chose. The server warns when one of them first drops
     # data, and then removes it from here.
     defaults: tuple[str, ...] = ()
-    # Whether `max_bytes` counts the samples' times too. Only the default one does.
+    # Whether `max_bytes` counts the samples' times too. A default `max_bytes` does, and one that a
+    # user chose does not.
     counts_times: bool = False
 
     def __post_init__(self) -> None:
@@ -139,13 +140,14 @@ class Limits:
     def resized(self, request: LimitsRequest) -> "Limits":
         """Return these limits with the requested ones applied, even if that drops frames."""
         given = request.given()
-        if request.archive == UNLIMITED:  # "all" drops nothing, whatever was set before
+        if request.archive == UNLIMITED:  # "all" also lifts the old limits on bytes and age
             given = {"max_bytes": UNLIMITED, "max_age": UNLIMITED} | given
         counts_times = given.pop("counts_times", self.counts_times and "max_bytes" not in given)
         defaults = tuple(name for name in self.defaults if name not in given)
         if request.counts_times:  # a mirror's copy of a ring that has the default size
             defaults = ("max_bytes",)
-        elif request.counts_times is not None:  # a mirror repeats the limits that it leaves alone
+        elif request.counts_times is not None:
+            # A mirror sends the unchanged limits too. A default that it only repeats stays one.
             same = {name for name, value in given.items() if value == getattr(self, name)}
             defaults = tuple(name for name in self.defaults if name in same or name not in given)
         return replace(self, **given, defaults=defaults, counts_times=bool(counts_times))
@@ -153,18 +155,23 @@ class Limits:
     def grown(self, request: LimitsRequest) -> tuple["Limits", list[str]]:
         """Apply only the requested limits that cannot drop a frame.
 
-        Also returns a note for the user on each limit that was left as it is.
+        Returns the new limits, and a note for the user on each requested limit that was not
+        applied.
         """
-        floors = {"max_bytes": self.max_bytes, "max_age": self.max_age}
+        minimums = {"max_bytes": self.max_bytes, "max_age": self.max_age}
         if self.archive or request.archive:
-            floors["archive"] = self.frames
+            minimums["archive"] = self.frames
         else:
-            floors["cache"] = self.cache
+            minimums["cache"] = self.cache
         given = request.given()
-        kept = {name: floor for name, floor in floors.items() if given.get(name, floor) < floor}
+        kept = {
+            name: minimum
+            for name, minimum in minimums.items()
+            if given.get(name, minimum) < minimum
+        }
         notes = [
-            f"{name} stays {_show(name, floor)}, not {_show(name, given[name])}"
-            for name, floor in kept.items()
+            f"{name} stays {_show(name, minimum)}, not {_show(name, given[name])}"
+            for name, minimum in kept.items()
         ]
         changes: dict[str, Any] = {
             name: value

@@ -17,13 +17,18 @@ MAX_NAME_BYTES = 255
 MAX_PATTERN_BYTES = 2 * MAX_NAME_BYTES + 1
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_MAX_COMPARED = 500
+_MAX_COMPARED = 500  # the most names that `not_found` compares for similarity
 
 
 def _checked(text: object, what: str, max_bytes: int, forbidden: str) -> str:
+    """Check a name or a pattern, and return it in NFC.
+
+    `what` names its kind in errors. `forbidden` lists the characters that it may not hold, and is
+    empty for a pattern.
+    """
     if not isinstance(text, str):
         raise InvalidArgument(f"a {what} must be text, not {text!r}")
-    if len(text) <= 4 * max_bytes:  # no form of a longer text could be short enough
+    if len(text) <= 4 * max_bytes:  # a longer text would be too long even after normalizing
         text = unicodedata.normalize("NFC", str(text))
     if len(text.encode(errors="replace")) > max_bytes:
         raise InvalidArgument(f"{what} {text[:40]!r}… is longer than {max_bytes} bytes")
@@ -98,7 +103,7 @@ def channel_name(text: object) -> str:
 
 
 def writable_channel(text: str) -> str:
-    """Return a full name, source/name, in NFC, or say why a client cannot write to it."""
+    """Check the full name, source/name, of a channel that a client wants to write."""
     source, slash, name = text.partition("/")
     if not slash:
         raise InvalidArgument(f"{text!r} is no channel, since those are named source/name")

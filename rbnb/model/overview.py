@@ -62,11 +62,12 @@ class Grid(NamedTuple):
         Where possible the edges are multiples of the width, so they stay put as the window moves.
         """
         span = high - low + 1
-        least = -(-span // max(points - 1, 1))
+        # One bucket is kept spare, because rounding `start` down may need it.
+        min_width = -(-span // max(points - 1, 1))
         # A bucket spans 4 to 8 cells, so rounding it up to whole cells loses at most 1 point in 5.
-        level = max(least.bit_length() - 3, 0)
+        level = max(min_width.bit_length() - 3, 0)
         step = 1 << level
-        width = -(-least // step) * step
+        width = -(-min_width // step) * step
         if points == 1:
             start, width = low - low % step, width + step
         else:

@@ -18,13 +18,13 @@ from rbnb.model.names import pattern_text
 
 MAX_PATTERNS = 20_000
 MAX_WILDCARD_BYTES = 8 << 10
-# This takes a few seconds at worst. It is enough for `**` on a server with as many and as long
-# names as the limits allow.
+# The most steps of matching for one call, which take a few seconds at worst. It is enough for `**`
+# on a server with as many and as long names as the limits allow.
 MAX_STEPS = 500_000_000
 
 _ANY_LEVELS = ("**", "...")
-_LEVELS = "(?:[^/]*+/)*"
-_NOTHING = "(?!)"
+_LEVELS = "(?:[^/]*+/)*"  # matches any number of levels
+_NOTHING = "(?!)"  # never matches
 
 
 class Pattern:
@@ -46,13 +46,13 @@ class Pattern:
 
     def name_expression(self) -> str:
         """Return a regular expression that matches a channel's full name with `/` appended."""
-        stretches = [""]
+        segments = [""]
         for level in self._levels:
             if level in _ANY_LEVELS:
-                stretches.append("")
+                segments.append("")
             else:
-                stretches[-1] += _level_expression(level)
-        return self._guard + _in_turn(stretches, _LEVELS) + r"\Z"
+                segments[-1] += _level_expression(level)
+        return self._guard + _join_with_wildcard(segments, _LEVELS) + r"\Z"
 
     def source_expression(self) -> str:
         """Return a regular expression for the sources in which a channel could match.
@@ -64,7 +64,7 @@ class Pattern:
         return self._guard + _level_expression(self._levels[0]) if self._levels[1:] else _NOTHING
 
     def within(self, source: str) -> list[str]:
-        """Rewrite the pattern for one source that it reaches, with that source spelt out.
+        """Rewrite the pattern so that it names one source, whose channels it must be able to match.
 
         The patterns returned match the same channels in that source, and none in any other.
         """
@@ -108,14 +108,16 @@ class Selection:
                 f" the limit for a call is {MAX_WILDCARD_BYTES:,}"
             )
         self.has_wildcards = bool(wild)
+        # A pattern's rank is its index in `patterns`.
         self._exact = {pattern.text: rank for rank, pattern in ranked if pattern.exact}
-        self._named: dict[str, list[str]] = {}
+        self._named: dict[str, list[str]] = {}  # the channels that are named exactly, by source
         for source, _, name in (text.partition("/") for text in self._exact if "/" in text):
             self._named.setdefault(source, []).append(name)
-        self._steps = Counter[str | None]()
+        self._steps = Counter[str | None]()  # `Pattern.steps`, summed by `Pattern.source`
         for pattern in wild:
             self._steps[pattern.source] += pattern.steps
         self._wild_ranks = [rank for rank, pattern in ranked if not pattern.exact]
+        # Each expression ends in an empty group, so that `lastindex` tells which one matched.
         self._wild_name = _any_of(f"{each.name_expression()}()" for each in wild)
         self._wild_source = _any_of(each.source_expression() for each in wild)
 
@@ -185,20 +187,21 @@ def _is_wild(level: str) -> bool:
 
 
 def _level_expression(level: str) -> str:
-    stretches = ["[^/]".join(map(re.escape, each.split("?"))) for each in level.split("*")]
-    return f"(?>{_in_turn(stretches, '[^/]*')}/)"
+    """Return a regular expression for one level of a pattern, with the `/` that follows it."""
+    segments = ["[^/]".join(map(re.escape, each.split("?"))) for each in level.split("*")]
+    return f"(?>{_join_with_wildcard(segments, '[^/]*')}/)"
 
 
-def _in_turn(stretches: list[str], between: str) -> str:
+def _join_with_wildcard(segments: list[str], between: str) -> str:
     """Join expressions with the wildcard `between`, so that only the last wildcard backtracks.
 
-    The first must match at the start and the last at the end. Each other one takes its earliest
-    match and keeps it, which can never rule out a match of the whole.
+    The first segment must match at the start and the last at the end. Each other segment takes its
+    earliest match and keeps it, which can never rule out a match of the whole.
     """
-    if len(stretches) == 1:
-        return stretches[0]
-    middle = "".join(f"(?>{between}?{stretch})" for stretch in stretches[1:-1] if stretch)
-    return stretches[0] + middle + between + stretches[-1]
+    if len(segments) == 1:
+        return segments[0]
+    middle = "".join(f"(?>{between}?{segment})" for segment in segments[1:-1] if segment)
+    return segments[0] + middle + between + segments[-1]
 
 
 def _any_of(expressions: Iterable[str]) -> Callable[[str], re.Match[str] | None]:

@@ -45,12 +45,13 @@ class Caller:
         self._readable = [_as_glob(pattern_text(pattern)) for pattern in held["read"]]
         # Cached, because a listing of jobs asks about the same few sources many times.
         self.may_read_all = lru_cache(maxsize=1 << 14)(self._may_read_all)
-        self._is_kept_from_jobs = not self._covers("*")
+        self._is_denied_jobs_source = not self._covers("*")
+        # Whether it counts as seeing every task of the job queue.
         self.watches_queue = self.oversees_all or self._covers(_JOBS)
 
     def may(self, right: Right, source: str) -> bool:
         """Whether it has the right on this source, context or task, which may be behind a route."""
-        if source == _JOBS and right == "read" and self._is_kept_from_jobs:
+        if source == _JOBS and right == "read" and self._is_denied_jobs_source:
             return False
         name, routed, _ = source.partition(":")
         allowed = (self._routes if routed else self._sources)[right]
@@ -90,7 +91,7 @@ class Caller:
     def _may_read_all(self, sources: str) -> bool:
         """Whether it may read every source that a name or a pattern matches, now or in future."""
         reaches_jobs = is_servers_own(sources) and fnmatchcase(_JOBS, _as_glob(sources))
-        if reaches_jobs and self._is_kept_from_jobs:
+        if reaches_jobs and self._is_denied_jobs_source:
             return False
         route, routed, _ = sources.partition(":")
         return self._covers(f"{route}:*" if routed else "*" if sources == "..." else sources)
@@ -114,10 +115,11 @@ class Grant(NamedTuple):
 
 
 def _as_glob(pattern: str) -> str:
-    """Turn a right's pattern into an `fnmatch` pattern that matches the patterns it includes.
+    """Turn a right's pattern into an `fnmatch` pattern that can be tested against other patterns.
 
-    A `*` in the right matches any text, wildcards included. A `?` in the right matches one
-    character or a `?`, but not a `*`, which could stand for more.
+    The result matches a pattern only if the right covers every name that the pattern could match.
+    So a `*` in the right matches any text, wildcards included. A `?` matches any one character
+    except `*`, which could stand for several.
     """
     return "*" if pattern == "..." else pattern.replace("[", "[[]").replace("?", "[!*]")
 
@@ -135,8 +137,8 @@ def _sources(patterns: Sequence[str]) -> Selection | None:
 def _routes(patterns: Sequence[str]) -> Selection | None:
     """Return the routes that a right's patterns cover, or None if there are none.
 
-    A route is granted only as a whole, since only its peer knows which sources a computed name
-    reads.
+    A right on a route covers all sources behind it. It cannot be narrower, because only the remote
+    server knows which sources a computed channel reads.
     """
     names = []
     for pattern in patterns:

@@ -23,6 +23,8 @@ from rbnb.model.errors import InvalidFrame, with_hint
 
 EXACT_IN_FLOAT64 = 2**53
 _BLOBS = (bytes, bytearray, memoryview)
+# numpy's dtype kinds as bool, real number or complex. Values are converted only within a family, or
+# from real to complex.
 _FAMILIES = {"b": "b", "i": "n", "u": "n", "f": "n", "c": "c"}
 _DTYPE_NAMES = {
     dtype.newbyteorder(order): name for name, dtype in NUMBER_DTYPES.items() for order in ("<", ">")
@@ -61,10 +63,10 @@ def to_column(name: str, value: Any, channel: Channel, *, many: bool) -> Column 
     holds_strings = from_python and array.size and isinstance(array.flat[0], (str, *_BLOBS))
     if holds_strings or array.dtype.kind in "UST":
         return _strings(name, array, channel)
-    natural = None
+    default_dtype = None
     if from_python:
-        array, natural = _from_python(name, array, channel)
-    return _numbers(name, array, channel, natural)
+        array, default_dtype = _from_python(name, array, channel)
+    return _numbers(name, array, channel, default_dtype)
 
 
 def as_array(name: str, value: Any) -> NDArray[Any]:
@@ -102,6 +104,7 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
 
 
 def _strings(name: str, array: NDArray[Any], channel: Channel) -> Strings:
+    """Copy text or blobs into a column."""
     samples = array.ravel().tolist()
     text = isinstance(samples[0], str) if samples else True
     kind = SampleType("text" if text else "blob", array.shape[1:])
@@ -140,11 +143,11 @@ def _from_python(name: str, objects: NDArray[Any], channel: Channel) -> tuple[ND
     if types == {bool, np.bool_}:
         return objects.astype(bool), "bool"
     imaginary = any(issubclass(kind, complex | np.complexfloating) for kind in types)
-    natural = "complex128" if imaginary else "float64"
+    default_dtype = "complex128" if imaginary else "float64"
     if not any(issubclass(kind, int | np.integer) for kind in types):
-        return objects.astype(natural), natural
-    # No one numpy type holds every Python int, so ints are tried against the channel's own.
-    target = channel.dtype if channel.dtype in NUMBER_DTYPES.keys() - {"bool"} else natural
+        return objects.astype(default_dtype), default_dtype
+    # No numpy type holds every Python int, so check the ints against the channel's dtype.
+    target = channel.dtype if channel.dtype in NUMBER_DTYPES.keys() - {"bool"} else default_dtype
     assert target is not None
     whole = NUMBER_DTYPES[target].kind in "iu" and not imaginary
     exact = [
@@ -154,7 +157,7 @@ def _from_python(name: str, objects: NDArray[Any], channel: Channel) -> tuple[ND
     ]
     if not _all_fit(exact, target):
         raise _inexact(name, next(item for item in exact if not _all_fit([item], target)), target)
-    return objects.astype(target if whole else natural), natural
+    return objects.astype(target if whole else default_dtype), default_dtype
 
 
 def _all_fit(items: list[Any], dtype: str) -> bool:
@@ -166,16 +169,20 @@ def _all_fit(items: list[Any], dtype: str) -> bool:
         return False
 
 
-def _numbers(name: str, array: NDArray[Any], channel: Channel, natural: str | None) -> Numbers:
-    """Copy numbers into a column. `natural` overrides the array's dtype for a new channel."""
+def _numbers(
+    name: str, array: NDArray[Any], channel: Channel, default_dtype: str | None
+) -> Numbers:
+    """Copy numbers into a column. A new channel gets `default_dtype`, or else the array's."""
     given = _DTYPE_NAMES.get(array.dtype)
     if given is None:
         raise InvalidFrame(f"channel {name!r}: dtype {array.dtype} cannot be stored")
-    target = channel.dtype or natural or given
+    target = channel.dtype or default_dtype or given
     have = _FAMILIES[array.dtype.kind]
     want = _FAMILIES[NUMBER_DTYPES[target].kind] if target in NUMBER_DTYPES else None
     if have != want and (have, want) != ("n", "c"):
-        target = natural or given
+        target = (
+            default_dtype or given
+        )  # the families differ, so `_check_fit` will refuse the value
     kind = SampleType(target, array.shape[1:])
     if not channel.has_type(kind):
         _check_fit(name, kind, channel, array.flat[0].item() if array.size == 1 else array)

@@ -22,17 +22,17 @@ _COMBINED_BY = (np.fmin, np.fmax, np.add, np.add)
 
 # Summing converts to float64 first. Working on this many numbers at a time keeps that temporary
 # array in the CPU's cache.
-_STRETCH = 1 << 16
-# Of a large sample, such as an image, only this many numbers are taken at a time, so that each step
-# still spans many samples.
-_LANES = 1 << 10
+_NUMBERS_PER_STEP = 1 << 16
+# A lane is one position within a sample, such as a pixel of an image. A step takes at most this
+# many lanes, so that it still spans many samples.
+_MAX_LANES = 1 << 10
 
 
 class Cells(NamedTuple):
     """The statistics of some channels in the intervals that hold a sample.
 
-    `keys` numbers those intervals. The axes of `stats` are the channel, the statistic (`MIN`,
-    `MAX`, `SUM`, `COUNT`), the cell, and the number within a sample.
+    `keys` has the number of each such interval. The axes of `stats` are the channel, the statistic
+    (`MIN`, `MAX`, `SUM`, `COUNT`), the cell, and the position within a sample.
     """
 
     keys: Int64s
@@ -84,19 +84,20 @@ def to_cells(timing: Timing, column: Column, origin: int, width: int) -> Cells:
         stats[0, COUNT, :, 0] = bounds[filled + 1] - starts
         return Cells(keys, stats)
     values = column.array.reshape(len(column.names), timing.count, -1)
-    stretch = _STRETCH // min(values.shape[2], _LANES)
-    bounds, cuts = np.append(starts, timing.count), np.arange(0, timing.count, stretch)
-    if (bounds[1:] - starts).max() <= stretch:  # so a stretch can start where a cell does
-        return Cells(keys, _reduced(values, bounds, bounds.searchsorted(cuts, "right") - 1))
+    step = _NUMBERS_PER_STEP // min(values.shape[2], _MAX_LANES)
+    bounds, cuts = np.append(starts, timing.count), np.arange(0, timing.count, step)
+    if (bounds[1:] - starts).max() <= step:  # no cell exceeds a step, so cut only between cells
+        return Cells(keys, _stats_between(values, bounds, bounds.searchsorted(cuts, "right") - 1))
+    # Cut inside the large cells too, and join the pieces of each cell afterwards.
     bounds = np.union1d(bounds, cuts)
-    stats = _reduced(values, bounds, bounds.searchsorted(cuts))
+    stats = _stats_between(values, bounds, bounds.searchsorted(cuts))
     return Cells.join([Cells(keys[starts.searchsorted(bounds[:-1], "right") - 1], stats)])
 
 
-def _reduced(values: NDArray[Any], bounds: Int64s, cuts: Int64s) -> NDArray[np.float64]:
+def _stats_between(values: NDArray[Any], bounds: Int64s, cuts: Int64s) -> NDArray[np.float64]:
     """Return the statistics of the samples between each two neighbouring `bounds`.
 
-    The work is done in cache-sized steps. `cuts` has the index in `bounds` at which each begins.
+    The work is done in cache-sized steps. `cuts` has the index in `bounds` at which each starts.
     """
     channels, _, numbers = values.shape
     stats = np.empty((channels, 4, len(bounds) - 1, numbers))
@@ -104,14 +105,14 @@ def _reduced(values: NDArray[Any], bounds: Int64s, cuts: Int64s) -> NDArray[np.f
     with np.errstate(all="ignore"):
         for low, high in pairwise([*cuts.tolist(), len(bounds) - 1]):
             part, starts = values[:, bounds[low] : bounds[high]], bounds[low:high] - bounds[low]
-            rows = max(_STRETCH // (part.shape[1] * min(numbers, _LANES)), 1)
-            for row, lane in product(range(0, channels, rows), range(0, numbers, _LANES)):
-                some, lanes = slice(row, row + rows), slice(lane, lane + _LANES)
-                _reduce(part[some, :, lanes], starts, stats[some, :, low:high, lanes])
+            rows = max(_NUMBERS_PER_STEP // (part.shape[1] * min(numbers, _MAX_LANES)), 1)
+            for row, lane in product(range(0, channels, rows), range(0, numbers, _MAX_LANES)):
+                some, lanes = slice(row, row + rows), slice(lane, lane + _MAX_LANES)
+                _write_stats(part[some, :, lanes], starts, stats[some, :, low:high, lanes])
     return stats
 
 
-def _reduce(part: NDArray[Any], starts: Int64s, out: NDArray[np.float64]) -> None:
+def _write_stats(part: NDArray[Any], starts: Int64s, out: NDArray[np.float64]) -> None:
     """Write into `out` the statistics of the groups of samples that begin at `starts`."""
     places = starts.astype(np.intp, copy=False)  # on 32 bits, `reduceat` refuses int64
     if part.dtype.kind == "c":

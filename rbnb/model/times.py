@@ -46,7 +46,9 @@ _UNITS = {
     "d": DAY,
     "w": 7 * DAY,
 }
+# One number with its unit, of a duration such as "1h30min".
 _TERM = re.compile(r"\s*((?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,2})?)\s*(min|ms|ns|us|µs|[smhdw]|$)")
+# The decimals of the seconds in an ISO 8601 time.
 _FRACTION = re.compile(r"(?:(?<=\d\d:\d\d:\d\d)|(?<=T\d{6}))[.,](\d+)")
 
 
@@ -84,7 +86,7 @@ def to_times(values: Any) -> Int64s:
         raise InvalidArgument("a masked value is not a time")
     if getattr(getattr(values, "dtype", None), "tz", None) is not None:
         values = values.to_numpy(dtype=f"datetime64[{values.dtype.unit}]")  # pandas, to UTC
-    # numpy would make one type of a mixed list, and change what its items mean.
+    # Keep a mixed list as objects. numpy would convert its items to one type, and alter them.
     mixed = isinstance(values, list | tuple) and set(map(type, values)) not in ({float}, {int})
     array = np.array(values, dtype=object) if mixed else np.asarray(values)
     if array.ndim != 1:
@@ -208,10 +210,10 @@ def from_float(seconds: float) -> int:
 
 def _from_seconds_array(seconds: NDArray[np.float64]) -> Int64s:
     """Apply the rule of `from_float` to an array."""
-    wild = ~(np.abs(seconds) < MAX_TIME // SECOND)
-    if wild.any():
-        value = seconds[wild][0].item()
-        raise _out_of_range(value) if math.isfinite(value) else _not_a_time(value, wild)
+    invalid = ~(np.abs(seconds) < MAX_TIME // SECOND)
+    if invalid.any():
+        value = seconds[invalid][0].item()
+        raise _out_of_range(value) if math.isfinite(value) else _not_a_time(value, invalid)
     whole = np.floor(seconds)
     micro = np.rint((seconds - whole) * 1e6)
     part = np.where(whole + micro / 1e6 == seconds, micro * 1000, np.rint((seconds - whole) * 1e9))
@@ -225,7 +227,7 @@ def _from_datetime64(moments: NDArray[np.datetime64]) -> Int64s:
         times = moments.astype("M8[ns]")
     except OverflowError:
         raise _out_of_range(moments.max()) from None
-    # Where the cast does not raise, it wraps around.
+    # The cast may also overflow without raising, so check it by casting back.
     if (wrapped := times.astype(moments.dtype) != moments).any():
         raise _out_of_range(moments[wrapped][0])
     return times.view(np.int64)
@@ -239,7 +241,7 @@ def _duration_from_text(text: str) -> float | None:
         return math.inf
     total, place = Fraction(0), 0
     while found := _TERM.match(text, place):
-        if place and not found[2]:  # "1h30" does not say thirty of what
+        if place and not found[2]:  # only a lone number may lack a unit, so refuse "1h30"
             return None
         total += Fraction(found[1]) * _UNITS[found[2] or "s"]
         place = found.end()

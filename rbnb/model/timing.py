@@ -19,8 +19,9 @@ import numpy as np
 from rbnb.model.errors import InvalidArgument, InvalidFrame, with_hint
 from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, Int64s, as_datetime64, format_time
 
-MAX_RATE_TERM = 2**53
-_FEW_FOR_A_SEGMENT = 4  # with fewer times per segment, a Python loop is quicker than numpy
+MAX_RATE_TERM = 2**53  # the largest numerator or denominator of a rate
+_RUN_BYTES = 40  # the size that a run counts for: five numbers of 8 bytes
+_MIN_TIMES_PER_SEGMENT = 4  # with fewer times per segment, a Python loop is quicker than numpy
 
 
 def to_rate(value: Any) -> Fraction:
@@ -50,11 +51,11 @@ class Run:
     Attributes
     ----------
     anchor : numpy.datetime64
-        The time of sample 0, which may lie before the samples at hand.
+        The time of sample 0, which may lie before the run's first sample.
     rate : fractions.Fraction
         Samples a second, exactly.
     first, count : int
-        The samples at hand are `first` to `first + count - 1`.
+        The run holds the samples `first` to `first + count - 1`.
     """
 
     _anchor: int
@@ -113,14 +114,18 @@ def _count_before(segment: Segment, time: int) -> int:
 
 
 def _counts_before(segment: Segment, times: Int64s) -> Int64s:
-    """Count the samples before each time. Each must lie in (first sample, last sample]."""
+    """Count a segment's samples before each time.
+
+    Each time must be after the segment's first sample, and not after its last.
+    """
     if not isinstance(segment, Run):
         return segment.searchsorted(times)
-    top, bottom = SECOND * segment.rate.denominator, segment.rate.numerator
-    fits = (segment.count + 1) * top + bottom < 2**63
-    ticks = (times if fits else times.astype(object)) - time_in(segment, 0)
-    carry = segment.first * top % bottom
-    return np.asarray(-((carry - ticks * bottom) // top), np.int64)
+    # The period, in nanoseconds, as a fraction.
+    numerator, denominator = SECOND * segment.rate.denominator, segment.rate.numerator
+    fits = (segment.count + 1) * numerator + denominator < 2**63
+    offsets = (times if fits else times.astype(object)) - time_in(segment, 0)
+    carry = segment.first * numerator % denominator
+    return np.asarray(-((carry - offsets * denominator) // numerator), np.int64)
 
 
 def cut_segment(segment: Segment, start: int, stop: int) -> Segment:
@@ -133,11 +138,11 @@ def _expand(run: Run) -> Int64s:
     """Compute every time of a run, in steps short enough that no product overflows int64."""
     period = SECOND / run.rate
     whole, rest = divmod(period.numerator, period.denominator)
-    stretch = max(1, 2**62 // max(period.denominator, whole + 1))
+    at_once = max(1, 2**62 // max(period.denominator, whole + 1))
     times = np.empty(run.count, np.int64)
-    for start in range(0, run.count, stretch):
-        steps = np.arange(min(stretch, run.count - start), dtype=np.int64)
-        part = times[start : start + stretch]
+    for start in range(0, run.count, at_once):
+        steps = np.arange(min(at_once, run.count - start), dtype=np.int64)
+        part = times[start : start + at_once]
         part[:] = time_in(run, start)
         if len(steps) > 1:
             carry = (run.first + start) * period.numerator % period.denominator
@@ -185,11 +190,11 @@ class Timing:
 
     @property
     def nbytes(self) -> int:
-        return sum([40 if isinstance(each, Run) else each.nbytes for each in self.segments])
+        return sum([_RUN_BYTES if isinstance(each, Run) else each.nbytes for each in self.segments])
 
     @property
     def rate(self) -> Fraction | None:
-        """The rate, if all samples belong to runs of the same one."""
+        """The rate of the samples, or None unless all belong to runs with the same rate."""
         rates = {each.rate if isinstance(each, Run) else None for each in self.segments}
         return rates.pop() if len(rates) == 1 else None
 
@@ -207,7 +212,7 @@ class Timing:
 
     def counts_before(self, times: Int64s) -> Int64s:
         """Return `count_before` for each of an array of rising times."""
-        if len(times) < _FEW_FOR_A_SEGMENT * len(self.segments):
+        if len(times) < _MIN_TIMES_PER_SEGMENT * len(self.segments):
             return self._counts_before_few(times.tolist())
         counts, low = np.full(len(times), self.count, np.int64), 0
         for start, segment in zip(self._starts, self.segments, strict=False):
@@ -224,7 +229,7 @@ class Timing:
     def _counts_before_few(self, times: list[int]) -> Int64s:
         counts, segments, place = [], self.segments, 0
         for time in times:
-            # The samples before it end in the last segment that begins before it.
+            # Move on to the last segment that begins before this time.
             while place + 1 < len(segments) and time_in(segments[place + 1], 0) < time:
                 place += 1
             counts.append(self._starts[place] + _count_before(segments[place], time))

@@ -26,7 +26,7 @@ class ChannelHistory(Protocol):
         """The time of the channel's last sample, even if the ring has dropped it."""
 
     @property
-    def dropped(self) -> tuple[int, int] | None:
+    def dropped_time_range(self) -> tuple[int, int] | None:
         """The times of the first and the last sample that the ring has dropped."""
 
     def first_from(self, time: int) -> int | None:
@@ -132,19 +132,19 @@ class Window:
         if history.newest is None:
             return self._from_start() if self.reference == "absolute" else _NOTHING
         span = self._untruncated(history, history.newest, aligned_to)
-        if span.low > span.high or history.dropped is None:
+        if span.low > span.high or history.dropped_time_range is None:
             return span
-        first, last = history.dropped
+        first, last = history.dropped_time_range
         if span.single and (held := history.last_until(span.high)) is not None and held >= span.low:
             return span
-        reached = first <= span.high and last >= span.low
-        return span._replace(truncated=span.truncated or reached)
+        overlaps_dropped = first <= span.high and last >= span.low
+        return span._replace(truncated=span.truncated or overlaps_dropped)
 
     def first_time(self, newest: int | None) -> int | None:
         """Return where an "absolute" or "newest" window begins, given a channel's newest time.
 
-        This is for a client, which has no history to ask. It is None for a "newest" window of a
-        channel that has no samples.
+        Unlike `span`, this needs no `ChannelHistory`, so a client can use it. The result is None
+        for a "newest" window of a channel that has no samples.
         """
         if self.start is not None or newest is None:
             return self.start
@@ -171,7 +171,7 @@ class Window:
     def _untruncated(self, history: ChannelHistory, newest: int, aligned_to: int | None) -> Span:
         """Resolve the window, before checking whether it overlaps the dropped samples."""
         start = MIN_TIME if self.start is None else self.start
-        expired = history.dropped
+        dropped = history.dropped_time_range
         match self.reference:
             case "absolute":
                 return self._from_start()
@@ -190,11 +190,11 @@ class Window:
             case "next":
                 found = history.first_from(start + 1)
                 span = _NOTHING if found is None else self._forward(found)
-                return span._replace(truncated=expired is not None and expired[1] > start)
+                return span._replace(truncated=dropped is not None and dropped[1] > start)
             case "previous":
                 found = history.last_until(start - 1)
                 if found is None:
-                    return _NOTHING._replace(truncated=expired is not None and expired[0] < start)
+                    return _NOTHING._replace(truncated=dropped is not None and dropped[0] < start)
                 return self._backward(found)
         return self._backward(newest - self.offset)
 

@@ -17,13 +17,13 @@ _EVICTED_PARTS = 32
 
 
 class MemoryBudget:
-    """Refuses changes that would pass these limits, and evicts caches to keep within `memory`."""
+    """Enforces the limits on sources and channels, and keeps all caches within `memory` bytes."""
 
     def __init__(self, memory: int) -> None:
         self.memory = memory
 
     def check(self, ring: Ring, rings: RingTable) -> None:
-        """Refuse a changed ring if it has grown beyond what the other rings leave."""
+        """Refuse a changed ring that takes the server over any of these limits."""
         if is_servers_own(ring.name):
             return
         before = rings.get(ring.name)
@@ -35,6 +35,7 @@ class MemoryBudget:
             self.check_memory(ring.name, ring.footprint, rings)
 
     def check_count(self, name: str, others: int) -> None:
+        """Refuse a new source if the server already has too many `others`."""
         if others >= MAX_SOURCES:
             raise InvalidArgument(
                 f"a server can have {MAX_SOURCES:,} sources: delete one to add {name!r}"

@@ -9,8 +9,8 @@ its servers then applies it with this same code. To add an operation, add a subc
 - `apply` must depend only on the change and the ring, so that all servers get the same result.
   It reads no clock, since it has `now`.
 - `apply` must raise any refusal before it first writes to the archive. In a cluster, an
-  `InvalidArgument`, a `NotFound` or a `SourceBusy` makes the entry void. Any other refusal stalls
-  the replica until the change succeeds.
+  `InvalidArgument`, `NotFound`, `SourceBusy` or `Unreachable` makes every server skip the entry.
+  Any other refusal stalls the replica until the change succeeds.
 - If it adds data, `apply` must first pass its `demand` to `context.reserve`. Frames and metadata
   that are given as `block` and `channels` are counted. For other data, override `demand` and
   `purpose`.
@@ -53,7 +53,7 @@ class Demand(NamedTuple):
 
     disk_bytes: int | None = None  # None if it adds nothing to the archive
     wrapping: WrappingRing | None = None  # set if the ring will drop about as much as it gets
-    loaded_bytes: int | None = None  # that move from the archive into memory, if any do
+    loaded_bytes: int | None = None  # what it loads from the archive into memory, if anything
 
 
 class ChangeContext(NamedTuple):
@@ -96,7 +96,11 @@ class Change:
             Change.by_kind[kind] = cls
 
     def apply(self, ring: Ring | None, context: ChangeContext) -> Ring | None:
-        """Return the changed ring. None stands for a ring that does not exist, or no longer."""
+        """Return the changed ring.
+
+        None as `ring` means that the ring does not exist, and None as the result that it is
+        deleted.
+        """
         raise NotImplementedError
 
     @property
@@ -125,9 +129,10 @@ class Change:
         return Demand(self.disk_bytes, _wrapping(ring, self.block) if self.block else None)
 
     def when_full(self, ring: Ring) -> "Change | None":
-        """Return the change to make if this one was refused for lack of room.
+        """Return a change that may free room after this one was refused for lack of it, or None.
 
-        Frames expire only as newer ones are stored, so a ring that is refused would never shrink.
+        Old frames normally expire only when newer ones are stored. Without an explicit `Expire`, a
+        ring whose frames are refused would never shrink.
         """
         can_expire = (self.block or self.channels) and ring.limits.max_age != UNLIMITED
         return Expire(self.name) if can_expire else None
@@ -138,7 +143,7 @@ class Change:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> dict[str, Any]:
-        """Return those fields again, as arguments for the constructor."""
+        """Turn the result of `to_record` back into arguments for the constructor."""
         return {name: record[name] for name in cls._own_fields()}
 
     @classmethod
@@ -204,8 +209,8 @@ class Open(Change):
 class Append(Change):
     """Store `block` and `channels`, and replace the ring's writer state with `writer`.
 
-    It is refused unless the state is still the `expected` one. That keeps out a writer that has
-    been displaced, and stops the appends that were queued behind a refused one.
+    It is refused unless the ring's writer state equals `expected`. This check keeps out a writer
+    that has been displaced, and stops the appends that were queued behind a refused one.
     """
 
     kind = "append"
@@ -365,7 +370,7 @@ def taken_over(source: str) -> SourceBusy:
 
 
 def _demand_of_resize(ring: Ring, limits: Limits) -> Demand:
-    """A resize needs room only if it moves the ring into the archive, or out of it."""
+    """Return the room that a resize needs to move a ring into or out of the archive, if it does."""
     if limits.archive and not ring.archived:
         return Demand(ring.cache.footprint)
     if ring.archived and not limits.archive:
@@ -377,7 +382,7 @@ def _demand_of_resize(ring: Ring, limits: Limits) -> Demand:
 
 def _disk_bytes(block: Block) -> int:
     size = block.nbytes + _FRAME_OVERHEAD * block.count
-    return size + size // 16  # its summaries take the sixteenth
+    return size + size // 16  # the extra sixteenth is for its summaries
 
 
 def _wrapping(ring: Ring, block: Block) -> WrappingRing | None:

@@ -29,8 +29,8 @@ class CheckReport:
     """What a check has found."""
 
     rings: int = 0
-    frames: int = 0  # that are sound
-    nbytes: int = 0
+    frames: int = 0  # that are undamaged
+    nbytes: int = 0  # of the blocks that were read
     problems: list[str] = field(default_factory=list)
 
 
@@ -62,6 +62,7 @@ def check_archive(
 def _check_records(
     transaction: lmdb.Transaction, describe: DescribeRecord, report: CheckReport
 ) -> None:
+    """Check the records that belong to no ring, such as jobs."""
     for prefix in keys.RECORD_PREFIXES:
         for key in (bytes(key) for key, _ in scan(transaction, prefix)):
             _check_doubled(transaction, key, describe(key) or f"the record {key!r}", report)
@@ -84,17 +85,18 @@ def _check_doubled(
 class _RingCheck:
     """Checks one ring in steps, each in a transaction of its own.
 
-    The ring may change between steps. The check stops at the end that the ring had at the first.
+    The ring may change between steps. Frames that were added after the first step are not checked.
     """
 
     def __init__(self, number: int, report: CheckReport) -> None:
         self.done = False
         self._number = number
         self._report = report
-        self._original: Ring | None = None
-        self._frame = 0
+        self._original: Ring | None = None  # the ring as the first step found it
+        self._frame = 0  # the next one to check
 
     def step(self, transaction: lmdb.Transaction) -> None:
+        """Check about `STEP_BYTES` of further blocks, and set `done` if none are left."""
         self.done, report = True, self._report
         if not (saved_ring := self._saved_ring(transaction)):
             return
@@ -121,6 +123,10 @@ class _RingCheck:
             self._frame = max(self._frame, first)
 
     def _saved_ring(self, transaction: lmdb.Transaction) -> SavedRing | None:
+        """Read the ring's description. Return None if it is damaged, deleted or replaced.
+
+        The first call also counts the ring, and checks both halves of its records.
+        """
         number = self._number
         if not transaction.get(keys.head(number)) and number not in ring_numbers(transaction):
             return None  # deleted meanwhile

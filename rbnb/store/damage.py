@@ -5,7 +5,11 @@ from rbnb.model.times import MIN_TIME, format_time
 
 
 class ChecksumError(Exception):
-    """Internal: whoever catches it knows what the bytes were, and raises `Damaged` instead."""
+    """Stored bytes are corrupt.
+
+    This never reaches users. The code that knows what the bytes were catches it, and raises
+    `Damaged` if it cannot do without them.
+    """
 
 
 class DamagedFrames(Damaged):

@@ -10,10 +10,10 @@ from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.stored_block import BlockHeader
 from rbnb.system.clocks import ClockReading
 
-# A ring has stopped if it has had no frame for so many of its usual intervals.
+# A source counts as stopped if it has sent no frame for this many of its usual intervals.
 _QUIET_INTERVALS = 10
-# A ring that is slower than this has too few frames in the last seconds to tell its rate.
-_FEW_A_SECOND = 1
+# Below this many frames a second, the recent rate is unreliable, and the ring's average is used.
+_MIN_RECENT_RATE = 1
 
 
 class Forecast(NamedTuple):
@@ -25,28 +25,31 @@ class Forecast(NamedTuple):
 
 
 def forecast_ring(
-    ring: Ring, oldest: BlockHeader, now: ClockReading, frames_a_second: float
+    ring: Ring, oldest: BlockHeader, now: ClockReading, recent_rate: float
 ) -> Forecast:
-    """`oldest` is the header of the ring's first block, and `frames_a_second` its recent rate."""
+    """Estimate the ring's history and disk growth.
+
+    `oldest` is the header of the ring's first block, and `recent_rate` is in frames a second.
+    """
     limits, frames = ring.limits, ring.end - ring.floor
     samples = ring.sample_bytes + ring.expired_bytes
     size = samples + ring.time_bytes
-    # How many times the frames in its blocks would fit its limits on frames and bytes.
-    fits = min(
+    # The factor by which the ring can grow before it reaches a limit on frames or bytes.
+    growth_factor = min(
         _or_inf(limits.frames) / frames,
         _or_inf(limits.max_bytes) / max(size if limits.counts_times else samples, 1),
     )
     max_age = _or_inf(limits.max_age) / SECOND
-    span = (max(ring.catalog.last_times().values(), default=0) - oldest.times[0]) / SECOND
-    # Frames of one sample each have one interval fewer than there are frames.
-    is_sparse = all(track.samples <= len(oldest.sizes) for track in oldest.tracks)
-    span *= frames / max(frames - 1, 1) if is_sparse else 1
-    holds = min(span * fits, max_age) if span > 0 else None
+    seconds_held = (max(ring.catalog.last_times().values(), default=0) - oldest.times[0]) / SECOND
+    # With one sample in each frame, n frames span only n - 1 intervals. Add the missing one.
+    single_samples = all(track.samples <= len(oldest.sizes) for track in oldest.tracks)
+    seconds_held *= frames / max(frames - 1, 1) if single_samples else 1
+    holds = min(seconds_held * growth_factor, max_age) if seconds_held > 0 else None
 
-    rate = frames_a_second if frames_a_second >= _FEW_A_SECOND else _usual_rate(ring, oldest, now)
+    rate = recent_rate if recent_rate >= _MIN_RECENT_RATE else _usual_rate(ring, oldest, now)
     if not (ring.archived and rate):
         return Forecast(holds)
-    most_frames = min(frames * fits, rate * max_age)
+    most_frames = min(frames * growth_factor, rate * max_age)
     return Forecast(holds, rate * size / frames, max(most_frames - frames, 0) * size / frames)
 
 

@@ -12,7 +12,7 @@ from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.table import RingTable
 from rbnb.store.snapshot import Snapshot
 
-# It is given all rings as a commit has left them, and the names of those that have changed.
+# Called after a commit, with all rings and the names of those that the commit may have changed.
 CommitListener: TypeAlias = Callable[[RingTable, set[str]], None]
 
 
@@ -34,7 +34,7 @@ class Store(Protocol):
 
     @property
     def id(self) -> str:
-        """Identifies the data, so that a mirror knows its origin again."""
+        """Identifies the store's data, so that a mirror can recognise its origin again."""
 
     @property
     def rings(self) -> RingTable:
@@ -47,8 +47,8 @@ class Store(Protocol):
     def submit(self, change: Change) -> Future[Ring | None]:
         """Queue a change. Changes to a ring are applied in the order of these calls.
 
-        The future has the changed ring once that is durable, or else the refusal. Once it is
-        queued, the change happens even if nobody waits for it.
+        The future gives the changed ring once the change is durable, or raises the error that
+        refused it. A queued change happens even if nobody waits for it.
         """
 
     def append_now(self, name: str, block: Block, expected: bytes, writer: bytes) -> bool:
@@ -59,7 +59,10 @@ class Store(Protocol):
         return False
 
     def snapshot(self) -> AbstractContextManager[Snapshot]:
-        """Open a consistent view of all rings. Keep it briefly, since the file grows meanwhile."""
+        """Open a consistent view of all rings.
+
+        Close it soon: while it is open, the archive cannot reuse freed pages.
+        """
 
     def set_listener(self, listener: CommitListener) -> None:
         """Have `listener` called after each commit, in the thread that has made it."""

@@ -56,7 +56,7 @@ class LocalStore(Store):
     def __init__(self, folder: Path, memory: int, max_disk: int, log: logging.Logger) -> None:
         self.folder = folder
         self._log = log
-        # What is loaded lies scattered, and the kernel would read megabytes around each ring.
+        # Loading reads small, scattered records. With read-ahead, each would cost megabytes.
         self._archive = Archive(folder, readahead=False)
         self.budget = MemoryBudget(memory)
         self.space = DiskSpace(self._archive, max_disk)
@@ -69,11 +69,11 @@ class LocalStore(Store):
             self._archive.close()
             raise
         self._listener: CommitListener = lambda rings, names: None
-        self._commit_number = self._archive.last_commit
+        self._commit_number = self._archive.last_commit  # the commit that `_rings` reflects
         self._published = threading.Condition()
         self._changing = threading.Lock()  # held by the writer thread, or by `append_now`
         self._writer_seconds = 0.0
-        # Its callers bound this queue: each has only a few changes under way.
+        # The queue needs no limit, because each caller has only a few changes under way.
         self._queue: queue.SimpleQueue[_Queued | None] = queue.SimpleQueue()
         self._preparer = ThreadPool("rbnb-preparer", 1)
         self._thread = threading.Thread(target=self._write, name="rbnb-writer", daemon=True)
@@ -113,6 +113,10 @@ class LocalStore(Store):
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
+        """Open a reading transaction, and pair it with the rings of the same commit.
+
+        If a later commit has been published in between, try again.
+        """
         while True:
             with self._reading() as transaction:
                 number = transaction.id()
@@ -140,9 +144,10 @@ class LocalStore(Store):
         return done
 
     def append_now(self, name: str, block: Block, expected: bytes, writer: bytes) -> bool:
-        """Take a small block for a ring in memory, if the writer thread is idle.
+        """Append a small block to a ring with no archive, if the writer thread is idle.
 
-        Anything unusual, and every refusal, is left to that thread.
+        Otherwise return False, as also for any refusal, new channel or warning. The caller then
+        submits the append to the writer thread.
         """
         if block.nbytes > _QUICK_BYTES or not self._changing.acquire(blocking=False):
             return False
@@ -247,9 +252,10 @@ class LocalStore(Store):
             self._resolve(queued, outcome)
 
     def _apply(self, queued: _Queued, context: ChangeContext) -> Ring | Error | None:
-        """Return the changed ring, or the refusal of a change that has written nothing.
+        """Apply one change. Return the changed ring, or the error if the change was refused.
 
-        A refusal after a write is raised, since only aborting the commit can undo that write.
+        If the change had already written something, raise the error instead, since only aborting
+        the commit can undo that write.
         """
         change, commit, rings = queued.change, context.commit, context.rings
         before, writes = rings.get(change.name), commit.writes
@@ -309,7 +315,7 @@ class LocalStore(Store):
             self._resolve(queued, (no_room and self.space.unusable_pages()) or failure)
 
     def _recycle_pages(self) -> None:
-        """LMDB uses freed pages again only two commits later, so make two that change nothing."""
+        """Make two commits that change nothing: LMDB reuses freed pages only two commits later."""
         for _ in range(2):
             commit = Commit(self._archive)
             with suppress(lmdb.Error):

@@ -25,8 +25,8 @@ class WriterState(NamedTuple):
     sequence: int | None = None  # the session's number for its next frame, once it has sent one
     revision: int = 0  # grows with every commit, so that no two states are equal
     closed: bool = True
-    ring_id: str = ""  # at its last append; a ring that was restored has a new one
-    mirror: str = ""  # a `Mark` in base64, if the ring is a mirror's copy
+    ring_id: str = ""  # the ring's id at the last append, which differs after a restore from backup
+    mirror: str = ""  # for a mirror's copy: its origin and progress, as a `Mark` in base64
     displaced: tuple[Displaced, ...] = ()  # oldest first
 
     @classmethod
@@ -36,7 +36,10 @@ class WriterState(NamedTuple):
         return cls(**fields, displaced=displaced)
 
     def encode(self) -> bytes:
-        """A cluster's logs compare these bytes, so a given state must always encode the same."""
+        """Return the state as JSON.
+
+        A cluster's logs compare these bytes, so a given state must always encode the same.
+        """
         before, after = _unchanging_json(self.session, *self[3:])
         sequence = "null" if self.sequence is None else self.sequence
         return f'{before}, "sequence": {sequence}, "revision": {self.revision}, {after}'.encode()
@@ -47,7 +50,7 @@ class WriterState(NamedTuple):
         return session == self.session or session in returning
 
     def appended(self, sequence: int, ring_id: str, mirror: str | None) -> "WriterState":
-        """Return the state after an append. `mirror` is the mirror's mark, if it has one."""
+        """Return the state after an append. `mirror` is the new value of the field of that name."""
         revision, mirror = self.revision + 1, mirror or ""
         return WriterState(self.session, sequence, revision, False, ring_id, mirror, self.displaced)
 
@@ -83,13 +86,13 @@ def _unchanging_json(
 class Claim:
     """A session's request to become a ring's writer.
 
-    Calling it on a writer state gives the new one.
+    Call it with the ring's encoded writer state to get the state after the opening.
     """
 
     session: str
     after: str  # the session that had the ring when the lease was given
-    closed: bool
-    takeover: bool = False
+    closed: bool  # store the session as closed from the start, as is done for writes over HTTP
+    takeover: bool = False  # if so, the sessions that it displaces may not return
     # How many displaced sessions to keep. The default must stay 0: a claim that was logged without
     # this field kept none, and the appends after it in the log name the state that it made.
     remembers: int = 0

@@ -55,7 +55,9 @@ def test_how_much_time_a_ring_will_hold(cli, status, server, large_disk, sizes, 
 
 @pytest.mark.parametrize(("archive", "fills"), [("all", True), (100, False)])
 def test_when_the_disk_will_be_full(clocks, cli, monkeypatch, archive, fills):
-    monkeypatch.setattr(forecast, "_FEW_A_SECOND", math.inf)  # the rate of late is by a real clock
+    monkeypatch.setattr(
+        forecast, "_MIN_RECENT_RATE", math.inf
+    )  # the rate of late is by a real clock
 
     def ask(*options):
         return cli("status", *options, server=server.address).out

@@ -41,11 +41,11 @@ def small_summaries(small_blocks, monkeypatch):
     monkeypatch.setattr(summary, "FLOOR_BYTES", 100)
     monkeypatch.setattr(summary, "FULL_CELLS", 6)
     monkeypatch.setattr(summary, "MAX_SUMMARIZED_NUMBERS", 6)
-    monkeypatch.setattr("rbnb.store.summary.tree._MAX_SHARE", 0.3)
-    monkeypatch.setattr("rbnb.model.summary_cells._STRETCH", 32)
-    monkeypatch.setattr("rbnb.model.summary_cells._LANES", 3)
+    monkeypatch.setattr("rbnb.store.summary.tree._MIN_RATIO", 0.3)
+    monkeypatch.setattr("rbnb.model.summary_cells._NUMBERS_PER_STEP", 32)
+    monkeypatch.setattr("rbnb.model.summary_cells._MAX_LANES", 3)
     monkeypatch.setattr("rbnb.store.query.bucket_reader._BATCH_BYTES", 300)
-    monkeypatch.setattr("rbnb.store.query.bucket_reader._FOLD_BYTES", 300)
+    monkeypatch.setattr("rbnb.store.query.bucket_reader._MERGE_BYTES", 300)
     monkeypatch.setattr(overview, "STEP_BYTES", 500_000)
 
 

@@ -98,7 +98,7 @@ def test_one_server_never_imports_nats(nowhere):
 
 
 def test_clients_leave_a_server_that_is_cut_off(tmp_path, monkeypatch):
-    monkeypatch.setattr(service, "_UNLINKED_SECONDS", 0.1)
+    monkeypatch.setattr(service, "_RECONNECT_SECONDS", 0.1)
     with Nodes(tmp_path, 1) as nodes:
         nodes.wait()
         nodes.address = nodes.urls.removeprefix("nats://")

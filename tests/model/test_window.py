@@ -18,7 +18,7 @@ class ListHistory:
     def __init__(self, times, lost=0):
         self.held = times[lost:]
         self.newest = times[-1] if times else None
-        self.dropped = (times[0], times[lost - 1]) if lost else None
+        self.dropped_time_range = (times[0], times[lost - 1]) if lost else None
 
     def first_from(self, time):
         return next((each for each in self.held if each >= time), None)
@@ -81,7 +81,12 @@ def test_a_window_selects_what_the_rules_select_from_a_list(reference):
         latest = times[-1] + dice.randint(0, 3)
         expected = oracle.window([(t, None) for t in history.held], reference, at, duration, latest)
         found = selected(window_at(reference, at, duration), history, latest)
-        assert found == [time for time, _ in expected], (times, history.dropped, at, duration)
+        assert found == [time for time, _ in expected], (
+            times,
+            history.dropped_time_range,
+            at,
+            duration,
+        )
 
 
 @pytest.mark.parametrize("reference", sorted(set(REFERENCES) - {"oldest"}))
@@ -91,7 +96,7 @@ def test_a_window_is_truncated_if_dropping_samples_has_changed_its_answer(refere
         trimmed = ListHistory(times, lost=dice.randint(0, len(times)))
         assert not window.span(whole).truncated
         if selected(window, trimmed) != selected(window, whole):
-            assert window.span(trimmed).truncated, (times, trimmed.dropped, at, duration)
+            assert window.span(trimmed).truncated, (times, trimmed.dropped_time_range, at, duration)
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def test_a_channel_needs_only_its_own_parts(server, sink, harm):
 
 @pytest.mark.parametrize("harm", ["another channel", "its index"])
 def test_a_subscriber_of_few_channels_reads_only_those(server, sink, monkeypatch, harm):
-    monkeypatch.setattr(block_reader, "_FEW", 4)
+    monkeypatch.setattr(block_reader, "_MIN_CHANNEL_RATIO", 4)
     write(server, 3)
     if harm == "another channel":
         flip(server, keys.part(LAB, 1, 3), 0)

@@ -59,7 +59,7 @@ class _TimeRange(NamedTuple):
 
     oldest: int
     newest: int
-    dropped: None = None
+    dropped_time_range: None = None
 
     def first_from(self, time: int) -> int:
         return self.oldest

@@ -189,8 +189,9 @@ def _sample_times(source: str, ring_id: str, frame: int, snapshot: Snapshot) -> 
         if extent.last_frame >= first:
             channel = view.channel(name)
             times.append(extent.last_time)
-            if channel.drops and channel.has_dropped_from(first):  # so an export reports the loss
-                times.append(max(channel.drops.last_time, MIN_TIME + 1))
+            # Start among the dropped samples, so that an export reports the loss.
+            if channel.dropped_samples and channel.has_dropped_from(first):
+                times.append(max(channel.dropped_samples.last_time, MIN_TIME + 1))
             if piece := next(channel.channel_blocks(MIN_TIME, first), None):
                 times.append(piece.tracks[0].timing.first)
     return times

@@ -234,7 +234,7 @@ def _seek(
         newest = max((view.newest for view in views if view.newest is not None), default=0)
         time = newest - max(request.last - 1, 0)
     else:
-        late = (view for view in views if view.dropped and view.dropped[1] >= time)
+        late = (view for view in views if (lost := view.dropped_time_range) and lost[1] >= time)
         truncated = [f"{source}/{view.name}" for view in late]
     frame = min((_first_frame(view, time) for view in views), default=ring.end)
     return Cursor(ring.id, frame), truncated

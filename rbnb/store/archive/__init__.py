@@ -1,11 +1,19 @@
 """The LMDB file of a data folder. docs/internals/format.md describes its bytes.
 
-| Modules | Job |
+| Module | Job |
 | --- | --- |
-| `environment`, `memory_map`, `disk_space`, `folder_id` | The folder, the file, and their room |
-| `keys`, `block_record`, `record_parts`, `time_index`, `ring_records`, `doubled` | The format |
-| `commit` | Writing |
-| `loader`, `block_reader` | Reading, at the start and later |
+| `environment` | Opens and locks the folder, and begins transactions |
+| `memory_map` | Chooses the size of LMDB's memory map |
+| `disk_space` | Decides whether the disk has room for a change |
+| `folder_id` | Reads and writes the folder's id |
+| `keys` | Builds the key of each kind of record |
+| `block_record`, `record_parts` | Pack a block as bytes, and split those into LMDB values |
+| `time_index` | Finds a channel's samples by time |
+| `ring_records` | Encodes a ring's limits, channels and frame numbers |
+| `doubled` | Stores a small record twice, with checksums |
+| `commit` | Writes the changes of one transaction |
+| `loader` | Loads the rings when a server starts |
+| `block_reader` | Reads blocks for queries and subscriptions |
 """
 
 FORMAT_VERSION = b"1"

@@ -17,8 +17,9 @@ from rbnb.store.damage import ChecksumError, DamagedFrames
 from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.stored_block import BlockHeader, StoredBlock
 
-# For at most one channel in 32, reading each through the index beats reading the whole block.
-_FEW = 32
+# If a ring has at least this many times as many channels as are wanted, reading the wanted ones
+# through the index is quicker than reading whole blocks.
+_MIN_CHANNEL_RATIO = 32
 
 
 class ArchiveBlocks:
@@ -29,9 +30,12 @@ class ArchiveBlocks:
         self._ring = ring
 
     def blocks(self, frame: int, names: Collection[str]) -> Iterator[Block]:
-        first, few = self.start_of(frame), len(names) * _FEW <= len(self._ring.catalog.channels)
+        first, use_index = (
+            self.start_of(frame),
+            len(names) * _MIN_CHANNEL_RATIO <= len(self._ring.catalog.channels),
+        )
         while first < self._ring.cache.first:
-            indexed = few and self._some_of(first, names)
+            indexed = use_index and self._read_by_index(first, names)
             block = indexed or next(self.stored(first, first + 1)).block
             if block.end > frame:
                 yield block
@@ -82,9 +86,10 @@ class ArchiveBlocks:
             return block_record.unpack_header(self._record(first), first)
 
     def estimated_header(self, end: int) -> BlockHeader:
-        """Make up a header from the index, so that the ring can drop a damaged oldest block.
+        """Estimate a damaged oldest block's header from the index, so that the ring can drop it.
 
-        Its frames count as equal in size and as just arrived, so that none is dropped early by age.
+        The block ends at the frame `end`. Its frames count as equal in size and as just arrived, so
+        that none is dropped early by age.
         """
         ring, entries = self._ring, list[IndexEntry]()
         for name in ring.catalog.extents:
@@ -100,7 +105,10 @@ class ArchiveBlocks:
         return BlockHeader(ring.floor, arrivals, sizes, [entry.extent for entry in entries])
 
     def start_of(self, frame: int) -> int:
-        """Return where the block with this frame starts or, if that is lost, an earlier block."""
+        """Return the first frame of the block that holds `frame`.
+
+        If that block's key is lost, return the first frame of an earlier block.
+        """
         ring, cursor = self._ring, self._transaction.cursor()
         if cursor.set_range(keys.block(ring.number, frame + 1)) and cursor.prev():
             first = keys.first_frame(key := bytes(cursor.key()))
@@ -108,7 +116,7 @@ class ArchiveBlocks:
                 return first
         return ring.floor
 
-    def _some_of(self, first: int, names: Collection[str]) -> Block | None:
+    def _read_by_index(self, first: int, names: Collection[str]) -> Block | None:
         """Read a few channels of a block through the index. Return None if the index is damaged."""
         header, tracks = self.header(first), list[Track]()
         for extent in header.tracks:
@@ -127,13 +135,14 @@ class ArchiveBlocks:
 
     @contextmanager
     def _checking(self, first: int) -> Iterator[None]:
+        """Turn a `ChecksumError` into the `DamagedFrames` of the block at `first`."""
         try:
             yield
         except ChecksumError:
             raise self._damage(first) from None
 
     def _damage(self, first: int) -> DamagedFrames:
-        """Describe the damaged block at `first`, as exactly as its remains allow."""
+        """Return the error for the damaged block at `first`, with its end and times if readable."""
         ring = self._ring
         with suppress(ChecksumError):
             header = block_record.unpack_header(self._record(first), first)

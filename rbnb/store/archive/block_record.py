@@ -52,6 +52,7 @@ class PackedBlock:
         for track, extent, sections in zip(block.tracks, header.tracks, body.tracks, strict=True):
             columns = [[column.names, *column.type] for column in track.columns]
             tracks.append({"reach": extent[1:], "columns": columns, "sizes": [*map(len, sections)]})
+        # Arrivals are stored as differences, which compress well.
         steps = header.arrivals.astype("<i8")
         steps[1:] -= header.arrivals[:-1]
         description = {
@@ -60,8 +61,8 @@ class PackedBlock:
             "tracks": tracks,
             "time_bytes": header.time_bytes,
         }
-        plain = _described(description, steps.tobytes(), header.sizes.astype("<u4").tobytes())
-        packer = zlib.compressobj(1, wbits=11, memLevel=3)  # larger tables take long to clear
+        plain = _pack_section(description, steps.tobytes(), header.sizes.astype("<u4").tobytes())
+        packer = zlib.compressobj(1, wbits=11, memLevel=3)  # small tables, for a quick setup
         self._header = packer.compress(plain) + packer.flush()
 
     def sections(self) -> list[Buffer]:
@@ -96,6 +97,7 @@ def unpack_header(record: RecordReader, first: int) -> BlockHeader:
 
 
 def unpack_stored(record: RecordReader, first: int) -> StoredBlock:
+    """Read the whole block that starts at the frame `first`, and verify its checksums."""
     header, tracks = _unpack_header(record, first)
     header_size, _, body_crc = _PREAMBLE.unpack(record.read(0, _PREAMBLE.size))
     size = sum(sum(track["sizes"]) for track in tracks)
@@ -131,27 +133,28 @@ def _verified(record: RecordReader, offset: int, size: int, crc: int) -> bytes:
     return section
 
 
-def _described(description: dict[str, Any], *arrays: Buffer) -> bytes:
+def _pack_section(description: dict[str, Any], *arrays: Buffer) -> bytes:
     """Return a section that has a JSON description, and then some arrays."""
     text = to_json(description)
     text += b" " * (-(_U32.size + len(text)) % 8)  # so that the first array is aligned
     return b"".join([_U32.pack(len(text)), text, *arrays])
 
 
-def _description(section: Buffer) -> tuple[dict[str, Any], memoryview]:
-    """Split such a section into its description and its arrays."""
+def _unpack_section(section: Buffer) -> tuple[dict[str, Any], memoryview]:
+    """Split the result of `_pack_section` into its description and its arrays."""
     end = _U32.size + _U32.unpack_from(section)[0]
     return json.loads(bytes(section[_U32.size : end])), memoryview(section)[end:]
 
 
 def _unpack_header(record: RecordReader, first: int) -> tuple[BlockHeader, list[dict[str, Any]]]:
+    """Return a record's header, and the JSON description of each of its tracks."""
     if len(preamble := record.read(0, _PREAMBLE.size)) < _PREAMBLE.size:
         raise ChecksumError
     size, crc, _ = _PREAMBLE.unpack(preamble)
     if not size:  # zeros would pass, since the CRC of nothing is 0
         raise ChecksumError
-    head, arrays = _description(zlib.decompress(_verified(record, _PREAMBLE.size, size, crc)))
-    if head["first"] != first:  # a sound record under a damaged key
+    head, arrays = _unpack_section(zlib.decompress(_verified(record, _PREAMBLE.size, size, crc)))
+    if head["first"] != first:  # an intact record under a damaged key
         raise ChecksumError
     split = 8 * head["count"]
     arrivals = np.cumsum(np.frombuffer(arrays[:split], "<i8"))
@@ -166,6 +169,7 @@ def _unpack_header(record: RecordReader, first: int) -> tuple[BlockHeader, list[
 
 
 def _pack_timing(track: Track, frame_count: int) -> bytes:
+    """Return the section with a track's times and its layout in frames."""
     frames, each, counts = track.layout.to_bytes(frame_count)
     segments: list[object] = []
     times = []
@@ -177,11 +181,11 @@ def _pack_timing(track: Track, frame_count: int) -> bytes:
             segments.append(len(segment))
             times.append(bytes_of(segment.astype("<i8", copy=False)))
     description = {"segments": segments, "frames": len(frames) // 4, "each": each}
-    return _described(description, *times, frames, counts)
+    return _pack_section(description, *times, frames, counts)
 
 
 def _unpack_timing(section: Buffer, frame_count: int) -> tuple[FrameLayout, Timing]:
-    description, rest = _description(section)
+    description, rest = _unpack_section(section)
     segments: list[Segment] = []
     for segment in description["segments"]:
         if isinstance(segment, int):

@@ -34,17 +34,18 @@ class PreparedBlock(NamedTuple):
 
 
 class Commit:
-    """The `ArchiveWriter` that rings write to.
+    """One LMDB write transaction. It is the `ArchiveWriter` that rings write to.
 
-    It opens its transaction on first use, so changes to rings in memory never wait for a sync.
+    It opens the transaction on first use, so changes to rings in memory never wait for a sync. With
+    `small_parts`, blocks are stored as values of one page, which fit into a fragmented file.
     """
 
     def __init__(self, archive: Archive, *, small_parts: bool = False) -> None:
         self._archive = archive
         self._part_bytes = record_parts.SMALL_PART_BYTES if small_parts else record_parts.PART_BYTES
         self._open: lmdb.Transaction | None = None
-        self._erased: set[str] = set()
-        self.writes = 0
+        self._erased: set[str] = set()  # the rings that this commit has erased
+        self.writes = 0  # counts writes, so that the store can tell if a change has made any
         # The blocks of the current change that another thread is preparing.
         self.prepared: Sequence[tuple[Block, Future[PreparedBlock]]] = ()
         self.warnings: list[str] = []  # for the log, once the commit has happened
@@ -56,12 +57,13 @@ class Commit:
         return self._open
 
     def put_block(self, ring: Ring, stored: StoredBlock, *, sealed: bool) -> None:
-        """Write a block.
+        """Write a block and, if it is sealed, its index entries and its summary.
 
-        Only a sealed one is indexed and summarized: the tail is read from memory.
+        A block of the tail needs neither, because it is read from memory.
         """
         block = stored.block
-        # A block keeps its timing object unless it is merged, which makes the preparation useless.
+        # Find this block among the prepared ones by the identity of its `Timing`. Renumbering keeps
+        # that object. Merging makes a new one, and a merged block must be packed afresh.
         ready = None
         for given, done in self.prepared:
             if given.tracks[0].timing is block.tracks[0].timing:
@@ -77,14 +79,14 @@ class Commit:
         SummaryTreeWriter(self, ring.number).add(block, summary.numbered(ring.catalog.numbers))
 
     def erase_summaries(self, ring: Ring) -> None:
-        self._sweep([summary_prefix(ring.number)])
+        self._delete_prefixes([summary_prefix(ring.number)])
 
     def put_entries(self, ring: Ring, entries: Iterable[IndexEntry]) -> None:
         for entry in entries:
             self.put(*entry.item(ring))
 
     def delete_block(self, ring: Ring, first: int) -> None:
-        self._sweep([keys.block(ring.number, first)])
+        self._delete_prefixes([keys.block(ring.number, first)])
 
     def delete_index(self, ring: Ring, header: BlockHeader) -> None:
         """Delete the index entries and the summaries of a ring's oldest block."""
@@ -95,6 +97,7 @@ class Commit:
         SummaryTreeWriter(self, ring.number).drop_before(header.end)
 
     def oldest_header(self, ring: Ring) -> BlockHeader:
+        """Read the header of a ring's oldest block. If it is damaged, warn and estimate it."""
         blocks = ArchiveBlocks(self.transaction, ring)
         try:
             return blocks.header(ring.floor)
@@ -106,17 +109,20 @@ class Commit:
         return ArchiveBlocks(self.transaction, ring).stored(first, ring.end)
 
     def erase_frames(self, ring: Ring) -> None:
-        self._sweep(keys.frame_prefixes(ring.number))
+        self._delete_prefixes(keys.frame_prefixes(ring.number))
 
     def erase(self, ring: Ring) -> None:
         self._erased.add(ring.name)
         self.erase_number(ring.number)
 
     def erase_number(self, number: int) -> None:
-        self._sweep(keys.prefixes(number))
+        self._delete_prefixes(keys.prefixes(number))
 
     def save(self, ring: Ring, saved: Ring | None) -> None:
-        """Write those of the records that describe a ring which differ from the `saved` one's."""
+        """Write a ring's head, channel and extent records, skipping what `saved` already has.
+
+        `saved` is the ring as it is on disk, or None if it is not there.
+        """
         for key, value in changed_records(ring, None if ring.name in self._erased else saved):
             self.put(key, doubled.doubled_json(key, value))
 
@@ -124,7 +130,7 @@ class Commit:
         """Write records in order. A value of None deletes every key that starts with its key."""
         for key, payload in records.items():
             if payload is None:
-                self._sweep([key])
+                self._delete_prefixes([key])
             else:
                 self.put(key, doubled.doubled(key, payload))
 
@@ -154,7 +160,7 @@ class Commit:
             self._open.abort()
             self._open = None
 
-    def _sweep(self, prefixes: list[bytes]) -> None:
+    def _delete_prefixes(self, prefixes: list[bytes]) -> None:
         """Delete every key that starts with one of these."""
         self.writes += 1
         cursor = self.transaction.cursor()

@@ -1,7 +1,7 @@
-"""The encoding of small records: the payload and its checksum, twice over.
+"""The encoding of small records: the payload and its checksum, stored twice.
 
-Much depends on each such record, and a second half costs little. The checksum covers the key too,
-so one record cannot pass for another.
+Losing such a record could cost a whole ring, and the second half takes little room. The checksum
+covers the key too, so one record cannot be mistaken for another.
 """
 
 import json
@@ -27,7 +27,7 @@ def to_json(value: object) -> bytes:
 
 
 def payload_of(key: Buffer, value: Buffer) -> bytes:
-    """Return the payload from whichever half is sound."""
+    """Return the payload from an intact half, or raise `ChecksumError` if both are damaged."""
     half = len(value) // 2
     for copy in (value[:half], value[half:]):
         if copy[:4] == _checksum(key, copy[4:]):

@@ -17,11 +17,11 @@ from rbnb.store.archive import FORMAT_VERSION, keys, memory_map
 
 DATA, READERS, LOCK, RESERVE = "data.mdb", "lock.mdb", "rbnb.lock", "reserve"
 
-# Another program can read only LMDB's older file format, and an environment variable could
-# otherwise choose the newer one.
+# Always use LMDB's older file format, which other programs can read too. Left open, the choice
+# could be changed by an environment variable.
 _LMDB_FORMAT = 0
-_MIN_FREE_BYTES = 64 << 10
-_READER_HEADROOM = 128 << 20
+_MIN_FREE_BYTES = 64 << 10  # a disk with less free room counts as full
+_READER_HEADROOM = 128 << 20  # how far a read-only map reaches beyond the file, which may grow
 
 
 class ForeignReader(NamedTuple):
@@ -42,7 +42,7 @@ class Archive:
         self._readahead = readahead
         self._map_lock = memory_map.MapLock()
         self._map_bytes = memory_map.larger_size(inspect(folder), 0)
-        self._can_grow = True  # as far as the last attempt has shown
+        self._can_grow = True  # False if the last attempt to grow the map has failed
         self._lock = lock_folder(folder)
         try:
             self._open(self._map_bytes)
@@ -67,19 +67,24 @@ class Archive:
     def reading(self) -> Iterator[lmdb.Transaction]:
         """Open a reading transaction.
 
-        Keep it briefly: meanwhile the file grows, and the map cannot.
+        Close it soon. While it is open, LMDB cannot reuse freed pages, and the map cannot be
+        enlarged.
         """
         with self._map_lock.reading(), self._environment.begin(buffers=True) as transaction:
             yield transaction
 
     def writing(self) -> lmdb.Transaction:
+        """Begin a writing transaction, after enlarging the map if the file is near its end."""
         # The map grows early, so that a failure to grow shows while there is room to delete.
         if self.file_bytes > self._map_bytes - 2 * memory_map.deleting_room(self._map_bytes):
             self.grow_map()
         return self._environment.begin(write=True, buffers=True)
 
     def measure(self) -> None:
-        """Note the sizes after a commit. Other threads read these, since the map may be closed."""
+        """Cache the sizes after a commit, for threads that cannot safely ask LMDB.
+
+        The environment is closed for a moment whenever the map grows.
+        """
         self.last_commit = int(self._environment.info()["last_txnid"])
         self.used_bytes = used_bytes(self._environment)
         self.file_bytes = _file_bytes(self._environment)
@@ -148,7 +153,10 @@ def lock_folder(folder: Path) -> filelock.BaseFileLock:
 
 
 def share_owner(path: Path, like: Path) -> None:
-    """As root, give `path` the owner of `like`, or the server's own user could not open it."""
+    """If this process is root, give `path` the same owner as `like`.
+
+    Otherwise the user that runs the server could not open a file that root has made.
+    """
     if os.name == "posix" and os.geteuid() == 0 and like.exists():
         original = like.stat()
         with suppress(OSError):  # a read-only disk, or one that knows no owners
@@ -158,7 +166,7 @@ def share_owner(path: Path, like: Path) -> None:
 def open_environment(
     folder: Path, map_bytes: int | None = None, *, lock: bool = True, readahead: bool = True
 ) -> lmdb.Environment:
-    """Open LMDB for writing, with a map of `map_bytes`. Without that, open it for reading."""
+    """Open LMDB for writing with a map of `map_bytes` or, if that is None, read-only."""
     free = shutil.disk_usage(folder).free
     # LMDB maps its table of readers, and touching a page that the disk cannot hold is fatal.
     if lock and free < _MIN_FREE_BYTES and not (folder / READERS).exists():
@@ -201,7 +209,11 @@ def begin_read_only(environment: lmdb.Environment) -> lmdb.Transaction:
 
 
 def _reader_map_bytes(folder: Path) -> int:
-    """Windows maps no more than the file, which there has the size of the server's map."""
+    """Return the map size for opening an archive read-only.
+
+    Windows cannot map beyond the file's end. It has no need to, because there the file is as long
+    as the server's map.
+    """
     size = (folder / DATA).stat().st_size
     return size if sys.platform == "win32" else size + _READER_HEADROOM
 
@@ -242,11 +254,12 @@ def inspect(folder: Path) -> int:
         size = before.st_size
         if size < used:
             raise Damaged(f"the archive in {folder} is cut short: copy all of {DATA} again")
-        # LMDB leaves free pages at the end unwritten, so a short file may be whole or cut. Reading
-        # past its end would kill the process, while zeros fail like any other damage.
+        # A short file may be intact, since LMDB leaves free pages at its end unwritten, or it may
+        # be cut off. Pad it with zeros: reading past its end would kill the process, whereas
+        # reading zeros fails like any other damage.
         padded = False
         if size < full_size:
-            with suppress(Unavailable):  # a server that has the folder has seen to this
+            with suppress(Unavailable):  # if a server has the folder, it has padded the file
                 stack.callback(lock_folder(folder).release)
                 if padded := data.stat().st_size == size:
                     os.truncate(data, full_size)
@@ -264,7 +277,7 @@ def inspect(folder: Path) -> int:
 def _check_version(environment: lmdb.Environment, folder: Path) -> None:
     try:
         with begin_read_only(environment) as transaction:
-            # It is the last key, which a search could miss if another key is damaged.
+            # The version is the last key. Look there first, since a damaged key can derail a seek.
             cursor = transaction.cursor()
             is_last = cursor.last() and cursor.key() == keys.VERSION
             found = cursor.value() if is_last else transaction.get(keys.VERSION)

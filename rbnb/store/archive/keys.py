@@ -1,4 +1,9 @@
-"""The keys of the archive's one LMDB database. Numbers are big-endian, so keys sort by them."""
+"""The keys of the archive's one LMDB database.
+
+A ring's key is a letter for the kind of record, the ring's number, and then any further numbers.
+Numbers are big-endian, so keys sort by them. The functions `blocks` and `entries` return the prefix
+that all keys from `block` and `entry` share.
+"""
 
 import struct
 
@@ -6,7 +11,7 @@ from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.store.summary.tree import summary_prefix
 
 VERSION = b"version"
-RESTORED = b"restored"
+RESTORED = b"restored"  # marks a backup, whose rings get new ids when a server first loads it
 HEADS, EXTENTS = b"H", b"E"
 # The key of a record that belongs to no ring starts with one of these. Its owner defines the rest.
 RECORD_PREFIXES = (b"J", b"K", b"N", b"O", b"T")
@@ -41,7 +46,7 @@ def block(ring: int, first: int) -> bytes:
 
 
 def part(ring: int, first: int, number: int) -> bytes:
-    """Return the key of one part of a block. That of part 0 is a prefix of the others."""
+    """Return the key of one part of a block. The key of part 0 is a prefix of the other parts'."""
     return _PART.pack(b"B", ring, first, number) if number else block(ring, first)
 
 
@@ -50,7 +55,10 @@ def entries(ring: int, number: int) -> bytes:
 
 
 def entry(ring: int, number: int, last_time: int, end: int) -> bytes:
-    """Return an index entry's key. In a channel both time and frame grow, so it sorts by either."""
+    """Return the key of an index entry of the channel with this `number`.
+
+    In a channel both times and frames rise, so its keys are in the order of both.
+    """
     biased = min(max(last_time, MIN_TIME - 1), MAX_TIME + 1) + 2**63
     return _ENTRY.pack(b"I", ring, number, biased, end)
 
@@ -67,7 +75,7 @@ def frame_prefixes(ring: int) -> list[bytes]:
 
 
 def prefixes(ring: int) -> list[bytes]:
-    """Every key of a ring starts with one of these."""
+    """Return the prefixes that together cover every key of a ring."""
     return [*frame_prefixes(ring), *(_RING.pack(kind, ring) for kind in (HEADS, EXTENTS, b"C"))]
 
 

@@ -1,4 +1,4 @@
-"""Loads the rings when a server starts. Damage costs only the ring or the block that it touches."""
+"""Loads the rings when a server starts. Damage loses only the ring or block that it affects."""
 
 import logging
 from contextlib import suppress
@@ -18,9 +18,9 @@ from rbnb.store.ring.stored_block import StoredBlock, TrackExtent
 
 
 def load_rings(commit: Commit, log: logging.Logger) -> tuple[dict[str, Ring], dict[int, str]]:
-    """Return the rings by name and, by number, why the others cannot be opened.
+    """Return the rings by name, and an error text by number for each that cannot be opened.
 
-    Those stay on disk.
+    A ring that cannot be opened stays on disk.
     """
     transaction, rings, unopened = commit.transaction, {}, {}
     restored = transaction.get(keys.RESTORED) is not None
@@ -36,7 +36,9 @@ def load_rings(commit: Commit, log: logging.Logger) -> tuple[dict[str, Ring], di
         except DamagedFrames:
             ring = _salvaged(saved_ring, commit, log)
             commit.save(ring, None)
-        if restored:  # it will give the original's later frame numbers to other frames
+        if restored:
+            # The backup will reuse the numbers of frames that the original got after it was made.
+            # A new id tells clients that it is a different ring.
             ring = ring._replace(id=new_ring_id())
             commit.save(ring, ring)
         rings[ring.name] = ring
@@ -50,12 +52,12 @@ def _salvaged(saved_ring: SavedRing, commit: Commit, log: logging.Logger) -> Rin
     """Load a ring whose tail is damaged, by sealing the tail block by block.
 
     A damaged block gets index entries that fail when they are read. From then on it is like any
-    other damaged block: the reads that need it name it, and it is dropped in its turn.
+    other damaged block: a read that needs it reports it, and trimming drops it as usual.
     """
     ring = saved_ring.ring
     blocks = ArchiveBlocks(commit.transaction, ring)
     catalog, sample_bytes = _recounted(saved_ring, blocks)
-    parts = _tail_parts(saved_ring, blocks)
+    parts = _tail_blocks(saved_ring, blocks)
     for place, part in enumerate(parts):
         if isinstance(part, StoredBlock):
             commit.delete_block(ring, part.first)
@@ -75,7 +77,8 @@ def _salvaged(saved_ring: SavedRing, commit: Commit, log: logging.Logger) -> Rin
     return ring._replace(catalog=catalog, sample_bytes=sample_bytes, cache=Cache(ring.end))
 
 
-def _tail_parts(saved_ring: SavedRing, blocks: ArchiveBlocks) -> list[StoredBlock | DamagedFrames]:
+def _tail_blocks(saved_ring: SavedRing, blocks: ArchiveBlocks) -> list[StoredBlock | DamagedFrames]:
+    """Return each block of a ring's tail or, for a damaged block, its error."""
     parts: list[StoredBlock | DamagedFrames] = []
     first, end = saved_ring.tail_first, saved_ring.ring.end
     while first < end:
@@ -106,7 +109,11 @@ def _recounted(saved_ring: SavedRing, blocks: ArchiveBlocks) -> tuple[Catalog, i
 def _possible_tracks(
     catalog: Catalog, end: int, rest: list[StoredBlock | DamagedFrames], latest: int
 ) -> list[TrackExtent]:
-    """Assume that a block with no header had any channel, at any time between its neighbours."""
+    """Guess the tracks of a block whose header is lost, and which ends at the frame `end`.
+
+    Assume that it had every channel, at any time between the blocks before and after it. `rest` is
+    the tail from this block on, and `latest` the ring's latest time.
+    """
     following: dict[str, int] = {}
     for part in reversed(rest):
         if isinstance(part, StoredBlock):

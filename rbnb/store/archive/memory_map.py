@@ -15,7 +15,7 @@ MAX_BYTES = 1 << 46 if sys.maxsize > 2**32 else 1 << 30
 HEADROOM_BYTES = 256 << 20
 # The address space that a larger map must leave for the rest of the process.
 _SPARE_BYTES = 512 << 20
-_STEP = 1 << 20
+_STEP = 1 << 20  # a map's size is a multiple of this
 
 
 def deleting_room(map_bytes: int) -> int:
@@ -37,7 +37,8 @@ def larger_size(needed: int, mapped: int) -> int:
 
 
 def _can_map(nbytes: int) -> bool:
-    if sys.platform != "win32":  # where a mapping that is only reserved would count as memory
+    """Return whether this much address space is free, by mapping it for a moment."""
+    if sys.platform != "win32":  # on Windows, even this trial would count as memory in use
         try:
             mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE, prot=0).close()
         except (OSError, OverflowError):
@@ -55,7 +56,7 @@ class MapLock:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """A thread must not take this twice at once."""
+        """Hold the lock as a reader. It is not reentrant."""
         with self._changed:
             self._changed.wait_for(lambda: not self._replacing)
             self._readers += 1

@@ -21,7 +21,11 @@ SMALL_PART_BYTES = (4 << 10) - 16
 def cut(
     ring: int, first: int, sections: Iterable[Buffer], size: int
 ) -> Iterator[tuple[bytes, Buffer]]:
-    """Yield the keys and values of a record. Only a part that spans several sections is copied."""
+    """Split a record into parts of `size` bytes, and yield the key and the value of each.
+
+    `sections` are the record's bytes, in order. The parts are views where possible, to save
+    copying.
+    """
     gathered, room, number = list[Buffer](), size, 0
     for section in sections:
         while len(section) >= room:
@@ -45,17 +49,17 @@ class RecordReader:
     def __init__(self, transaction: lmdb.Transaction, ring: int, first: int) -> None:
         self._get = transaction.get
         self._place = ring, first
-        self._head: Buffer = transaction.get(keys.block(ring, first)) or b""
+        self._first_part: Buffer = transaction.get(keys.block(ring, first)) or b""
 
     def read(self, offset: int, size: int) -> bytes:
         """Return a copy, since LMDB's memory is valid only until the transaction ends."""
-        each, end = len(self._head), offset + size
-        if end <= each or not each:
-            return bytes(self._head[offset:end])
+        part_bytes, end = len(self._first_part), offset + size
+        if end <= part_bytes or not part_bytes:
+            return bytes(self._first_part[offset:end])
         views = []
-        for number in range(offset // each, -(-end // each)):
-            part = self._get(keys.part(*self._place, number)) if number else self._head
+        for number in range(offset // part_bytes, -(-end // part_bytes)):
+            part = self._get(keys.part(*self._place, number)) if number else self._first_part
             if not part:
                 break
-            views.append(part[max(offset - number * each, 0) : end - number * each])
+            views.append(part[max(offset - number * part_bytes, 0) : end - number * part_bytes])
         return b"".join(views)

@@ -1,7 +1,8 @@
 """The records that describe a ring, apart from its blocks.
 
 The head has the ring's frame numbers, limits and writer state, and is written in every commit. Each
-channel has a record of its metadata. The extents say how far each channel reaches.
+channel has a record of its metadata. The extents record has each channel's count of samples, its
+newest time and frame, and the times of its dropped samples.
 """
 
 from collections.abc import Iterator
@@ -25,19 +26,19 @@ from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.stored_block import counted_bytes, track_extents
 
 _PLAIN_FIELDS = ("name", "id", "floor", "first", "end", "sample_bytes", "expired_bytes")
-# The annotations that the format has. A field of a later release is not kept: it would go stale,
-# whereas that release can tell that it is missing.
+# The head's fields that are loaded into `Ring.annotations`. Unknown fields, which a later release
+# may have written, are dropped: that release can detect a missing field, but not a stale one.
 _ANNOTATIONS = ("place", "tag")
 _LIMITS = ("cache", "archive", "max_bytes", "max_age", "defaults")
 
 
 class SavedRing(NamedTuple):
-    """A ring as those records give it, before its tail has been loaded."""
+    """A ring as read from its head, channel and extent records, before its tail is loaded."""
 
     ring: Ring  # with nothing in its cache
-    tail_first: int
+    tail_first: int  # the first frame that is not in a sealed block
     counted_end: int  # its catalog counts the frames up to here
-    latest: int  # no sample of it is later
+    latest: int  # the time of its newest sample
     counts_empty: bool  # whether its `sample_bytes` has a byte for each empty sample in its tail
 
     def with_tail(self, transaction: lmdb.Transaction) -> Ring:
@@ -54,12 +55,12 @@ class SavedRing(NamedTuple):
 
 
 def ring_numbers(transaction: lmdb.Transaction) -> list[int]:
-    """List the archive's rings.
+    """Return the numbers of the archive's rings.
 
-    One that has lost its head is found by its extents, and vice versa.
+    A ring is listed if it has a head or an extents record, so that losing one does not hide it.
     """
     kinds = (keys.HEADS, keys.EXTENTS)
-    if any(_misleads(transaction, kind) for kind in kinds):
+    if any(_is_disordered_near(transaction, kind) for kind in kinds):
         every = transaction.cursor().iternext(values=False)
         found = (key for key in every if bytes(key[:1]) in kinds)
     else:
@@ -67,7 +68,7 @@ def ring_numbers(transaction: lmdb.Transaction) -> list[int]:
     return sorted({int.from_bytes(key[1:5], "big") for key in found})
 
 
-def _misleads(transaction: lmdb.Transaction, key: bytes) -> bool:
+def _is_disordered_near(transaction: lmdb.Transaction, key: bytes) -> bool:
     """Return whether the keys around this one are out of order, which leads a seek astray."""
     cursor = transaction.cursor()
     cursor.set_range(key)
@@ -78,6 +79,8 @@ def _misleads(transaction: lmdb.Transaction, key: bytes) -> bool:
 
 
 def read_saved_ring(transaction: lmdb.Transaction, number: int) -> SavedRing:
+    """Read the records that describe the ring with this number, or raise `Damaged`."""
+
     def read(key: bytes) -> Any:
         return doubled.json_of(key, transaction.get(key) or b"")
 
@@ -114,7 +117,10 @@ def read_saved_ring(transaction: lmdb.Transaction, number: int) -> SavedRing:
 
 
 def changed_records(ring: Ring, saved: Ring | None) -> Iterator[tuple[bytes, object]]:
-    """Yield the keys and contents of those records of a ring that differ from the `saved` one's."""
+    """Yield the key and content of each of a ring's records that must be written.
+
+    `saved` is the ring as it is on disk, or None if it is not there. The head is always written.
+    """
     catalog, limits = ring.catalog, ring.limits
     known = saved.catalog.channels if saved else {}
     if catalog.channels is not known:

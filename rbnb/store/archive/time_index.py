@@ -14,6 +14,7 @@ from rbnb.store.damage import ChecksumError
 from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.stored_block import TrackExtent
 
+# The block's first frame; the channel's last frame, first time and samples; and two `Section`s.
 _PAYLOAD = struct.Struct("<QQqI3I3I")
 
 
@@ -25,7 +26,7 @@ class Section(NamedTuple):
     checksum: int
 
 
-# No bytes have this checksum, so reading it always fails.
+# Stands for the data of a damaged block. Reading it always fails, since the CRC of no bytes is 0.
 LOST = Section(0, 0, 1)
 
 
@@ -39,7 +40,7 @@ class IndexEntry(NamedTuple):
     values: Section = LOST
 
     def item(self, ring: Ring) -> tuple[bytes, bytes]:
-        """Return its key and its value."""
+        """Return the entry's LMDB key and value."""
         (name,), samples, first_time, last_time, last_frame = self.extent
         key = keys.entry(ring.number, ring.catalog.numbers[name], last_time, self.end)
         fields = self.first, last_frame, first_time, samples, *self.timing, *self.values
@@ -66,7 +67,7 @@ class TimeIndex:
     def entries(self, time: int, frame: int) -> Iterator[IndexEntry]:
         """Yield the entries from the first block that reaches this time and this frame."""
         cursor = self._seek(keys.entry(*self._place, time, frame + 1))
-        self._entry(*cursor.item())
+        self._entry(*cursor.item())  # only to check it for damage
         while cursor.next() and (entry := self._entry(*cursor.item())):
             if entry.end > frame:
                 yield entry
@@ -76,7 +77,7 @@ class TimeIndex:
         cursor = self._seek(keys.entry(*self._place, time + 1, 0))
         entry = self._entry(*cursor.item())
         if cursor.next():
-            self._entry(*cursor.item())
+            self._entry(*cursor.item())  # only to check it for damage
         return entry
 
     def _seek(self, key: bytes) -> lmdb.Cursor:

@@ -30,11 +30,11 @@ from rbnb.system.atomic_files import move_into_place
 
 _Progress = Callable[[int], object]
 
-_SCRATCH = "rbnb-unfinished-"
-_MARK_BYTES = 1 << 20
+_SCRATCH = "rbnb-unfinished-"  # the prefix of the folder in which a copy is made
+_SPARE_MAP_BYTES = 1 << 20  # room for the record that marks a copy as a backup
 # A copy that writes nothing for this long has stalled.
 STALL_SECONDS = 60.0
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 def back_up(
@@ -51,10 +51,13 @@ def back_up(
     open_read_only(folder).close()  # refuses a folder with no archive before the target is made
     with _scratch(target) as scratch:
         _copy(folder, scratch)
-        map_bytes = (scratch / DATA).stat().st_size + _MARK_BYTES
+        map_bytes = (scratch / DATA).stat().st_size + _SPARE_MAP_BYTES
         try:
-            with open_environment(scratch, map_bytes) as copy, copy.begin(write=True) as mark:
-                mark.put(keys.RESTORED, doubled.doubled(keys.RESTORED, b""))
+            with (
+                open_environment(scratch, map_bytes) as copy,
+                copy.begin(write=True) as transaction,
+            ):
+                transaction.put(keys.RESTORED, doubled.doubled(keys.RESTORED, b""))
         except lmdb.Error as error:
             raise StorageFull(f"cannot write the copy; is its disk full? {error}") from None
         report = check_archive(scratch, progress, describe)
@@ -86,7 +89,7 @@ def compact_archive(folder: Path, progress: _Progress) -> tuple[int, int]:
 @contextmanager
 def _scratch(folder: Path) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
-    for left in folder.glob(f"{_SCRATCH}*"):  # by a copy that was killed
+    for left in folder.glob(f"{_SCRATCH}*"):  # left behind by a copy that was killed
         shutil.rmtree(left)
     with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as scratch:
         yield Path(scratch)
@@ -128,25 +131,25 @@ def _copy(folder: Path, scratch: Path) -> None:
 def _watch(child: subprocess.Popen[bytes], folder: Path, scratch: Path) -> None:
     """Wait for the copier, but give up before the server's file has grown too much."""
     start, allowed = (folder / DATA).stat().st_size, shutil.disk_usage(folder).free // 2
-    moved = time.monotonic()
+    last_progress = time.monotonic()
 
     def note_progress() -> None:
-        nonlocal moved
+        nonlocal last_progress
         written = 0
         while child.returncode is None:
             with suppress(OSError):
                 if (size := (scratch / DATA).stat().st_size) > written:
-                    written, moved = size, time.monotonic()
-            time.sleep(_LOOK_SECONDS)
+                    written, last_progress = size, time.monotonic()
+            time.sleep(_POLL_SECONDS)
 
-    # In a thread, since a look at a target that has stalled may never return.
+    # Use a thread, because `stat` on a stalled disk may never return.
     threading.Thread(target=note_progress, daemon=True).start()
     while True:
         with suppress(subprocess.TimeoutExpired):
-            child.wait(_LOOK_SECONDS)
+            child.wait(_POLL_SECONDS)
             return
         growth = (folder / DATA).stat().st_size - start
-        stalled = time.monotonic() > moved + STALL_SECONDS
+        stalled = time.monotonic() > last_progress + STALL_SECONDS
         if growth > allowed or (growth and stalled):
             raise StorageFull(
                 f"the copy to {scratch.parent} {'has stalled' if stalled else 'is too slow'}, and"

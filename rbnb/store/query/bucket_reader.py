@@ -18,7 +18,7 @@ from rbnb.store.summary.summary import DirectoryRow, Summary
 from rbnb.store.summary.tree import TIERS, SummaryNode
 
 _BATCH_BYTES = 512 << 10  # blocks are reduced together up to this size
-_FOLD_BYTES = 4 << 20  # the collected cells are merged once they have grown by this much
+_MERGE_BYTES = 4 << 20  # the collected cells are merged once they have grown by this much
 # About what it costs to visit a summary or a block, in bytes of samples.
 _VISIT_BYTES = 32 << 10
 
@@ -30,30 +30,38 @@ class _Range(NamedTuple):
     end: int
     low: int
     high: int
-    below: int = TIERS  # a summary that starts at `first` must be under this tier
+    # A summary that starts at `first` may be used only if its tier is lower. 0 means: read samples.
+    below: int = TIERS
 
     def starting(self, first: int, time: int = MIN_TIME) -> "_Range":
-        """Return the rest from a later frame.
+        """Return the part of this range from the frame `first` and the time `time` on.
 
-        The index seeks by time, so `low` must advance too.
+        The index seeks by time, so `low` must advance with the frame.
         """
         return _Range(first, self.end, max(self.low, time), self.high)
 
 
 class BucketReader:
-    """Works from the oldest sample on, in steps that may each have a snapshot of their own."""
+    """Fills the buckets of `grid` with one channel's samples.
+
+    It reads the times `low` to `high`, in the frames before `end`.
+
+    It works from the oldest sample on. Each call of `advance` may use a new snapshot.
+    """
 
     def __init__(self, view: ChannelView, grid: Grid, low: int, high: int, end: int) -> None:
         self._grid = grid
         self._name = f"{view.ring.name}/{view.name}"
         self._first = view.ring.first
         self._parts: list[Cells] = []
-        self._part_bytes = self._folded_bytes = 0
+        self._part_bytes = self._merged_bytes = 0
         todo = _Range(view.ring.floor, end, low, high)
-        # A stack, with the oldest on top. Cells wait their turn in it, so that parts stay in order.
+        # A stack of ranges to read, with the oldest on top. Finished cells are pushed on it too, so
+        # that they reach `_parts` in the order of time.
         self._pending: list[_Range | Cells] = [todo]
-        if view.dropped and view.dropped[1] >= low:
-            # The oldest block's summary includes its expired samples, so read samples up to here.
+        if view.dropped_time_range and view.dropped_time_range[1] >= low:
+            # Summaries include expired samples. So read samples, not summaries, up to the oldest
+            # sample that has not expired.
             oldest = view.first_from(low)
             self._pending.clear()
             if oldest is not None and oldest <= high:
@@ -80,14 +88,16 @@ class BucketReader:
             if isinstance(todo, Cells):
                 self._add(todo)
             else:
-                spent += _VISIT_BYTES + (self._visit if todo.below else self._reduce)(view, todo)
+                spent += _VISIT_BYTES + (self._try_summary if todo.below else self._read_samples)(
+                    view, todo
+                )
         return spent
 
     def _check_held(self, view: ChannelView) -> None:
         """Raise `Overrun` if the ring has dropped samples that are still to be read."""
         ranges = [todo for todo in self._pending if isinstance(todo, _Range)]
         if ranges and view.has_dropped_from(max(ranges[-1].first, self._first)):
-            latest = view.dropped[1] if view.dropped else MAX_TIME
+            latest = view.dropped_time_range[1] if view.dropped_time_range else MAX_TIME
             if latest >= ranges[-1].low:
                 raise Overrun(
                     f"the ring dropped samples of {self._name!r} before the overview had read them"
@@ -98,10 +108,10 @@ class BucketReader:
             if isinstance(todo, Cells) or (todo.first < todo.end and todo.low <= todo.high):
                 self._pending.append(todo)
 
-    def _visit(self, view: ChannelView, todo: _Range) -> int:
-        """Use the largest sound summary that starts a range.
+    def _try_summary(self, view: ChannelView, todo: _Range) -> int:
+        """Use the largest intact summary at the start of the range, and return the bytes read.
 
-        If there is none, fall back on samples.
+        If there is none, queue the samples up to the next summary instead.
         """
         node = view.tree.node_from(todo.first, todo.below)
         while node and node.first == todo.first:
@@ -109,16 +119,20 @@ class BucketReader:
                 with suppress(ChecksumError):
                     summary = view.tree.read(node)
                     row = summary.row(view.ring.catalog.numbers[view.name])
-                    return self._use(node, summary, row, todo)
+                    return self._use_summary(node, summary, row, todo)
             node = view.tree.node_from(todo.first, node.tier)
         stop = min(node.first, todo.end) if node else todo.end
         self._push(todo._replace(end=stop, below=0), todo.starting(stop))
         return 0
 
-    def _use(
+    def _use_summary(
         self, node: SummaryNode, summary: Summary, row: DirectoryRow | None, todo: _Range
     ) -> int:
-        """Take the cells of a summary that fit, and queue what remains. Return the bytes read."""
+        """Take a summary's cells that lie wholly in the range, and queue the rest of the range.
+
+        If the cells are too coarse, queue the summary's frames for a lower tier. Return the bytes
+        read.
+        """
         low, high = todo.low, todo.high
         rest = todo.starting(node.end, row.last_time if row else low)
         within = todo._replace(end=node.end, below=node.tier)
@@ -146,7 +160,7 @@ class BucketReader:
             self._push(within, *later)
         return cells.stats.nbytes
 
-    def _reduce(self, view: ChannelView, todo: _Range) -> int:
+    def _read_samples(self, view: ChannelView, todo: _Range) -> int:
         """Compute cells from the samples at the start of a range. Return the bytes read."""
         blocks, size = [], 0
         for whole in view.channel_blocks(todo.low, todo.first, todo.high):
@@ -169,6 +183,6 @@ class BucketReader:
     def _add(self, cells: Cells) -> None:
         self._parts.append(cells)
         self._part_bytes += cells.stats.nbytes
-        if self._part_bytes > 2 * self._folded_bytes + _FOLD_BYTES:
+        if self._part_bytes > 2 * self._merged_bytes + _MERGE_BYTES:
             self._parts = [Cells.join(self._parts)]
-            self._part_bytes = self._folded_bytes = self._parts[0].stats.nbytes
+            self._part_bytes = self._merged_bytes = self._parts[0].stats.nbytes

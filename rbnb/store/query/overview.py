@@ -21,6 +21,8 @@ from rbnb.store.snapshot import Snapshot
 # The most that one step reads, and the most that it returns.
 STEP_BYTES = 32 << 20
 _ANSWER_BYTES = 2 << 20
+_ONE_SAMPLE_BYTES = 1 << 20  # what looking up a single sample counts against `STEP_BYTES`
+_OVERVIEW_OVERHEAD = 4 << 10  # what an overview counts against `_ANSWER_BYTES`, besides its arrays
 
 
 class _Plan(NamedTuple):
@@ -31,15 +33,15 @@ class _Plan(NamedTuple):
     ring_id: str
     channel: Channel
     span: Span
-    first: int
-    end: int
+    first: int  # the ring's first frame
+    end: int  # the frame after the channel's last
     grid: Grid
 
 
 class Coverage(NamedTuple):
     """A channel's window, and the first and last time within it for which the ring has samples."""
 
-    ends: tuple[int, int]
+    ends: tuple[int, int]  # the `low` and `high` of its span
     low: int
     high: int
 
@@ -81,7 +83,7 @@ class OverviewQuery:
     def next_overviews(self, snapshot: Snapshot, scale: float) -> list[Overview]:
         """Do one step, and return the overviews that it completes.
 
-        A `scale` below 1 shortens it.
+        A `scale` below 1 makes the step smaller.
         """
         overviews, budget, room = list[Overview](), int(STEP_BYTES * scale), _ANSWER_BYTES * scale
         # Begin a channel only with enough budget left to get well past the ring's oldest frames,
@@ -97,7 +99,7 @@ class OverviewQuery:
                 self._truncated = span.truncated or _lost_since(view, plan)
                 if span.single:
                     grid, cells = _one_sample(view, plan)
-                    budget -= 1 << 20
+                    budget -= _ONE_SAMPLE_BYTES
                 elif grid.buckets and view.holds_samples:
                     self._reader = BucketReader(view, grid, span.low, span.high, plan.end)
             if self._reader:
@@ -107,16 +109,19 @@ class OverviewQuery:
                 cells, self._reader = self._reader.cells(), None
             name = f"{plan.source}/{plan.name}"
             overviews.append(to_overview(name, plan.channel, self._truncated, grid, cells))
-            room -= 4 * overviews[-1].count.nbytes + (4 << 10)
+            room -= 4 * overviews[-1].count.nbytes + _OVERVIEW_OVERHEAD  # it has four such arrays
             self._plans.popleft()
         return overviews
 
 
 def coverage_of(view: ChannelView, span: Span) -> Coverage | None:
-    """Return None if the span is a single sample, or has no samples."""
+    """Return the part of a span for which the ring has samples of the channel.
+
+    Return None if there is no such part, or if the span is a single sample.
+    """
     if span.single or not view.holds_samples or view.newest is None or span.low > span.high:
         return None
-    expired = view.dropped is not None and view.dropped[1] >= span.low
+    expired = view.dropped_time_range is not None and view.dropped_time_range[1] >= span.low
     oldest = view.first_from(span.low) if expired else view.oldest_stored
     if oldest is None:
         return None
@@ -128,10 +133,13 @@ def _lost_since(view: ChannelView, plan: _Plan) -> bool:
     """Return whether the ring has dropped samples of the span since the first snapshot."""
     if view.ring.first == plan.first or not view.has_dropped_from(plan.first):
         return False
-    return not plan.span.single and (view.dropped is None or view.dropped[1] >= plan.span.low)
+    return not plan.span.single and (
+        view.dropped_time_range is None or view.dropped_time_range[1] >= plan.span.low
+    )
 
 
 def _one_sample(view: ChannelView, plan: _Plan) -> tuple[Grid, Cells | None]:
+    """Return the grid and the cell for a span that is a single sample."""
     span = plan.span
     if plan.end <= plan.first or span.low > span.high:
         return Grid(), None

@@ -77,9 +77,9 @@ def is_filled(snapshot: Snapshot, selection: Selection, window: Window) -> bool:
 
 
 def whole_until(view: ChannelView) -> int | None:
-    """Return the time up to which no further sample of a channel can come.
+    """Return the time up to which a channel is complete, or None if it has no samples.
 
-    That is its newest sample's time or, in a run, just before the next sample is due.
+    This is its newest sample's time or, in a run, the time just before the next sample is due.
     """
     if view.extent is None:
         return None
@@ -101,12 +101,16 @@ def _missing(selection: Selection, views: Mapping[str, ChannelView]) -> str | No
 
 
 class RequestQuery:
-    """Reads several channels side by side. A `scale` below 1 makes a step smaller."""
+    """Reads the spans of several channels side by side, one chunk at a time.
+
+    A `scale` below 1 makes the chunks smaller.
+    """
 
     def __init__(self, spans: Spans, scale: float) -> None:
         quota = _quota(len(spans), scale)
         self.chunk_bytes = 0  # of the last chunk
         self._readers: list[SpanReader] = []
+        # Each channel's full name, its metadata, and whether its span is truncated.
         self.channels: list[tuple[str, Channel, bool]] = []
         for name, (view, span) in spans.items():
             self.channels.append((name, view.channel, span.truncated))
@@ -131,7 +135,8 @@ class RequestQuery:
         chunk_end = min((reader.chunk_end(quota) for reader in self._readers), default=ENDLESS)
         pieces, unparked = [], 0
         for reader in self._readers:
-            # A sample that stays parked is never earlier than the chunk's end, so it can wait.
+            # A parked sample is a large one that is not read until it is due. If there is no room
+            # for it, it can wait for the next chunk, since it is never before this chunk's end.
             if unparked < INSTANT_BYTES:
                 unparked += reader.unpark(snapshot, chunk_end, quota)
             if piece := reader.take(chunk_end, quota):

@@ -12,6 +12,8 @@ from rbnb.model.window import Span
 from rbnb.store.ring.view import ChannelView
 from rbnb.store.snapshot import Snapshot
 
+_STRING_OVERHEAD = 16  # the bytes of a text or blob sample's time and bound
+
 
 class Piece(NamedTuple):
     """Consecutive samples of one channel, with their times."""
@@ -28,7 +30,7 @@ class Piece(NamedTuple):
         if isinstance(column, Numbers):
             count = nbytes // (column.type.nbytes + self.timing.nbytes // self.timing.count)
         else:
-            count = min(bisect_right(column.bounds, nbytes) - 1, nbytes // 16)
+            count = min(bisect_right(column.bounds, nbytes) - 1, nbytes // _STRING_OVERHEAD)
         return min(max(count, 1), self.timing.count)
 
     @property
@@ -37,16 +39,16 @@ class Piece(NamedTuple):
 
 
 class ChunkQuota(NamedTuple):
-    """The bytes that one channel may give to a chunk, and the most that it may read ahead."""
+    """One channel's limits in bytes: its `share` of a chunk, and its `allowance` for one read."""
 
     share: int
     allowance: int
 
 
 class ChunkEnd(NamedTuple):
-    """Where a chunk ends: after so many of the samples at this time.
+    """Where a chunk ends: after the first `samples` of the samples whose time is `time`.
 
-    Counting them keeps channels paired where several samples have the same time.
+    The count keeps the channels in step where several samples have the same time.
     """
 
     time: int
@@ -59,25 +61,26 @@ ENDLESS = ChunkEnd(MAX_TIME, sys.maxsize)
 class SpanReader:
     """Holds a buffer of one channel's samples, and the position of the next unread one.
 
-    A sample that is larger than the allowance is parked: only its time is kept, and it is read
-    again when its turn comes.
+    A sample that is larger than the quota's allowance is parked: only its time is kept, and it is
+    read again when its turn comes.
     """
 
     def __init__(self, view: ChannelView, span: Span, quota: ChunkQuota) -> None:
         self._source, self._name, self._ring_id = view.ring.name, view.name, view.ring.id
         self._full_name = f"{self._source}/{self._name}"
         self._low, self._high, self._single = span.low, span.high, span.single
-        self._frame, self._skip = view.ring.first, 0  # `_skip` samples of that frame are read
+        # The position: the next frame to read, and how many of its samples were read already.
+        self._frame, self._skip = view.ring.first, 0
         self._end = view.extent.last_frame + 1 if view.extent else 0
         self._buffer: Piece | None = None
-        self._parked: int | None = None
-        self._unread = view.holds_samples and span.low <= span.high
-        if self._unread:
+        self._parked: int | None = None  # the time of the parked sample
+        self._has_more = view.holds_samples and span.low <= span.high
+        if self._has_more:
             self._read(view, quota)
 
     @property
     def finished(self) -> bool:
-        return not self._unread and self._buffer is None
+        return not self._has_more and self._buffer is None
 
     @property
     def nbytes(self) -> int:
@@ -85,7 +88,7 @@ class SpanReader:
 
     def top_up(self, snapshot: Snapshot, quota: ChunkQuota) -> None:
         """Read more if the buffer is running low."""
-        if self._unread and self._parked is None and self.nbytes < quota.share // 4:
+        if self._has_more and self._parked is None and self.nbytes < quota.share // 4:
             self._read(self._view(snapshot), quota)
 
     def chunk_end(self, quota: ChunkQuota) -> ChunkEnd:
@@ -93,7 +96,7 @@ class SpanReader:
         if self._buffer is None:
             return ENDLESS if self._parked is None else ChunkEnd(self._parked, 1)
         timing, count = self._buffer.timing, self._buffer.count_within(quota.share)
-        if count == timing.count and not self._unread:
+        if count == timing.count and not self._has_more:
             return ENDLESS
         time = timing.at(count - 1)
         return ChunkEnd(time, count - timing.count_before(time))
@@ -119,6 +122,7 @@ class SpanReader:
         return buffer.slice(0, count) if count else None
 
     def _view(self, snapshot: Snapshot) -> ChannelView:
+        """Find the channel in a new snapshot. Raise `Overrun` if unread samples were dropped."""
         view = snapshot.reopen_channel(self._source, self._ring_id, self._name)
         if view.has_dropped_from(self._frame):
             raise Overrun(
@@ -127,12 +131,13 @@ class SpanReader:
         return view
 
     def _read(self, view: ChannelView, quota: ChunkQuota) -> None:
+        """Read the next samples, and add them to the buffer."""
         parts = [self._buffer] if self._buffer else []
-        due, self._parked, self._unread = self._parked is not None, None, False
+        due, self._parked, self._has_more = self._parked is not None, None, False
         if self._single:
-            parts += self._one(view, quota, due)
+            parts += self._read_single(view, quota, due)
         else:
-            parts += self._several(view, quota, due)
+            parts += self._read_range(view, quota, due)
         if parts:
             columns = [part.column.pick(0, self._full_name) for part in parts]
             # Joining copies, so that the buffer keeps no larger block alive.
@@ -140,7 +145,7 @@ class SpanReader:
             column = columns[0] if alone else join_columns(columns)
             self._buffer = Piece(Timing.join(part.timing for part in parts), column)
 
-    def _one(self, view: ChannelView, quota: ChunkQuota, due: bool) -> list[Piece]:
+    def _read_single(self, view: ChannelView, quota: ChunkQuota, due: bool) -> list[Piece]:
         """Read a span that is a single sample. `due` says that it was parked, and must come now."""
         found = view.sample_within(self._low, self._high)
         if found is None:
@@ -148,10 +153,11 @@ class SpanReader:
                 raise Overrun(f"the ring dropped the sample of {self._full_name!r} meanwhile")
             return []
         piece = Piece(*found)
-        self._frame, self._high = MAX_TIME, piece.timing.first  # older frames may go meanwhile
-        return [piece] if due or not self._parks(piece, quota) else []
+        # Only this sample matters now, so `_view` must not raise if older frames are dropped.
+        self._frame, self._high = MAX_TIME, piece.timing.first
+        return [piece] if due or not self._park_if_large(piece, quota) else []
 
-    def _several(self, view: ChannelView, quota: ChunkQuota, due: bool) -> list[Piece]:
+    def _read_range(self, view: ChannelView, quota: ChunkQuota, due: bool) -> list[Piece]:
         """Read on from the position, until the quota is reached or a sample is parked."""
         parts: list[Piece] = []
         size = 0
@@ -166,7 +172,7 @@ class SpanReader:
                 break
             piece = Piece(timing, column).slice(start, stop)
             piece = piece.slice(0, piece.count_within(quota.allowance))
-            if (parts or not due) and self._parks(piece, quota):
+            if (parts or not due) and self._park_if_large(piece, quota):
                 break
             parts.append(piece)
             size += piece.nbytes
@@ -179,11 +185,12 @@ class SpanReader:
             if cut == stop < timing.count or self._frame >= self._end:
                 break
             if cut < stop or size >= quota.share // 2:
-                self._unread = True
+                self._has_more = True
                 break
         return parts
 
-    def _parks(self, piece: Piece, quota: ChunkQuota) -> bool:
+    def _park_if_large(self, piece: Piece, quota: ChunkQuota) -> bool:
+        """Park the piece if it is a single, oversized sample. Return whether a sample is parked."""
         if piece.timing.count == 1 and piece.column.nbytes > quota.allowance:
-            self._parked, self._unread = piece.timing.first, True
+            self._parked, self._has_more = piece.timing.first, True
         return self._parked is not None

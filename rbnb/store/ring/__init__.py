@@ -2,4 +2,14 @@
 
 A ring holds its frames in blocks. New frames first form small blocks at its end, called the tail.
 Once the tail is large enough, it is merged into one sealed block, which never changes again.
+
+| Module | Job |
+| --- | --- |
+| `ring` | Adds, seals and trims frames |
+| `catalog` | A ring's channels, and the checks of a frame's types and times |
+| `stored_block`, `cache` | A block with its frames' arrival times, and the blocks in memory |
+| `arrival_clock` | The age of frames, unaffected by steps of the wall clock |
+| `view` | Reads a ring by frame number, or a channel by time |
+| `checkpoint` | A ring's state without its frames, for a cluster's logs |
+| `table` | All rings of a server, with running totals |
 """

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from rbnb.model.times import DAY, MILLISECOND
 from rbnb.system.clocks import ClockReading
 
-# A downtime that nothing confirms is believed if it is under a tenth of `max_age`, and a week.
+# With no time service, a downtime is believed only up to a tenth of `max_age`, and up to a week.
 _UNCONFIRMED_PARTS, MAX_UNCONFIRMED = 10, 7 * DAY
 _MAX_JUMPS = 32
 
@@ -30,7 +30,7 @@ class Jump(NamedTuple):
 class ArrivalClock(NamedTuple):
     """An immutable record of what a ring knows of the clocks, as of its newest frame."""
 
-    last: ClockReading = ClockReading.of_wall(0)
+    last: ClockReading = ClockReading.of_wall(0)  # the clocks when the newest frame arrived
     arrival: int = 0  # of the newest frame
     lead: int = 0  # how far arrivals are ahead of the wall clock, in nanoseconds
     jumps: tuple[Jump, ...] = ()  # oldest first
@@ -46,13 +46,14 @@ class ArrivalClock(NamedTuple):
         elif now.boot == last.boot:
             step = now.step_since(last)
         else:
-            doubtful = passed > min(max_age // _UNCONFIRMED_PARTS, MAX_UNCONFIRMED)
+            is_long = passed > min(max_age // _UNCONFIRMED_PARTS, MAX_UNCONFIRMED)
             confirmed = now.synchronised and last.synchronised
-            step = passed if passed < 0 or (doubtful and not confirmed) else 0
+            step = passed if passed < 0 or (is_long and not confirmed) else 0
+        # A step back adds to the lead. A step forward uses the lead up, and the rest is a jump.
         if step and (lead := lead - step) < 0:
             earliest = self.arrival_before(max_age)
             in_force = (jump for jump in jumps if jump.arrival >= earliest)
-            jumps = _fewer((*in_force, Jump(now.wall // MILLISECOND, -lead // MILLISECOND)))
+            jumps = _limit_jumps((*in_force, Jump(now.wall // MILLISECOND, -lead // MILLISECOND)))
             lead = 0
         return ArrivalClock(now, max(self.arrival, (now.wall + lead) // MILLISECOND), lead, jumps)
 
@@ -84,7 +85,7 @@ class ArrivalClock(NamedTuple):
         return cls(ClockReading(*last), arrival, lead, tuple(Jump(*each) for each in jumps))
 
 
-def _fewer(jumps: tuple[Jump, ...]) -> tuple[Jump, ...]:
+def _limit_jumps(jumps: tuple[Jump, ...]) -> tuple[Jump, ...]:
     """Keep the number of jumps bounded, by merging the shortest into the next.
 
     The frames between those two then seem younger, so the ring keeps more, and never less.

@@ -38,9 +38,10 @@ class BlockSource(Protocol):
 
 
 class Cache:
-    """An immutable `BlockSource`.
+    """A ring's blocks in memory, as an immutable `BlockSource`.
 
-    Its `sealed` blocks are final, and its `tail` is yet to be merged.
+    Its `sealed` blocks are final, and those of its `tail` are yet to be merged. `footprint` is the
+    memory that they take. `first` is their first frame or, with no blocks, the ring's `end`.
     """
 
     __slots__ = ("first", "footprint", "sealed", "tail")
@@ -83,7 +84,10 @@ class Cache:
         return Cache(self.first, (*self.sealed, stored), (), footprint)
 
     def since(self, frame: int, *, keep_tail: bool) -> "Cache":
-        """Drop the blocks that end at or before this frame."""
+        """Return the cache without the blocks that end at or before this frame.
+
+        With `keep_tail`, only sealed blocks are dropped.
+        """
         gone = self.sealed[: bisect_right(self.sealed, frame, key=_end)]
         lost = () if keep_tail else self.tail[: bisect_right(self.tail, frame, key=_end)]
         if not gone and not lost:

@@ -26,7 +26,8 @@ class ChannelExtent(NamedTuple):
 class DroppedSamples(NamedTuple):
     """The times of a channel's samples that the ring has dropped, and the last frame that had any.
 
-    If a cleared channel starts over at an earlier time, `first_time` is after `last_time`.
+    If a cleared channel starts over at an earlier time, the range of times is made empty:
+    `first_time` is then after `last_time`.
     """
 
     first_time: int
@@ -85,7 +86,8 @@ class Catalog(NamedTuple):
                     if first_time < extent.last_time:
                         raise going_back(name, first_time, extent.last_time)
                 elif name in dropped and first_time <= dropped[name].last_time:
-                    # A cleared channel starts over: its new samples are not a window that expired.
+                    # A cleared channel starts over at an earlier time. Forget the dropped times, or
+                    # a window of its new samples would count as truncated.
                     no_times = DroppedSamples(MAX_TIME, MIN_TIME, dropped[name].last_frame)
                     dropped = {**dropped, name: no_times}
                 extents[name] = ChannelExtent(held + samples, last_time, last_frame)

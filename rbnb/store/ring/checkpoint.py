@@ -47,6 +47,7 @@ def ring_from_checkpoint(
     checkpoint: dict[str, Any],
     channels: Iterable[tuple[str, Channel]],
 ) -> Ring:
+    """Build an empty ring that goes on from the result of `checkpoint_of`."""
     end = checkpoint["end"]
     extents = {each: ChannelExtent(0, *last) for each, last in checkpoint["lasts"].items()}
     dropped = {each: DroppedSamples(*span) for each, span in checkpoint["dropped"].items()}

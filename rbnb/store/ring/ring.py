@@ -29,12 +29,12 @@ from rbnb.store.summary.summary import summarize
 from rbnb.store.summary.tree import MemoryKeyValues, SummaryTreeWriter
 from rbnb.system.clocks import ClockReading
 
-# The tail is sealed at this size. A wide source gets more, since each channel
-# of a sealed block costs an index entry.
+# The tail (a ring's newest, small blocks) is merged into one sealed block at this size. The size is
+# larger for a ring with many channels, since each channel of a sealed block costs an index entry.
 SEAL_BYTES = 256 << 10
 SEAL_BYTES_PER_CHANNEL = 8 << 10
 MAX_SEAL_BYTES = 8 << 20
-MAX_TAIL_BLOCKS = 32
+MAX_TAIL_BLOCKS = 32  # beyond this, some of the tail's blocks are merged without being sealed
 
 
 class ArchiveWriter(Protocol):
@@ -65,7 +65,7 @@ class Ring(NamedTuple):
     floor: int = 0
     first: int = 0
     end: int = 0
-    sample_bytes: int = 0
+    sample_bytes: int = 0  # of the samples from `first` up to `end`
     expired_bytes: int = 0  # of the samples from `floor` up to `first`
     sealed_time_bytes: int = 0  # what its sealed blocks take besides their samples
     received_bytes: int = 0  # of samples, since the server started
@@ -75,10 +75,10 @@ class Ring(NamedTuple):
     catalog: Catalog = Catalog()
     cache: Cache = Cache(0)
     summaries: MemoryKeyValues = MemoryKeyValues()  # used only if it has no archive
-    # Further JSON fields for its head in the archive, which the store does not interpret. Those
-    # that `ring_records` lists are loaded again.
+    # Further JSON fields for its head record in the archive, which the store does not interpret.
+    # After a restart it has only those in `ring_records._ANNOTATIONS`.
     annotations: Mapping[str, Any] = MappingProxyType({})
-    # The header of its oldest block, if that was read from disk. Each append needs it again.
+    # The header of its oldest block, kept so that trimming need not read it from disk each time.
     oldest: BlockHeader | None = None
 
     @property
@@ -92,6 +92,7 @@ class Ring(NamedTuple):
 
     @property
     def tail_first(self) -> int:
+        """The first frame that is not in a sealed block."""
         return self.cache.tail[0].first if self.cache.tail else self.end
 
     @property
@@ -111,7 +112,7 @@ class Ring(NamedTuple):
         return self.sample_bytes + (self.time_bytes if self.limits.counts_times else 0)
 
     def wraps(self, block: Block) -> bool:
-        """Return whether it is at a limit, so that this block would push out about as much."""
+        """Return whether the ring is at a limit, so that adding this block drops about as much."""
         limits = self.limits
         size = block.nbytes if limits.counts_times else block.sample_bytes
         return (
@@ -230,12 +231,18 @@ class Ring(NamedTuple):
         return ring._trimmed(disk)
 
     def evicted(self, disk: ArchiveWriter) -> "Ring":
-        """Free memory: drop the cached sealed blocks or, with none, seal and drop the tail."""
+        """Free memory by dropping the sealed blocks from the cache.
+
+        If the cache has none, its tail is sealed first, and then dropped.
+        """
         ring = self._sealed(None, disk) if self.cache.tail and not self.cache.sealed else self
         return ring._replace(cache=ring.cache.since(self.end, keep_tail=True))
 
     def _added(self, stored: StoredBlock, disk: ArchiveWriter) -> "Ring":
-        """Add a block, merging small ones so that slow data ends up packed like bulk data."""
+        """Add a block to the tail, and merge or seal the tail if it has grown enough.
+
+        Merging makes slowly arriving data end up as compact as bulk data.
+        """
         ring, tail, seal_bytes = self, self.cache.tail, self.seal_bytes
         if tail and stored.nbytes >= seal_bytes:  # a large block is sealed alone, uncopied
             ring, tail = ring._sealed(None, disk), ()
@@ -303,7 +310,7 @@ class Ring(NamedTuple):
         return ring if cache is ring.cache else ring._replace(cache=cache)
 
     def _first_kept_of(self, oldest: BlockHeader, excess: int) -> int:
-        """Return the first frame of the oldest block that the limits leave, or else its end.
+        """Return the oldest block's first frame that the limits keep, or else the block's end.
 
         `excess` is by how many bytes the ring is too large. The newest frame is always kept.
         """
@@ -341,7 +348,11 @@ class Ring(NamedTuple):
         )
 
     def _warned(self, disk: ArchiveWriter, **reached: bool) -> "Ring":
-        """Warn of each default limit the first time that it drops frames."""
+        """Warn of each default limit the first time that it drops frames.
+
+        `reached` says, by name, which limits are dropping frames now. These are removed from
+        `limits.defaults`, so that they warn only once.
+        """
         limits = self.limits
         for name in filter(reached.get, limits.defaults):
             frames, size = f"{limits.archive:,} frames", format_size(limits.max_bytes)
@@ -350,8 +361,8 @@ class Ring(NamedTuple):
                 f" {frames if name == 'archive' else size}, and now drops its oldest frames;"
                 " `rbnb ring resize` raises the limit"
             )
-        silent = tuple(name for name in limits.defaults if not reached[name])
-        return self._replace(limits=replace(limits, defaults=silent))
+        not_reached = tuple(name for name in limits.defaults if not reached[name])
+        return self._replace(limits=replace(limits, defaults=not_reached))
 
 
 def _start_of_merge(tail: Sequence[StoredBlock]) -> int:

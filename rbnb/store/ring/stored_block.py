@@ -79,7 +79,10 @@ class BlockHeader:
         return int(self._bytes_before[end - self.first] - self._bytes_before[first - self.first])
 
     def end_that_frees(self, first: int, nbytes: int) -> int:
-        """Return up to which frame to drop, from `first`, to free `nbytes` or the whole block."""
+        """Return the frame up to which to drop, from `first`, to free `nbytes`.
+
+        If the block has too few bytes, return its end.
+        """
         goal = int(self._bytes_before[first - self.first]) + nbytes
         return min(self.first + int(self._bytes_before.searchsorted(goal)), self.end)
 
@@ -108,17 +111,20 @@ class ChannelPositions:
 class StoredBlock:
     """A block, and the time at which each of its frames arrived.
 
-    `after` is the block before it in the cache. If that has the same channels, the two share their
-    names, which saves much memory in a wide ring.
+    `previous` is the block before it in the cache. If the two have the same channels, they share
+    one set of names, which saves much memory in a ring with many channels.
     """
 
-    def __init__(self, block: Block, arrivals: Int64s, after: "StoredBlock | None" = None) -> None:
+    def __init__(
+        self, block: Block, arrivals: Int64s, previous: "StoredBlock | None" = None
+    ) -> None:
         names = [[column.names for column in track.columns] for track in block.tracks]
         objects = _TRACK_BYTES * len(names) + _COLUMN_BYTES * (sum(map(len, names)) - len(names))
-        if after and names and after.places.names == names:
-            self.places: ChannelPositions = after.places
-            if names[0][0] is not self.places.names[0][0]:  # small blocks come shared from the wire
-                block = _renamed(block, self.places.names)
+        if previous and names and previous.places.names == names:
+            self.places: ChannelPositions = previous.places
+            # Small blocks from the wire usually share their tuples of names already.
+            if names[0][0] is not self.places.names[0][0]:
+                block = _with_shared_names(block, self.places.names)
         else:
             self.places = ChannelPositions(names)
             every = [name for columns in names for column in columns for name in column]
@@ -129,15 +135,15 @@ class StoredBlock:
         self.end = block.end
         self.nbytes = block.nbytes + arrivals.nbytes
         self.time_bytes = block.nbytes - block.sample_bytes
-        # Its header keeps one more number for each frame.
+        # The second `arrivals.nbytes` stands for the header's sizes, also 8 bytes for each frame.
         self.footprint = self.nbytes + arrivals.nbytes + objects
 
     @classmethod
-    def merge(cls, parts: Sequence["StoredBlock"], after: "StoredBlock | None") -> "StoredBlock":
+    def merge(cls, parts: Sequence["StoredBlock"], previous: "StoredBlock | None") -> "StoredBlock":
         if len(parts) == 1:
             return parts[0]
         arrivals = np.concatenate([part.arrivals for part in parts])
-        return cls(merge([part.block for part in parts]), arrivals, after)
+        return cls(merge([part.block for part in parts]), arrivals, previous)
 
     @cached_property
     def header(self) -> BlockHeader:
@@ -160,9 +166,9 @@ class StoredBlock:
 
 
 def counted_bytes(block: Block) -> int:
-    """Return the size that a block counts for in a ring's limit.
+    """Return the size that a block counts for against `max_bytes`.
 
-    An empty sample counts as a byte.
+    This is its samples' bytes, plus one byte for each empty text or blob.
     """
     return block.sample_bytes + sum([int(empty.sum()) for _, empty in _empty_samples(block)])
 
@@ -177,8 +183,8 @@ def _empty_samples(block: Block) -> list[tuple[Track, NDArray[np.bool_]]]:
     ]
 
 
-def _renamed(block: Block, names: _Names) -> Block:
-    """Return the block with these tuples in place of its own, equal ones."""
+def _with_shared_names(block: Block, names: _Names) -> Block:
+    """Return the block with its tuples of channel names replaced by the equal ones in `names`."""
     tracks = []
     for track, theirs in zip(block.tracks, names, strict=True):
         columns = tuple(

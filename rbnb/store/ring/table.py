@@ -8,10 +8,10 @@ from rbnb.store.ring.ring import Ring
 
 
 class RingTable(dict[str, Ring]):
-    """The rings by name. Only `put` changes it, and nothing does once the store has published it.
+    """The rings by name. Change it only with `put`, and never after the store has published it.
 
-    It keeps totals, so that a commit visits only the rings that it changes. They leave out the
-    server's own rings.
+    It keeps totals, so that a commit visits only the rings that it changes. The totals leave out
+    the server's own rings.
     """
 
     __slots__ = ("cached_bytes", "channel_count", "highest_number", "pinned_bytes", "source_count")
@@ -20,8 +20,8 @@ class RingTable(dict[str, Ring]):
         super().__init__()
         self.source_count = self.channel_count = 0
         self.cached_bytes = 0  # in all caches
-        self.pinned_bytes = 0  # in those of rings with no archive, which cannot give them up
-        self.highest_number = 0  # that any ring has had
+        self.pinned_bytes = 0  # in the caches of rings with no archive, which cannot be evicted
+        self.highest_number = 0  # the highest `Ring.number` that it has held
         for name, ring in rings.items():
             self.put(name, ring)
 
@@ -62,5 +62,8 @@ class RingTable(dict[str, Ring]):
 
 
 def no_such_source(name: str) -> NotFound:
-    """The error suggests no similar name, since not every caller may know which others exist."""
+    """Return the error for a source that does not exist.
+
+    It suggests no similar name, since the caller may have no right to know of the other sources.
+    """
     return not_found("source", name, ())

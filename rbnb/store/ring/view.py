@@ -15,7 +15,7 @@ from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.stored_block import TrackExtent, track_extents
 from rbnb.store.summary.tree import KeyValues, SummaryTree
 
-# Even a block with nothing of the wanted channels takes time to look at.
+# A block counts as at least this many bytes of a read, since even a tiny one takes time to visit.
 _MIN_BLOCK_BYTES = 4 << 10
 
 
@@ -36,7 +36,7 @@ class RingView:
     def read(self, first: int, end: int, max_bytes: int, names: frozenset[str]) -> Block:
         """Return these channels of the frames from `first`, stopping at `end` or about `max_bytes`.
 
-        The ring must hold `first`. The read stops before damage, and raises only if that frame
+        The ring must hold `first`. The read stops before damaged frames, and raises only if `first`
         itself is damaged.
         """
         blocks: list[Block] = []
@@ -54,7 +54,7 @@ class RingView:
                 block = block.slice(first, end)
                 if blocks and size + block.nbytes > max_bytes:
                     break
-                part = _start_of(block, 3 * max_bytes)
+                part = _leading_frames(block, 3 * max_bytes)
                 blocks.append(part if whole else part.select(names))
                 size += max(block.nbytes, _MIN_BLOCK_BYTES)
                 if size >= max_bytes // 2 or block.end >= end:
@@ -77,8 +77,8 @@ class RingView:
             yield from source.blocks(first, names)
 
 
-def _start_of(block: Block, max_bytes: int) -> Block:
-    """Halve a block until it fits, or has one frame."""
+def _leading_frames(block: Block, max_bytes: int) -> Block:
+    """Return the start of a block, halved until it fits `max_bytes` or has one frame."""
     while block.count > 1 and block.nbytes > max_bytes:
         block = block.slice(block.first, block.first + block.count // 2)
     return block
@@ -103,6 +103,7 @@ class ChannelView:
 
     @property
     def samples(self) -> int:
+        """How many samples of the channel the ring holds, not counting expired ones."""
         if self.extent is None:
             return 0
         return self.extent.samples - (self._expired.samples if self._expired else 0)
@@ -120,14 +121,14 @@ class ChannelView:
         return next((time for time in times if time is not None), None)
 
     @property
-    def dropped(self) -> tuple[int, int] | None:
-        """The first and the last time of its dropped samples, if a window can still miss any."""
-        drops = self.drops
-        return drops[:2] if drops and drops.first_time <= drops.last_time else None
+    def dropped_time_range(self) -> tuple[int, int] | None:
+        """The first and the last time of its dropped samples, or None if that range is empty."""
+        dropped = self.dropped_samples
+        return dropped[:2] if dropped and dropped.first_time <= dropped.last_time else None
 
     @cached_property
-    def drops(self) -> DroppedSamples | None:
-        """All that the ring has dropped of it, including what has expired in the oldest block."""
+    def dropped_samples(self) -> DroppedSamples | None:
+        """The channel's dropped samples, including the expired ones in the ring's oldest block."""
         before = self.ring.catalog.dropped.get(self.name)
         if self._expired is None:
             return before
@@ -137,12 +138,16 @@ class ChannelView:
 
     def has_dropped_from(self, frame: int) -> bool:
         """Return whether the ring has dropped any of its samples in this frame or a later one."""
-        return self.ring.first > frame and self.drops is not None and self.drops.last_frame >= frame
+        return (
+            self.ring.first > frame
+            and self.dropped_samples is not None
+            and self.dropped_samples.last_frame >= frame
+        )
 
     def channel_blocks(self, time: int, frame: int = 0, until: int = MAX_TIME) -> Iterator[Block]:
         """Yield the channel's frames from `frame` on, starting in the block that reaches `time`."""
         frame = max(frame, self.ring.first)
-        for block in self._with_expired(time, frame, until):
+        for block in self._blocks_with_expired(time, frame, until):
             block = block.slice(frame)
             if block.tracks:
                 yield block
@@ -179,7 +184,7 @@ class ChannelView:
         (_, timing, (column,)), index = found
         return timing.slice(index, index + 1), column.slice(index, index + 1)
 
-    def _with_expired(self, time: int, frame: int, until: int) -> Iterator[Block]:
+    def _blocks_with_expired(self, time: int, frame: int, until: int) -> Iterator[Block]:
         for source in self._sources:
             yield from source.channel_blocks(self.name, time, frame, until)
 
@@ -190,7 +195,7 @@ class ChannelView:
         if ring.floor == ring.first:
             return None
         try:
-            block = next(self._with_expired(MIN_TIME, 0, MAX_TIME), None)
+            block = next(self._blocks_with_expired(MIN_TIME, 0, MAX_TIME), None)
         except Damaged as damage:  # a read that needs those frames will say so
             known = damage if isinstance(damage, DamagedFrames) else None
             if known and known.first >= ring.first:

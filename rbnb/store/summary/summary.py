@@ -32,7 +32,7 @@ _FULL_BYTES = 4 << 20
 
 # The level of a channel with no cells. No overview can use it, so each reads the samples.
 _NO_LEVEL = 99
-_ALLOWANCE_SHARE = 3  # the extra budget is a third of the block
+_ALLOWANCE_SHARE = 3  # the extra budget in `summarize` is a third of the block's size
 
 _LAYOUT = 1
 _CHECKSUM = struct.Struct("<I")
@@ -49,8 +49,8 @@ class DirectoryRow(NamedTuple):
     sample_bytes: int
     first_time: int
     last_time: int
-    keys_at: int
-    stats_at: int
+    keys_at: int  # the offset of its cells' keys, from the end of the directory
+    stats_at: int  # and that of their statistics
     checksum: int
 
 
@@ -58,7 +58,7 @@ class ChannelCells(NamedTuple):
     """The cells of a group of channels whose samples have the same times and the same size."""
 
     channels: Sequence[int]
-    sample_bytes: int  # of each
+    sample_bytes: int  # of each channel
     first_time: int
     last_time: int
     level: int
@@ -78,15 +78,16 @@ class BlockSummary(NamedTuple):
 
 
 def summarize(block: Block) -> BlockSummary:
-    """Summarize a block, in cells as fine as a twentieth of its size allows.
+    """Summarize a block, with the finest cells that fit in a twentieth of its size.
 
-    A column needs at least two cells. Columns for which even those exceed the twentieth share an
-    extra budget, cheapest first. Any that do not fit get no cells.
+    A column needs at least two cells. If even two cells exceed a twentieth of the column, they are
+    paid from an extra budget, smallest cells first. Columns that this budget does not cover get no
+    cells.
     """
     groups, allowance = [], max(block.nbytes // _ALLOWANCE_SHARE, 4 * FLOOR_BYTES)
     columns = [(track.timing, column) for track in block.tracks for column in track.columns]
-    for timing, column in sorted(columns, key=lambda each: _cell_bytes(*_widths(each[1]))):
-        first, last, (channels, numbers) = timing.first, timing.last, _widths(column)
+    for timing, column in sorted(columns, key=lambda each: _cell_bytes(*_dimensions(each[1]))):
+        first, last, (channels, numbers) = timing.first, timing.last, _dimensions(column)
         size, least = column.nbytes // channels, 2 * _cell_bytes(channels, numbers)
         cost = least if least * SHARE > column.nbytes else 0
         if cost <= allowance and numbers <= MAX_SUMMARIZED_NUMBERS:
@@ -100,18 +101,21 @@ def summarize(block: Block) -> BlockSummary:
 
 
 def combine(children: Iterable[list[ChannelCells]], tier: int) -> list[ChannelCells]:
-    """Summarize consecutive summaries. Channels stay in one group if they were in each of those."""
+    """Merge consecutive summaries into one of this tier.
+
+    Channels stay in one group only if they shared a group in every child.
+    """
     groups = [group for child in children for group in child]
     places: dict[int, dict[int, int]] = {}
     for place, group in enumerate(groups):
         for row, channel in enumerate(group.channels):
             places.setdefault(channel, {})[place] = row
-    together: dict[tuple[int, ...], list[int]] = {}
+    by_groups: dict[tuple[int, ...], list[int]] = {}
     for channel, rows in places.items():
-        together.setdefault(tuple(rows), []).append(channel)
+        by_groups.setdefault(tuple(rows), []).append(channel)
 
     combined = []
-    for found, channels in together.items():
+    for found, channels in by_groups.items():
         parts = [groups[place] for place in found]
         first, last = parts[0].first_time, parts[-1].last_time
         size = sum(part.sample_bytes for part in parts)
@@ -129,12 +133,13 @@ def combine(children: Iterable[list[ChannelCells]], tier: int) -> list[ChannelCe
     return combined
 
 
-def _widths(column: Column) -> tuple[int, int]:
+def _dimensions(column: Column) -> tuple[int, int]:
+    """Return a column's count of channels, and the count of numbers in one sample."""
     return len(column.names), numbers_in(column.type)
 
 
 def _cell_bytes(channels: int, numbers: int) -> int:
-    return 8 + 32 * numbers * channels
+    return 8 + 32 * numbers * channels  # an int64 key, and four float64 for each number
 
 
 def _no_cells(channels: int) -> Cells:
@@ -144,9 +149,11 @@ def _no_cells(channels: int) -> Cells:
 def _most_cells(tier: int, sample_bytes: int, channels: int, numbers: int) -> int:
     """Return how many cells a summary of this tier may have.
 
-    It covers four times the samples of one below it, in at most twice the cells.
+    A summary covers four times the samples of one in the tier below, in at most twice the cells.
     """
     cell_bytes = _cell_bytes(channels, numbers)
+    # `finest` is the cells of all tier-0 summaries below. Halve it for each tier, up to `full`
+    # cells, but never keep fewer than one of those summaries has.
     finest = max(sample_bytes * channels // SHARE, FLOOR_BYTES << 2 * tier) // cell_bytes
     full = min(FULL_CELLS, _FULL_BYTES // cell_bytes)
     return max(finest >> 2 * tier, min(finest >> tier, full), 2)
@@ -208,6 +215,7 @@ class Summary:
         return Cells(np.frombuffer(keys, "<i8"), stats.reshape(shape))
 
     def groups(self) -> Iterator[ChannelCells]:
+        """Yield the cells of all channels, in the groups in which they were packed."""
         every = map(DirectoryRow._make, self._rows.tolist())
         in_place = sorted(every, key=lambda row: row.stats_at)
         for _, same in groupby(in_place, key=lambda row: row.keys_at):

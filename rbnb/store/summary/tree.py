@@ -19,9 +19,9 @@ from rbnb.store.summary import summary
 from rbnb.store.summary.summary import ChannelCells, Summary
 
 FAN_OUT = 4
-TIERS = 256
+TIERS = 256  # a tier is stored in one byte
 # A summary that takes over an eighth of its samples' bytes is deleted once it has a parent.
-_MAX_SHARE = 8
+_MIN_RATIO = 8
 _KEY_END = struct.Struct(">QBQ")  # the first frame, the tier counted from the top, and the end
 
 
@@ -86,7 +86,7 @@ class SummaryNode(NamedTuple):
 
     @classmethod
     def of_key(cls, ring: int, key: bytes) -> "SummaryNode | None":
-        """Return None unless this is a sound key of one of the ring's summaries."""
+        """Parse the key of one of the ring's summaries. Any other or damaged key gives None."""
         prefix = summary_prefix(ring)
         if len(key) != len(prefix) + _KEY_END.size or not key.startswith(prefix):
             return None
@@ -102,7 +102,10 @@ class SummaryTree:
         self._ring = ring
 
     def node_from(self, frame: int, below: int = TIERS) -> SummaryNode | None:
-        """Return the largest summary under tier `below` that starts at `frame`, or the next."""
+        """Return the largest summary that starts at `frame` and has a tier under `below`.
+
+        If there is none, return the next summary that starts later, if any.
+        """
         if not below:
             return self.node_from(frame + 1)
         sought = _key(self._ring, frame, below - 1, 0)
@@ -110,6 +113,7 @@ class SummaryTree:
         return SummaryNode.of_key(self._ring, key) if key >= sought else None
 
     def roots(self) -> Iterator[SummaryNode]:
+        """Yield the summaries that have no parent, oldest first."""
         frame = 0
         while node := self.node_from(frame):
             yield node
@@ -135,22 +139,23 @@ class SummaryTreeWriter(SummaryTree):
         if roots and roots[-1].end != block.first:
             roots = []
         roots.append(self._put(block.first, 0, block.end, block.sample_bytes, groups))
-        while children := _family(roots, groups):
-            if not (sound := self._sound(children)):
+        while children := _due_for_parent(roots, groups):
+            if not (intact := self._read_intact(children)):
                 return
             tier = children[-1].tier + 1
-            groups = summary.combine((child for _, child in sound), tier)
-            sample_bytes = sum(each.sample_bytes for each, _ in sound)
-            shares = [each.sample_bytes / each.nbytes for each, _ in sound]
-            # The children's views end with the first write, so the parent is packed before it.
+            groups = summary.combine((child for _, child in intact), tier)
+            sample_bytes = sum(each.sample_bytes for each, _ in intact)
+            ratios = [each.sample_bytes / each.nbytes for each, _ in intact]
+            # The children point into LMDB's memory, which any write invalidates. So all that is
+            # needed of them is computed above.
             parent = self._put(children[0].first, tier, block.end, sample_bytes, groups)
             roots[-len(children) :] = [parent]
-            for child, share in zip(children, shares, strict=True):
-                if share < _MAX_SHARE:
+            for child, ratio in zip(children, ratios, strict=True):
+                if ratio < _MIN_RATIO:
                     self._records.delete(child.key)
 
     def drop_before(self, frame: int) -> None:
-        deleted = None  # a damaged key can be met, and yet not be found
+        deleted = None  # deleting a damaged key may fail, and must not be tried forever
         while (node := self.node_from(0)) and node.first < frame and node != deleted:
             self._records.delete(node.key)
             deleted = node
@@ -162,10 +167,10 @@ class SummaryTreeWriter(SummaryTree):
         self._records.put(key, summary.pack_summary(key, sample_bytes, groups))
         return SummaryNode(key, first, tier, end)
 
-    def _sound(self, nodes: list[SummaryNode]) -> list[tuple[Summary, list[ChannelCells]]]:
-        """Read these summaries, or return [] if one is damaged.
+    def _read_intact(self, nodes: list[SummaryNode]) -> list[tuple[Summary, list[ChannelCells]]]:
+        """Read these summaries. If one is damaged, delete it and return [].
 
-        That one is deleted, and the tree grows on beyond the hole.
+        The tree then has a gap there, and later summaries get their parents as usual.
         """
         found = []
         for node in nodes:
@@ -177,8 +182,11 @@ class SummaryTreeWriter(SummaryTree):
         return found
 
 
-def _family(roots: list[SummaryNode], newest: list[ChannelCells]) -> list[SummaryNode]:
-    """Return those of the last roots that are due for a parent, if any are."""
+def _due_for_parent(roots: list[SummaryNode], newest: list[ChannelCells]) -> list[SummaryNode]:
+    """Return the last roots if they should get a parent now, or else [].
+
+    They should once `FAN_OUT` of them have the same tier. `newest` is the cells of the last root.
+    """
     tier, peers = roots[-1].tier, 0
     for place in reversed(range(len(roots))):
         if roots[place].tier > tier:
