@@ -4,4 +4,5 @@
 - `mqtt` subscribes to a broker, for `rbnb mqtt`.
 - `readings` stores the named values that both of those receive.
 - `sound` records from sound cards, and plays to them.
+- `wall_clock` converts times of arrival to dates.
 """

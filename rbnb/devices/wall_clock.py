@@ -1,4 +1,7 @@
-"""Converts times of the steady clock, by which gateways note arrivals, to dates."""
+"""Converts times of the steady clock to dates.
+
+The gateways note arrivals by the steady clock, which never jumps when the date is set.
+"""
 
 import time
 

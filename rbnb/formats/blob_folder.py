@@ -33,8 +33,10 @@ from rbnb.system.atomic_files import move_into_place, partial_path, sync_content
 _INDEX = "index.csv"
 _CHANNELS = "channels.json"
 _COLUMNS = ["time", "channel", "file"]
-_STEM_CHARACTERS = 50  # at four bytes each, a file name of 255 bytes still has room for the time
-_ROW_BYTES = 64  # counted for each blob, so that a frame of empty blobs is bounded too
+# The most characters of a channel's name in a file name. Even at four bytes each, they leave room
+# for the time within the limit of 255 bytes.
+_STEM_CHARACTERS = 50
+_BLOB_OVERHEAD_BYTES = 64  # counted for each blob, so that a frame of empty blobs is bounded too
 # File suffixes by a picture's first bytes. They are for channels with no MIME type, since viewers
 # choose by the suffix.
 _PICTURES = {b"\xff\xd8\xff": ".jpg", b"\x89PNG": ".png", b"II*\0": ".tif", b"MM\0*": ".tif"}
@@ -95,7 +97,8 @@ def _write_metadata(folder: Path, chunk: Mapping[str, Series]) -> dict[str, "_Fi
 class _FileNamer:
     """Names one channel's files to sort by time, like `lab_cam_20250301T120000.000000000Z.jpg`.
 
-    `taken` holds the stems of the other channels' names, and this channel's is added to it.
+    The *stem* is the part before the time. `taken` holds the other channels' stems, and this
+    channel's is added to it.
     """
 
     def __init__(self, channel: str, mime: str | None, taken: set[str]) -> None:
@@ -210,7 +213,7 @@ class FolderRecording:
                 yield self._frame(held)
                 held, size = {}, 0
             held.setdefault(name, []).append((time, file.read_bytes()))
-            size += nbytes + _ROW_BYTES
+            size += nbytes + _BLOB_OVERHEAD_BYTES
         yield self._frame(held)
 
     def _frame(self, held: dict[str, list[tuple[int, bytes]]]) -> dict[str, Series]:

@@ -1,6 +1,6 @@
 """Checks for the optional libraries pyarrow and soundfile, which the extra `files` installs.
 
-Call the check before importing one of them, so that the user is told how to get it.
+Call a library's `require_` function before importing it, so that the user is told how to get it.
 """
 
 import sys

@@ -27,7 +27,7 @@ class Recording(Protocol):
     def dated(self) -> bool:
         """Whether the file has absolute times.
 
-        If not, they count from 0, and the import shifts them.
+        If not, its times count from 0, and the import shifts them.
         """
 
     @property

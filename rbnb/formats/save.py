@@ -163,7 +163,10 @@ def checked_options(options: ExportOptions) -> ExportOptions:
 
 
 def _with_times(chunks: Chunks, *, time_column: bool = False) -> Iterator[Mapping[str, Series]]:
-    """Pass chunks on, and refuse a series with no times, as `ChannelMap.put` can make one."""
+    """Pass chunks on, but refuse a series with no times, which `ChannelMap.put` can make.
+
+    With `time_column`, also refuse a channel named `time`.
+    """
     for chunk in map(dict, chunks):
         for name, series in chunk.items():
             if timing_of(series).count != len(series):

@@ -21,7 +21,8 @@ from rbnb.model.times import MAX_TIME, format_time
 # Makes a progress bar from a description, a total and a unit. The bar has the method `update`.
 Progress = Callable[[str, int, str], AbstractContextManager[Any]]
 
-_Windows = dict[str, tuple[int, int]]
+# A start time and an exclusive end time for each channel.
+_WindowsByChannel = dict[str, tuple[int, int]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +71,8 @@ class CheckedFiles:
     """
 
     paths: list[Path]
-    survey: Survey  # of the samples that the ring lacks; rows that two files share count twice
+    # The totals of the samples that the ring lacks; rows that two files share count twice.
+    survey: Survey
     notes: dict[Path, list[str]]
 
     @classmethod
@@ -102,7 +104,7 @@ class CheckedFiles:
     def plans(self, importer: Importer) -> Iterator[ImportPlan]:
         """Yield each file's plan.
 
-        Store it before asking for the next, since files may share rows.
+        Store each plan before asking for the next, since files may share rows.
         """
         for done, path in enumerate(self.paths):
             try:
@@ -130,9 +132,9 @@ def check_agreement(surveys: Mapping[Path, Survey], read: Callable[[Path], Recor
 
     `surveys` must be in the order in which the files are to be stored.
     """
-    furthest: dict[str, Path] = {}
+    furthest: dict[str, Path] = {}  # for each channel, the file so far that ends latest
     for path, survey in surveys.items():
-        shared: dict[Path, _Windows] = {}
+        shared: dict[Path, _WindowsByChannel] = {}
         for name, content in survey.filled.items():
             earlier = furthest.setdefault(name, path)
             before = surveys[earlier].contents[name]
@@ -152,8 +154,11 @@ def check_agreement(surveys: Mapping[Path, Survey], read: Callable[[Path], Recor
                 )
 
 
-def _checksums(view: RecordingView, windows: _Windows) -> dict[str, tuple[int, int]]:
-    """Return checksums of each channel's times and values in its window, whatever the frames."""
+def _checksums(view: RecordingView, windows: _WindowsByChannel) -> dict[str, tuple[int, int]]:
+    """Return checksums of each channel's times and values in its window.
+
+    They do not depend on how the samples are divided into frames.
+    """
     sums = dict.fromkeys(windows, (0, 0))
     for frame in view.frames():
         for name in windows.keys() & frame.keys():

@@ -18,7 +18,7 @@ _BLOB_INDEX = "index.csv"
 def files_in(path: Path) -> list[Path]:
     """Return a folder's importable files.
 
-    A file, or a folder of exported blobs, stands for itself.
+    For a file, or a folder of exported blobs, the result is just that path.
     """
     if not path.is_dir() or (path / _BLOB_INDEX).exists():
         return [path]

@@ -43,7 +43,7 @@ class _StoredFile:
     state: _FileState
     first_time: int
     last_time: int
-    finished: bool = False
+    finished: bool = False  # the logger has moved on, so its last line was stored too
 
 
 class FileFollower:
@@ -63,10 +63,11 @@ class FileFollower:
         states = self._states()
         several, renamed = len(states) > 1, self._renamed(states)
         states |= {path: _FileState.of(path) for path in renamed.values()}
-        spans = self._spans(states)
-        latest = max((first for first, _ in spans.values()), default=0)
-        for path in sorted(spans, key=spans.__getitem__):
-            first, last = spans[path]
+        ranges = self._time_ranges(states)
+        latest = max((first for first, _ in ranges.values()), default=0)
+        for path in sorted(ranges, key=ranges.__getitem__):
+            first, last = ranges[path]
+            # A file is finished if it was rotated, or the newest file begins at or after its end.
             finished = path in renamed.values() or (first < latest and last <= latest)
             was = self._stored.get(path)
             if was and (was.state, was.finished) == (states[path], finished):
@@ -75,7 +76,7 @@ class FileFollower:
             with errors_naming(path), suppress(NoRows, FileNotFoundError):
                 plan, seen = self._plan(path, states[path], finished, several=several)
                 if was and was.last_time < seen.first_time and path not in renamed:
-                    plan = replace(plan, notes=[*plan.notes, _replaced(path)])
+                    plan = replace(plan, notes=[*plan.notes, _note_on_replaced(path)])
                 yield plan
                 recording = cast("TableRecording", plan.view.recording)
                 self._stored[path], self._growing = seen, None if finished else (path, recording)
@@ -95,7 +96,10 @@ class FileFollower:
         return states
 
     def _renamed(self, states: dict[Path, _FileState]) -> dict[Path, Path]:
-        """Find the new names of rotated files, which may have had rows added just before."""
+        """Map each rotated file's old path to its new one.
+
+        Rows may have been added to such a file just before it was renamed.
+        """
         renamed = {}
         for path, seen in self._stored.items():
             if seen.finished or (path in states and states[path].inode == seen.state.inode):
@@ -106,20 +110,20 @@ class FileFollower:
                         renamed[path] = other
         return renamed
 
-    def _spans(self, states: dict[Path, _FileState]) -> dict[Path, tuple[int, int]]:
-        """Return each file's first and last time, exactly enough to put the files in order."""
+    def _time_ranges(self, states: dict[Path, _FileState]) -> dict[Path, tuple[int, int]]:
+        """Return each file's first and last time, only as exactly as ordering the files needs."""
         if len(states) == 1:
             return dict.fromkeys(states, (0, 0))
-        spans = {}
+        ranges = {}
         for path, state in states.items():
             seen = self._stored.get(path)
             if seen and seen.state.inode == state.inode and seen.state.size <= state.size:
-                spans[path] = seen.first_time, seen.last_time
+                ranges[path] = seen.first_time, seen.last_time
                 continue
             with errors_naming(path), suppress(NoRows, FileNotFoundError):
                 survey = self._importer.with_hints(follow=True).read(path).survey
-                spans[path] = survey.first_time, survey.last_time
-        return spans
+                ranges[path] = survey.first_time, survey.last_time
+        return ranges
 
     def _plan(
         self, path: Path, state: _FileState, finished: bool, several: bool
@@ -142,7 +146,7 @@ class FileFollower:
         return importer.fit(whole), seen
 
 
-def _replaced(path: Path) -> str:
+def _note_on_replaced(path: Path) -> str:
     return (
         f"{path} has been begun anew, and its old rows are not beside it under another name:"
         " any that were written in the last moment before that are not stored."

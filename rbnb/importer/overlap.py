@@ -1,7 +1,7 @@
 """Compares a file with a ring, to find which of the file's samples the ring already has.
 
-Samples may have equal times, so one is identified by its time and its *rank* among the samples of
-that time.
+Samples may have equal times, so each is identified by its time and its *rank*: 0 for the first
+sample with that time, 1 for the second, and so on.
 """
 
 import warnings
@@ -68,8 +68,8 @@ class _Ranks:
 class _Comparison:
     """Compares one channel's samples in one frame of the file, up to the ring's newest time.
 
-    `in_ring` marks those for which the ring has a sample, and `stored` those for which its value is
-    also equal.
+    `in_ring` marks the samples for which the ring has one of the same time and rank. `stored` marks
+    those for which the ring's value is equal too.
     """
 
     def __init__(self, series: Series, newest: int, ranks: _Ranks) -> None:
@@ -86,8 +86,8 @@ class _Comparison:
         times = held.times.view(np.int64)
         first = np.minimum(self.times.searchsorted(times), len(self.times) - 1)
         places = first + self._ring_ranks.of(times) - self.ranks[first]
-        # A value that was cut off at an earlier import is followed in the ring by the whole one, so
-        # the ring's next sample is tried too.
+        # An earlier import may have stored a value from a half-written line, and a later one the
+        # whole value after it. So the ring's next sample is tried too.
         for later in (0, 1):
             at = places - later
             inside = np.flatnonzero((at >= 0) & (at < len(self.times)))
@@ -105,7 +105,8 @@ def find_overlap(
 ) -> Overlap:
     """Compare a recording with the ring, a frame at a time.
 
-    `held` has two times for each channel: that before which samples have expired, and the newest.
+    `held` gives two times for each of the ring's channels: the time up to which its samples may
+    have expired, and the time of its newest sample.
     """
     overlap, ranks = Overlap(), {name: _Ranks() for name in held}
     for frame in view.frames():
@@ -118,9 +119,9 @@ def find_overlap(
             _compare(parts, sink, source)
         expired, absent, different, different_at_end = [], [], [], []
         for name, part in parts.items():
-            horizon, newest = held[name]
+            expired_until, newest = held[name]
             early = (part.times < newest) & ~part.stored
-            gone = early & (part.times <= horizon) & ~part.in_ring
+            gone = early & (part.times <= expired_until) & ~part.in_ring
             expired.append(part.where(gone))
             absent.append(part.where(early & ~part.in_ring & ~gone))
             different.append(part.where(early & part.in_ring))

@@ -62,7 +62,7 @@ def fit_to_ring(
 ) -> ImportPlan:
     """Check a plan's types against the ring, and leave out the samples that the ring already has.
 
-    With `all_new`, the caller knows that there are none, and no samples are compared.
+    With `all_new`, the caller knows that the ring has none of them, and no samples are compared.
     """
     if not (rings := sink.sources(source)):
         return plan
@@ -98,9 +98,11 @@ def _check_types(survey: Survey, known: dict[str, rbnb.ChannelInfo]) -> None:
 def _without_old(
     plan: ImportPlan, sink: rbnb.Sink, ring: rbnb.SourceInfo, known: dict[str, rbnb.ChannelInfo]
 ) -> ImportPlan:
+    """Return the plan without the samples that the ring has, or once had."""
     held = {}
     for name, content in plan.survey.filled.items():
-        # A rare channel may have lost all its samples, and they were then before the ring's oldest.
+        # A seldom-written channel may have had all its samples trimmed. They were then older than
+        # the ring's oldest sample.
         info = known.get(name)
         emptied = ring.oldest if ring.frames.start and info and info.dtype else None
         oldest, newest = (info.oldest, info.newest) if info and info.samples else (emptied, emptied)
@@ -109,18 +111,21 @@ def _without_old(
     if not held:
         return plan
     overlap = find_overlap(plan.view, sink, ring.name, held)
-    notes = _check_overlap(overlap, ring.name, placed_now=bool(plan.notes))
+    notes = _check_overlap(overlap, ring.name, ends_now=bool(plan.notes))
     view = replace(plan.view, skip=overlap.old)
     return ImportPlan(view, Survey.of(view), plan.notes + notes)
 
 
-def _check_overlap(overlap: Overlap, source: str, placed_now: bool) -> list[str]:
-    """Refuse rows in the ring's past, unless the ring has them or once had them. Returns notes."""
+def _check_overlap(overlap: Overlap, source: str, ends_now: bool) -> list[str]:
+    """Refuse rows in the ring's past, unless the ring has them or once had them. Returns notes.
+
+    `ends_now` means that the file has no dates, and was shifted to end at the present.
+    """
     absent, expired, different = overlap.absent, overlap.expired, overlap.different
     if expired.count and not overlap.stored:  # no sign that the ring ever had this file
         absent = RowCount(expired.count + absent.count, expired.first_time)
     if absent.count:
-        again = ", or, if it is one that has grown, give its --start" * placed_now
+        again = ", or, if it is one that has grown, give its --start" * ends_now
         raise InvalidArgument(
             f"time would go back: {_rows(absent)} older than the newest in ring {source!r} and not"
             f" in it, and a ring takes nothing into its past: {_OWN_SOURCE}{again}"

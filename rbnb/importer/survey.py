@@ -48,7 +48,7 @@ class ChannelSurvey:
     samples: int = 0
     first_time: int = 0
     last_time: int = MIN_TIME
-    first_values: Any = ()
+    first_values: Any = ()  # up to three, to show the user
 
 
 @dataclass(slots=True)
@@ -57,8 +57,8 @@ class Survey:
 
     contents: dict[str, ChannelSurvey] = field(default_factory=dict)
     frames: int = 0
-    nbytes: int = 0
-    time_bytes: int = 0
+    nbytes: int = 0  # the size of the values
+    time_bytes: int = 0  # the size of their times
 
     @classmethod
     def of(cls, view: RecordingView) -> "Survey":

@@ -21,13 +21,14 @@ from rbnb.devices.readings.time_field import DATE, is_time_name
 from rbnb.model.plurals import counted
 
 SEPARATORS = ";\t, "
-REPEATED = "it repeats the header"
+REPEATED = "it repeats the header"  # the reason given for skipping such a line
 
 # A cell in a line that spaces separate. A date stays with its time of day, and a name with its
 # unit.
 _WORD = re.compile(r'"[^"]*"|\d{4}-\d\d-\d\d \d\d:\S+|\S+(?: [(\[]\S*[)\]])?')
 _BRACKET = re.compile(r"[()\[\]]")
-_NO_NAME = re.compile(
+# Signs that a cell is part of a log message or of JSON, and so is not a column name.
+_NOT_A_NAME = re.compile(
     r"""[{}!]|\.\.\.|[:=]\s*[-\d"]|\b(?:booting|starting|initiali[sz]\w+|hello|welcome|please)\b"""
     r"|\w (?:ready|found|started|failed|0x\w+)$",
     re.IGNORECASE,
@@ -53,10 +54,10 @@ class DelimitedFormat:
         self.header = header
         self.kinds: dict[str, str | None] = dict.fromkeys(self.names)
         self.dates: str | None = None  # the name of the first column, if it holds dates
-        self._own_names = header is not None and list(header) == list(names)
+        self._named_by_header = header is not None and list(header) == list(names)
 
     def infer_kinds(self, rows: Sequence[Sequence[str]]) -> None:
-        """Set each column's kind by the majority of its cells, so that one garbled line cannot."""
+        """Set each column's kind by the majority of its cells, which outvotes a garbled line."""
         for name, cells in zip(self.names, zip(*rows, strict=True), strict=False):
             votes = Counter(kind_of(cell_value(cell, self.separator)) for cell in cells)
             kind = max(("number", "bool", "text"), key=votes.__getitem__)
@@ -100,20 +101,24 @@ class DelimitedFormat:
             return False
         if names == self.header:
             raise Unreadable(REPEATED)
-        if not (self._own_names and self.is_replaced_by(names)):
+        if not (self._named_by_header and self.is_replaced_by(names)):
             return False
         self.names, self.header = unique_names(names), names
         self.kinds = {name: self.kinds.get(name) for name in self.names}
         return True
 
     def is_replaced_by(self, names: Sequence[str]) -> bool:
-        """Whether these names are a new header: as many, some shared, and none a garbled one."""
+        """Whether these names are a new header, and not a garbled copy of the current one.
+
+        A new header has as many names, shares some, and has none that looks garbled.
+        """
         new, old = set(unique_names(names)), set(self.names)
         garbled = any(is_garbled(name, other) for name in new - old for other in old - new)
         return len(new) == len(old) and bool(new & old) and not garbled
 
 
 def split(text: str, separator: str) -> list[str]:
+    """Split a line into cells, keeping quoted cells whole."""
     if text[:1] + text[-1:] in ("()", "[]") and not _BRACKET.search(text[1:-1]):
         text = text[1:-1]  # as MicroPython prints a tuple or a list
     if separator == " ":
@@ -153,7 +158,7 @@ def header_names(text: str, separator: str) -> list[str] | None:
         del names[-1]
     if len(names) > 1 and all(name.endswith(":") for name in names):  # the plotter's labels
         names = [name[:-1] for name in names]
-    if not any(names) or any(map(_NO_NAME.search, names)):
+    if not any(names) or any(map(_NOT_A_NAME.search, names)):
         return None
     # A spectrometer names its columns by their wavelengths.
     words = names[:1] if is_time_name(names[0]) else filter(None, names)

@@ -21,9 +21,9 @@ from rbnb.model.series import Series
 from rbnb.model.times import SECOND, format_time
 from rbnb.model.timing import Run, Timing, anchor_of, time_in
 
-_MAX_GATHERED_BYTES = 16 << 20
-_ROW_BYTES = 24
-_SLACK = 2 * SECOND
+_MAX_GATHERED_BYTES = 16 << 20  # rows are flushed once they take more than this
+_ROW_OVERHEAD_BYTES = 24
+_SLACK = 2 * SECOND  # how far samples may run ahead of the clock before that is noticed
 
 
 @dataclass(eq=False)
@@ -42,16 +42,18 @@ class FixedRateWriter:
 
     def __post_init__(self) -> None:
         self.live = self.live if self.start is None else False
-        self._run: Run | None = None  # the samples of the last flush, counted from the first
-        self._began = self._arrived = 0  # when the first row arrived, and the last
+        # The samples of the last flush; its `first` counts all earlier ones.
+        self._run: Run | None = None
+        self._began = self._arrived = 0  # when the first and the latest row arrived
         self._fillers: dict[str, Any] = {}  # each channel's value for a missing sample
         self._new: dict[str, SampleType] = {}  # channels registered since the last flush
-        self._row_bytes = _ROW_BYTES
+        self._row_bytes = _ROW_OVERHEAD_BYTES
         self._rows: list[dict[str, Any]] = []
         self._text_bytes = 0
-        self._gap = False
+        self._gap = False  # the next flush follows a gap
 
     def add(self, fields: Fields, arrival: int) -> None:
+        """Add a reading as the next row. A value that its channel refuses is kept as unfit."""
         row = {}
         for name, value in self.writer.fitted(fields, arrival).items():
             try:
@@ -79,7 +81,10 @@ class FixedRateWriter:
             self._gap = True
 
     def flush_if_live(self) -> None:
-        """Flush, unless the input seems to be a file. That is gathered, so that it can end now."""
+        """Flush, unless the input seems to be a file.
+
+        A file's rows are gathered first, so that they can be timed to end at the present.
+        """
         if not self._is_faster_than_rate():
             self.flush()
 
@@ -95,6 +100,7 @@ class FixedRateWriter:
                 )
 
     def flush(self) -> None:
+        """Write the gathered rows as one frame, with fillers for the missing values."""
         self._leave_out_refused()
         if not (self._rows and self._fillers):
             return
@@ -119,7 +125,7 @@ class FixedRateWriter:
     def _leave_out_refused(self) -> None:
         """Drop the channels that the server has no room for, and keep their values as unfit.
 
-        One such channel would otherwise get every frame refused.
+        With even one such channel in it, every frame would be refused.
         """
         writer = self.writer
         writer.retry_refused()
@@ -139,7 +145,9 @@ class FixedRateWriter:
         """Flush a frame of `count` rows, as part of a file's exact run or as live samples."""
         flush, rate, last = self.writer.flush, self.rate, self._run
         if not (last or self.start is not None or self.writer.source.connected):
-            self.live = True  # the date may be wrong, and only the source's stamps are corrected
+            # Without the server, this machine's date may be wrong. The source corrects the times of
+            # live samples later, but not those of an exact run.
+            self.live = True
         if last:
             self._run = Run(anchor_of(last), rate, last.first + last.count, count)
         else:
@@ -155,19 +163,23 @@ class FixedRateWriter:
         return flush(frame, rate=rate, gap=self._gap, time=ArrivalTime(self._arrived))
 
     def _anchor(self, count: int) -> int:
-        """Return the first sample's time: the rows end now, but follow the ring's newest."""
+        """Return the first sample's time.
+
+        Unless `start` is given, the `count` rows end when the last of them arrived. They are moved
+        later if they would overlap the ring's newest samples.
+        """
         if self.start is not None:
             return self.start
-        anchor = self.writer.date_of(self._arrived) - self._span(count - 1)
-        return max(anchor, self.writer.newest(self._fillers) + self._span(1))
+        anchor = self.writer.date_of(self._arrived) - self._duration_of(count - 1)
+        return max(anchor, self.writer.newest(self._fillers) + self._duration_of(1))
 
     def _is_faster_than_rate(self) -> bool:
         """Whether far more lines have come than a device at this rate could have sent."""
         count = len(self._rows) + (self._run.first + self._run.count if self._run else 0)
         elapsed = self.writer.now() - self._began
-        return not self.live and self._span(count - 1) > 2 * elapsed + _SLACK
+        return not self.live and self._duration_of(count - 1) > 2 * elapsed + _SLACK
 
-    def _span(self, count: int) -> int:
+    def _duration_of(self, count: int) -> int:
         return count * SECOND // self.rate
 
     def _append(self, row: dict[str, Any]) -> None:

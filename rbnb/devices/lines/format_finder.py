@@ -38,15 +38,16 @@ _Lines: TypeAlias = list[InputLine]
 # This many lines that agree are data, and not a start-up banner.
 CONCLUSIVE_LINES = 5
 
+# Text with no digits, which is unlikely to be a garbled number.
 _WORDS = re.compile(r"[^\W\d][^\d:={}]*")
-_UNITS = re.compile(r"^[(\[]|^°|^%|^deg ?[CF]$")
+_UNITS = re.compile(r"^[(\[]|^°|^%|^deg ?[CF]$")  # shows that a line holds units, not names
 
 
 class Wait(Enum):
-    """How long the held lines have waited for more. The longer, the less evidence is needed."""
+    """How long the unparsed lines have waited for more. A longer wait needs less evidence."""
 
-    NOT = auto()
-    LONG = auto()
+    NOT = auto()  # they have only just arrived
+    LONG = auto()  # over a second has passed with no further line
     OVER = auto()  # no more will come
 
 
@@ -102,7 +103,7 @@ class FormatFinder:
         """Return the format that these lines give enough evidence for, or None.
 
         `current` is the shape of an established format that has refused these lines, if there is
-        one. It takes more evidence to replace that.
+        one. Replacing an established format takes more evidence.
         """
         groups = defaultdict[LineShape, _Lines](list)
         for line in lines:
@@ -179,9 +180,9 @@ class FormatFinder:
             return None
         line_format: LineFormat | None = JsonFormat()
         if shape.kind == "plotter":
-            line_format = self._pairs(shape, rows, parsed)
+            line_format = self._plotter_format(shape, rows, parsed)
         elif shape.kind == "csv":
-            line_format = self._table(shape, rows, names)
+            line_format = self._delimited_format(shape, rows, names)
         return FormatMatch(shape, line_format, rows[0], header) if line_format else None
 
     def _header(
@@ -198,8 +199,8 @@ class FormatFinder:
             # The end of a row, like ",on" of "21.5,on".
             if names and line.start == "busy port" and not names[0]:
                 continue
-            spare = not split(end.text, shape.separator)[-1].strip()
-            if not names or len(names) not in (shape.width, shape.width - spare):
+            ends_blank = not split(end.text, shape.separator)[-1].strip()
+            if not names or len(names) not in (shape.width, shape.width - ends_blank):
                 continue
             if not (found[1] and any(map(_UNITS.search, names))):
                 found = line, names
@@ -207,7 +208,7 @@ class FormatFinder:
             rows.remove(found[0])
         return found
 
-    def _table(
+    def _delimited_format(
         self, shape: LineShape, rows: _Lines, header: list[str] | None
     ) -> DelimitedFormat | None:
         """Build a delimited format, named by `--columns`, the header or an earlier format."""
@@ -215,20 +216,22 @@ class FormatFinder:
         names = header or [""] * shape.width
         if isinstance(earlier := self.earlier.get(shape), DelimitedFormat):
             # A header that shares names with the last, and does not replace it, is a garbled copy.
-            akin = header and set(header) & set(earlier.header or ())
-            if not header or (akin and not earlier.is_replaced_by(header)):
+            shares_names = header and set(header) & set(earlier.header or ())
+            if not header or (shares_names and not earlier.is_replaced_by(header)):
                 names, header = earlier.names, [*earlier.header] if earlier.header else None
         if self._columns:
-            spare = not any(row[-1].strip() for row in cells)
-            if len(self._columns) not in (shape.width, shape.width - spare):
+            ends_blank = not any(row[-1].strip() for row in cells)
+            if len(self._columns) not in (shape.width, shape.width - ends_blank):
                 return None
             names = [*self._columns]
         table = DelimitedFormat(shape.separator, names, header)
         table.infer_kinds(cells)
         return table
 
-    def _pairs(self, shape: LineShape, rows: _Lines, parsed: list[LineTraits]) -> PlotterFormat:
-        """Build a plotter format that knows the names which recur, or else the last line's."""
+    def _plotter_format(
+        self, shape: LineShape, rows: _Lines, parsed: list[LineTraits]
+    ) -> PlotterFormat:
+        """Build a plotter format with the names that recur, or else the last line's names."""
         votes = defaultdict[str, Counter[str]](Counter)
         for traits in parsed:
             for name, value in zip(traits.names, traits.values, strict=True):
@@ -245,16 +248,25 @@ class FormatFinder:
 
 
 def _lines_needed(
-    parsed: list[LineTraits], rows: _Lines, others: _Lines, headed: bool, wait: Wait, prose: bool
+    parsed: list[LineTraits],
+    rows: _Lines,
+    others: _Lines,
+    has_header: bool,
+    wait: Wait,
+    prose: bool,
 ) -> int:
-    """Return how many lines must agree on a format, when none is established yet."""
+    """Return how many lines must agree on a format, when none is established yet.
+
+    `rows` are the lines that agree, `parsed` their traits, and `others` the remaining lines.
+    `prose` means that all the rows could be log messages.
+    """
     traits = parsed[-1]
     if traits.shape.kind == "json":
         return 1
     if prose:
-        alone = wait is Wait.OVER and (headed or traits.shape.kind == "plotter")
+        alone = wait is Wait.OVER and (has_header or traits.shape.kind == "plotter")
         return CONCLUSIVE_LINES if others or wait is Wait.NOT else 1 if alone else 2
-    if not headed and sum(bool(line.fault) for line in others) > 2 * len(rows) + 2:
+    if not has_header and sum(bool(line.fault) for line in others) > 2 * len(rows) + 2:
         return CONCLUSIVE_LINES  # noise looks like a number now and then
     if wait is Wait.OVER:
         return 1
@@ -262,8 +274,8 @@ def _lines_needed(
         plain = all(
             is_datum(value) or _WORDS.fullmatch(str(value)) for value in traits.values if value
         )
-        return 3 if wait is Wait.NOT else 1 if plain and (headed or not others) else 2
-    if headed:
+        return 3 if wait is Wait.NOT else 1 if plain and (has_header or not others) else 2
+    if has_header:
         return 1
     if wait is Wait.NOT or rows[0].start == "busy port":
         return 2
@@ -274,8 +286,8 @@ def _lines_needed(
 def _is_partial(rows: _Lines, parsed: list[LineTraits], header: InputLine | None) -> bool:
     """Whether the input's first line may have lost its beginning.
 
-    On a port that was busy when it was opened, this is assumed unless the line is clearly whole.
-    Otherwise the line must show a sign of it.
+    If data was already flowing when the port was opened, the line counts as partial unless it is
+    clearly whole. Otherwise it counts as partial only if it looks cut, like `.5` above `21.5`.
     """
     first, (traits, *others) = rows[0], parsed
     if traits.shape.kind == "json":  # the tail of an object is no object

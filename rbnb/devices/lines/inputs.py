@@ -16,13 +16,13 @@ import serial
 from rbnb.devices.readings.tally import Tally
 from rbnb.model.errors import InvalidArgument, Unavailable
 
-SHARED = "other programs on the port"
-WATCH_SECONDS = 5.0
+SHARED = "other programs on the port"  # a kind of problem, for the tally
+WATCH_SECONDS = 5.0  # between checks for other programs that read the port
 
 _POLL_SECONDS = 0.05
 _RETRY_SECONDS = 0.2
 _READ_BYTES = 1 << 18
-_READS_AHEAD = 16
+_READS_AHEAD = 16  # how many reads of stdin may wait in the queue
 _RISK = "may take part of its bytes; if it only writes, give --share-port"
 
 _PSEUDO_TERMINALS = "/dev/pts/"
@@ -92,7 +92,7 @@ class SerialPort:
         except ValueError as error:
             raise InvalidArgument(f"serial port {name}: {error}") from None
         except OSError as error:
-            raise Unavailable(_why_not(name, error)) from None
+            raise Unavailable(_why_unopenable(name, error)) from None
 
     def arrivals(self, tally: Tally, stopped: Callable[[], bool]) -> Iterator[bytes | InputEvent]:
         """Yield the port's bytes and events, until `stopped` is true."""
@@ -129,7 +129,10 @@ class SerialPort:
         return [] if self._shared else other_readers(self._name)
 
     def _watch(self, tally: Tally) -> None:
-        """Report programs that open the port later. A lock would also bar those that only write."""
+        """Report programs that open the port for reading later on.
+
+        Locking them out is no option, since that would also bar programs that only write.
+        """
         known = set[str]()
         while not self._closed.wait(WATCH_SECONDS):
             readers = set(self._other_readers()) if self._port.is_open else known
@@ -152,7 +155,7 @@ class SerialPort:
                 return tally.count("reopenings", f"reopened {self._name} after {seconds:,.1f} s")
 
 
-def _why_not(name: str, error: OSError) -> str:
+def _why_unopenable(name: str, error: OSError) -> str:
     """Explain why a port cannot be opened, and list the ports that exist if that may help."""
     if error.errno in (errno.EAGAIN, errno.EBUSY):
         return f"serial port {name} is in use by another program, such as a serial monitor"
@@ -174,21 +177,20 @@ def _why_not(name: str, error: OSError) -> str:
 def other_readers(port: str) -> list[str]:
     """Return the name and process id of each other program that has a port open for reading.
 
-    Whether it really reads is not known. A lock keeps out only programs that ask for it, which
-    `cat` and a plain pyserial script do not. So this looks in Linux's /proc, where only root can
-    see the files of other users. On other systems it finds nothing; Windows never opens a port
-    twice.
+    Such a program may or may not really read. A lock would not reveal it, since `cat` and a plain
+    pyserial script take none. So this function looks in Linux's /proc, where only root can see the
+    files of other users. On other systems it finds nothing; Windows never opens a port twice.
     """
     device, found = os.path.realpath(port), []
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):  # it has ended, or is another user's
-            if int(process.name) != os.getpid() and _reads(process, device):
+            if int(process.name) != os.getpid() and _has_open_for_reading(process, device):
                 name = (process / "comm").read_text(errors="replace").strip()
                 found.append(f"{name} (process {process.name})")
     return found
 
 
-def _reads(process: Path, device: str) -> bool:
+def _has_open_for_reading(process: Path, device: str) -> bool:
     """Whether this process, given as its folder in /proc, has the device open for reading."""
     reading, is_maker = 0, False
     for file in (process / "fd").iterdir():

@@ -25,6 +25,8 @@ _UNIT = (
     r"|[kMGhcmuµn]?(?:[mgsVAWLTN]|Pa|Hz|Wh|bar|lx|rad|Ohms?|Ω))"
     r"(?:/[a-zA-Z]{1,3}(?:\^?[23²³])?)?"
 )
+# One `name:value` or `name=value`, with its separators. The value is a number with a unit, a date
+# with its time, or any other word.
 _PAIR = re.compile(
     r"""[\s,;|>]*+(?P<name>[^\s,;:={}"][^\t,;:={}"]{0,254}+)[:=] *+"""
     r"(?:(?P<number>[-+]?\d{1,15}+(?:\.\d++)?+)"
@@ -52,16 +54,16 @@ class JsonFormat:
 class PlotterFormat:
     """Reads lines of `name:value` pairs.
 
-    A new name is accepted at once, unless it may be from a banner or be a garbled known name. Then
-    it must come twice.
+    A new name is accepted at once, unless it may come from a start-up banner or be a garbled form
+    of a known name. Such a name is accepted when it comes a second time.
     """
 
     def __init__(self, known: Mapping[str, str], *, spaced: bool) -> None:
         """`known` maps each name so far to the `pair_kind` of its values."""
         self.known = dict(known)
         self._spaced = spaced  # whether a space follows the colon
-        self._unconfirmed: set[str] = set()
-        self._after_noise = False
+        self._unconfirmed: set[str] = set()  # suspect names that have come only once
+        self._after_noise = False  # a line with no pairs came after the last good one
 
     def read(self, text: str) -> Fields:
         if (fields := pairs_of(text)) is None:
@@ -113,10 +115,10 @@ def pairs_of(text: str) -> Fields | None:
             value = to_value(found["value"])
         if isinstance(value, str) and not (value[0].isalpha() or value == "-" or DATE.match(value)):
             return None
-        # A name twice is two lines run together, and one that starts with a number is a stray tail.
+        # A name that starts like a number or a date is the leftover end of another line.
         if not (name[0].isalpha() or name.replace("_", "").isalnum()) or DATE.match(name):
             return None
-        if (name := legal_name(name)) in fields:
+        if (name := legal_name(name)) in fields:  # two lines have run together
             return None
         fields[name] = value
     return fields

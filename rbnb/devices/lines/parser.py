@@ -11,7 +11,7 @@ from rbnb.devices.lines.named_formats import PlotterFormat
 from rbnb.devices.lines.splitter import InputLine
 from rbnb.devices.readings.fields import Fields, Unreadable
 
-_MAX_HELD = 100
+_MAX_HELD = 100  # when this many unreadable lines are held, the older half is skipped
 
 
 @dataclass(eq=False)
@@ -29,7 +29,7 @@ class LineParser:
         self.line_format: LineFormat | None = None
         self.ever_read = False
         self._shape: LineShape | None = None
-        self._read = 0  # lines that the current format has read
+        self._lines_read = 0  # lines that the current format has read
         self._held: list[tuple[InputLine, str]] = []  # each with the reason why it was refused
 
     @property
@@ -38,6 +38,7 @@ class LineParser:
         return self._held[-1][0].arrival if self._held else None
 
     def take(self, lines: Iterable[InputLine]) -> None:
+        """Parse new lines, and look for a format in those that cannot be read."""
         for line in lines:
             self._take(line)
             if len(self._held) >= _MAX_HELD:
@@ -48,14 +49,14 @@ class LineParser:
     def find_format(self, wait: Wait) -> None:
         """Look for a format in the held lines, and if there is one, parse them with it."""
         while self._held:
-            current = self._shape if self._read > 1 or wait is not Wait.NOT else None
+            current = self._shape if self._lines_read > 1 or wait is not Wait.NOT else None
             lines = [line for line, _ in self._held]
             # A format that has read only one line gives way to two lines of another, not to one.
             if self.line_format and not current and len(lines) < 2:
                 break
             if not (found := self.finder.find(lines, wait, current)):
                 break
-            self._shape, self.line_format, self._read = found.shape, found.line_format, 0
+            self._shape, self.line_format, self._lines_read = found.shape, found.line_format, 0
             self.ever_read = True
             self.finder.earlier[found.shape] = found.line_format
             self._held = []
@@ -70,10 +71,10 @@ class LineParser:
                 self._take(line)
         if wait is Wait.OVER:
             self._skip_held()
-            self.line_format, self._shape, self._read = None, None, 0
+            self.line_format, self._shape, self._lines_read = None, None, 0
 
     def _take(self, line: InputLine) -> None:
-        """Parse one line, or hold it. A line that parses releases the held lines before it."""
+        """Parse one line, or hold it. If it parses, earlier held lines are read or skipped."""
         if not (line_format := self.line_format) or line.fault:
             self._held.append((line, line.fault))
             return
@@ -90,7 +91,7 @@ class LineParser:
             else:
                 self._held.append((earlier, why))
             self._skip_held()
-        self._read += 1
+        self._lines_read += 1
         try:
             self.use(line, fields)
         except Unreadable as error:

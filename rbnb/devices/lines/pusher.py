@@ -15,11 +15,12 @@ from rbnb.devices.readings.time_field import TimeFieldReader
 from rbnb.devices.readings.writer import ReadingWriter
 from rbnb.model.times import SECOND
 
-SKIPPED = "lines skipped"
+SKIPPED = "lines skipped"  # a kind of problem, for the tally
 
-# A first line waits this long for a second, so that a device at 1 Hz is judged by two.
+# How long a lone line waits for the next one before its format is guessed. A device that sends once
+# a second is thus judged by two lines.
 _SECOND_LINE_WAIT = 12 * SECOND // 10
-_NO_DATA_WAIT = 5 * SECOND
+_NO_DATA_WAIT = 5 * SECOND  # before the warning that no line could be read
 
 
 @dataclass(eq=False)
@@ -45,6 +46,7 @@ class Pusher:
         self._first_arrival: int | None = None
 
     def run(self, arrivals: Iterable[bytes | InputEvent]) -> None:
+        """Handle the input's bytes and events until it ends."""
         splitter, parser, fixed_rate = self._splitter, self._parser, self._fixed_rate
         for each in arrivals:
             now = self.writer.now()
@@ -78,7 +80,7 @@ class Pusher:
         return f"no line of data was found in {count:,} bytes{self.advice}"
 
     def _check_timers(self, now: int) -> None:
-        """Judge lines that have waited long for another, and warn if there is still no data."""
+        """Guess the format of lines that have waited long, and warn if there is still no data."""
         since = self._parser.held_since
         if since and since != self._waited and now - since > _SECOND_LINE_WAIT:
             self._waited = since

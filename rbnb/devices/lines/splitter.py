@@ -33,13 +33,13 @@ class LineSplitter:
     """Splits bytes at CR, LF or both, decodes the lines, and marks those that are unusable."""
 
     def __init__(self, encoding: str) -> None:
-        self.start: Start | None = "file"
-        self.bytes = 0
+        self.start: Start | None = "file"  # None once the first line has come
+        self.bytes = 0  # received so far
         self._encoding = encoding
         self._number = 0
-        self._rest = b""
+        self._rest = b""  # the start of a line whose end has not come yet
         self._overlong = False  # the current line is too long, so its rest is discarded
-        self._after_return = False
+        self._ended_in_cr = False  # so an LF at the start of the next read ends no further line
 
     @property
     def between_lines(self) -> bool:
@@ -48,9 +48,9 @@ class LineSplitter:
     def take(self, data: bytes, arrival: int) -> list[InputLine]:
         """Return the lines that these bytes complete, other than blank ones."""
         self.bytes += len(data)
-        if self._after_return:
+        if self._ended_in_cr:
             data = data.removeprefix(b"\n")
-        self._after_return = data.endswith(b"\r")
+        self._ended_in_cr = data.endswith(b"\r")
         parts = (self._rest + data).splitlines()
         self._rest = parts.pop() if parts and not data.endswith((b"\r", b"\n")) else b""
         if self._overlong and parts:

@@ -35,7 +35,7 @@ _ANSWER_SECONDS = 5.0
 _NEVER_EXPIRES = 0xFFFFFFFF
 # How many messages the broker may send before any is acknowledged. It is high, since brokers queue
 # only a few more, and drop the rest.
-_UNACKNOWLEDGED = 60_000
+_MAX_UNACKNOWLEDGED = 60_000
 # Refusals after which a retry may succeed.
 _TEMPORARY = ("Server unavailable", "Server busy", "Connection rate exceeded")
 
@@ -45,11 +45,14 @@ class BrokerConnection:
     """One attempt to connect to the broker, and its state until it ends."""
 
     client: paho.Client
+    # Set when the broker replies or hangs up.
     answered: threading.Event = field(default_factory=threading.Event)
+    # Set when the connection has ended.
     over: threading.Event = field(default_factory=threading.Event)
     accepted: bool = False
     resumed: bool = False  # the broker still had the session
-    unknown_past: bool = False  # earlier runs had the session, but what they stored cannot be read
+    # An earlier process used this session, and what it stored in the ring cannot be read.
+    unknown_past: bool = False
     refusal: ReasonCode | None = None
     reason: str = ""  # why it ended
     # Subscriptions not yet granted, by packet id.
@@ -67,7 +70,7 @@ class BrokerSession:
     filters: Sequence[str]
     tally: Tally
     receive: Callable[[BrokerConnection, paho.MQTTMessage], None]
-    knows_ring: bool  # retained messages can be compared with the ring's values
+    knows_ring: bool  # the ring's last values are known, to compare retained messages with
 
     def __post_init__(self) -> None:
         self.failure: Error | None = None
@@ -87,6 +90,7 @@ class BrokerSession:
             conn.over.wait(_ANSWER_SECONDS if conn.accepted else 0)
 
     def _run(self) -> None:
+        """Connect again and again, with growing delays, until the session is closed or fails."""
         backoff = Backoff(RETRY_SECONDS, _MAX_RETRY_SECONDS, factor=1.5)
         began, delay, reported = monotonic(), backoff.next_delay(), ""
         while not (self._closing.is_set() or self.failure):
@@ -150,7 +154,7 @@ class BrokerSession:
         if self._protocol == paho.MQTTv5:
             asked: Any = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
             asked.SessionExpiryInterval = _NEVER_EXPIRES
-            asked.ReceiveMaximum = _UNACKNOWLEDGED
+            asked.ReceiveMaximum = _MAX_UNACKNOWLEDGED
             session = {"clean_start": False, "properties": asked}
         try:
             client.connect(broker.host.strip("[]"), broker.port, _KEEPALIVE_SECONDS, **session)
@@ -176,6 +180,7 @@ class BrokerSession:
     def _on_connect(
         self, _: Any, conn: BrokerConnection, flags: Any, reason: ReasonCode, offered: Any
     ) -> None:
+        """Note the broker's answer, and if it accepted the connection, subscribe to each filter."""
         conn.accepted, conn.resumed = not reason.is_failure, flags.session_present
         conn.refusal = reason if reason.is_failure else None
         conn.answered.set()
@@ -195,8 +200,10 @@ class BrokerSession:
                 # value that was really sent twice.
                 asked: Any = Properties(PacketTypes.SUBSCRIBE)  # type: ignore[no-untyped-call]
                 if getattr(offered, "SubscriptionIdentifierAvailable", True):
+                    # The id is a hash of the filter, within the range that MQTT allows.
                     asked.SubscriptionIdentifier = zlib.crc32(each.encode()) % (2**28 - 1) + 1
-                # With 1, retained messages come only for a filter that is new to the session.
+                # With `retainHandling=1`, the broker sends retained messages only for a filter that
+                # is new to the session.
                 options = SubscribeOptions(qos=1, retainHandling=int(conn.unknown_past))
                 _, packet = conn.client.subscribe(each, options=options, properties=asked)
             else:

@@ -14,10 +14,10 @@ from paho.mqtt.client import MQTTMessage
 from rbnb.devices.mqtt.connection import BrokerConnection
 from rbnb.devices.readings.tally import Tally
 
-DROPPED = "messages dropped"
+DROPPED = "messages dropped"  # a kind of problem, for the tally
 MAX_BYTES = 64 << 20
 
-_OVERHEAD = 400
+_MESSAGE_OVERHEAD_BYTES = 400
 _BATCH_MESSAGES = 2_000
 _BATCH_BYTES = 4 << 20
 
@@ -30,15 +30,15 @@ class MqttMessage:
     packet: int | None  # its id, if it is to be acknowledged
     topic: str
     payload: bytes
-    arrival: int
+    arrival: int  # by the steady clock
     retained: bool
-    subscriptions: frozenset[int]
-    redelivered: bool = False  # the broker has sent it before, to this run or an earlier one
-    repeat: bool = False  # this run has already queued it once
+    subscriptions: frozenset[int]  # the ids of the subscriptions that it was delivered for
+    redelivered: bool = False  # the broker has sent it before, to this or an earlier process
+    already_queued: bool = False  # this process has already queued it once
 
     @property
     def size(self) -> int:
-        return len(self.topic) + len(self.payload) + _OVERHEAD
+        return len(self.topic) + len(self.payload) + _MESSAGE_OVERHEAD_BYTES
 
 
 class MqttInbox:
@@ -51,14 +51,16 @@ class MqttInbox:
         self.waiting = deque[MqttMessage]()
         self._size = 0  # includes messages that are taken but not yet acknowledged
         self._closed = False
-        # The connection on which a message of QoS 1 found no room. It takes no more of those.
+        # The connection on which a message of QoS 1 found no room. All its later messages of QoS 1
+        # are declined too, to keep their order.
         self._declined: BrokerConnection | None = None
-        self._conn: BrokerConnection | None = None
+        self._conn: BrokerConnection | None = None  # the connection of the latest message
         # A hash of each unacknowledged message, by packet id. The broker will send these again
         # after a reconnection.
         self._unacknowledged: dict[int, int] = {}
 
     def put(self, conn: BrokerConnection, given: MQTTMessage) -> None:
+        """Queue a message. If there is no room, drop it (QoS 0) or leave it unacknowledged."""
         message = MqttMessage(
             conn,
             given.mid if given.qos else None,
@@ -86,7 +88,9 @@ class MqttInbox:
             else:
                 if given.qos:
                     digest = hash((message.topic, message.payload))
-                    message.repeat = given.dup and self._unacknowledged.get(given.mid) == digest
+                    message.already_queued = (
+                        given.dup and self._unacknowledged.get(given.mid) == digest
+                    )
                     self._unacknowledged[given.mid] = digest
                 self._size += message.size
                 self.waiting.append(message)

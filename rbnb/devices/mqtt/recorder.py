@@ -1,6 +1,7 @@
 """The main loop of `rbnb mqtt`, which stores messages as readings.
 
-A message is acknowledged only once the ring or the spool has it.
+A message is acknowledged only once the ring or the spool has it. A message that may already be
+stored is *set aside*: it goes to its topic's `unfit` channel, and not to the topic's own.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -31,7 +32,7 @@ from rbnb.devices.readings.time_field import TimeFieldReader
 from rbnb.devices.readings.writer import POLL_SECONDS, SERVER_ERRORS, ReadingWriter, unfit_channel
 from rbnb.model.channel import MAX_CHANNELS
 
-SHUTDOWN_SECONDS = 3.0
+SHUTDOWN_SECONDS = 3.0  # how long to wait for the server after being told to stop
 
 _MAX_JSON_BYTES = 4 << 20
 
@@ -41,10 +42,10 @@ class _Topic:
     """What the recorder remembers about one topic."""
 
     name: str  # as a legal channel name
-    wanted: bool  # a filter of this run matches it
+    wanted: bool  # one of this process's filters matches it
     time_reader: TimeFieldReader
     history: TopicHistory = field(default_factory=TopicHistory)
-    subscriptions: frozenset[int] = frozenset()  # those that delivered its last live message
+    subscriptions: frozenset[int] = frozenset()  # the ids that delivered its last live message
 
 
 @dataclass(eq=False)
@@ -92,7 +93,7 @@ class MqttRecorder:
     def store(self, message: MqttMessage) -> None:
         """Store a message as a reading, set it aside if it may be old, or skip a duplicate."""
         topic, digest = self._topic(message), digest_of(message.payload)
-        if message.repeat:
+        if message.already_queued:
             return
         if not topic.wanted:
             self.tally.count(
@@ -156,13 +157,13 @@ class MqttRecorder:
             return Freshness.NEW
         topic.subscriptions = frozenset()
         if time is not None:
-            is_held = time <= self.writer.newest(fields)
-        else:  # the ring's values are those from before this run
+            is_in_ring = time <= self.writer.newest(fields)
+        else:  # the ring's values are those from before this process started
             is_first = not (history.last or history.aside)
-            is_held = is_first and self._is_held(topic, message, fields)
+            is_in_ring = is_first and self._is_in_ring(topic, message, fields)
         is_dated = time is not None and self.newest is not None
         return history.classify(
-            message, digest, is_held=is_held, has_past=has_past, is_dated=is_dated
+            message, digest, is_in_ring=is_in_ring, has_past=has_past, is_dated=is_dated
         )
 
     def _set_aside(self, topic: _Topic, message: MqttMessage, why: str) -> None:
@@ -184,9 +185,9 @@ class MqttRecorder:
         value = to_value(text)
         return {name: text if dtype == "text" or isinstance(value, str) else value} if start else {}
 
-    def _is_held(self, topic: _Topic, message: MqttMessage, fields: Fields) -> bool:
-        """Whether this retained message is the last that an earlier run has stored or set aside."""
-        if self._ends_unfit(topic.name, to_text(message.payload) or message.payload, fields):
+    def _is_in_ring(self, topic: _Topic, message: MqttMessage, fields: Fields) -> bool:
+        """Whether this retained message is the last that an earlier process stored or set aside."""
+        if self._is_last_unfit(topic.name, to_text(message.payload) or message.payload, fields):
             return True
         newest = self.newest or {}
         for name, value in fields.items():
@@ -194,13 +195,13 @@ class MqttRecorder:
                 fit = self.writer.fit(name, value)
             except Unreadable:
                 fit = value
-            if fit is None or self._ends_unfit(name, value, [name]):
+            if fit is None or self._is_last_unfit(name, value, [name]):
                 continue
             if name not in newest or not _same(newest[name], fit):
                 return False
         return True
 
-    def _ends_unfit(self, name: str, value: Any, channels: Iterable[str]) -> bool:
+    def _is_last_unfit(self, name: str, value: Any, channels: Iterable[str]) -> bool:
         """Whether this is the ring's last unfit value, and the channels have no later sample."""
         place, kept = unfit_channel(name, value)
         is_last = _same((self.newest or {}).get(place), kept)

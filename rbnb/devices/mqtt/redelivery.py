@@ -1,13 +1,13 @@
-"""Works out whether an earlier run may already have stored a message that the broker redelivers.
+"""Works out whether an earlier process may have stored a message that the broker redelivers.
 
-A message cannot be stored and acknowledged in one step. So the packet ids of each batch are first
-noted in an attribute of one of the ring's channels, which a source sends ahead of later frames. The
-note also has the number that the batch's first frame will get.
+A message cannot be stored and acknowledged in one step. So before a batch is stored, a *note* of
+its packet ids is written to an attribute of one of the ring's channels. A source sends attributes
+ahead of later frames. The note also has the number that the batch's first frame will get.
 
-- A redelivery whose id is not noted was never stored.
-- Nor was one of the last batch, if the ring has too few frames to have reached it.
-- Any other most likely was stored. That is not certain, since a broker may reuse an id, and the
-  frames may be those of other messages. So it is set aside as unfit, and not dropped.
+- A redelivered message whose id is not in the note was never stored.
+- A message of the last batch was not stored if the ring has too few frames to include it.
+- Any other was most likely stored. But a broker may reuse an id, and the frames may be those of
+  other messages. So the message is kept in an `unfit` channel, and not dropped.
 """
 
 import math
@@ -25,33 +25,37 @@ from rbnb.devices.readings.writer import ReadingWriter
 _ATTRIBUTE = "mqtt_packets"
 _RANGE = re.compile(r"(\d{1,5})-(\d{1,5})")
 _LAST_BATCH = re.compile(r"last ([1-9]\d{0,4}) from frame (\d{1,20})")
-# A broker does not confirm an acknowledgement, so the ids of earlier batches stay noted too. With
-# the 60,000 messages that it may have handed over since, these still fit in one cycle of ids.
+# A broker does not confirm an acknowledgement, so the ids of earlier batches stay in the note too.
+# These ids and the 60,000 that may be in flight are together fewer than the 65,535 packet ids that
+# exist.
 _MAX_IDS = 5_000
 _MAX_RANGES = 100
 
 
 class RedeliveryLog:
-    """Reads the note of packet ids that the last run left in the ring, and writes this run's."""
+    """Reads the note of packet ids that the last process left in the ring, and writes new notes."""
 
     def __init__(self, writer: ReadingWriter, next_frame: int | None, *, is_current: bool) -> None:
-        """`next_frame` is the number that the ring's next frame will get, if that is known.
+        """Read the ring's note.
 
-        Unless the ring's note `is_current`, every redelivery may have been stored.
+        `next_frame` is the number that the ring's next frame will get, if that is known. If
+        `is_current` is false, the note cannot be trusted, and any redelivery may have been stored.
         """
         self._writer = writer
         self._next_frame = next_frame
         notes = writer.attribute(_ATTRIBUTE)
-        self._channel = next(iter(notes), None)
-        self._others = [*notes][1:]  # channels with notes from runs that could not read the ring
+        self._channel = next(iter(notes), None)  # the channel that holds the note
+        # Further channels with notes, left by processes that could not read the ring.
+        self._others = [*notes][1:]
         text = " ".join(map(str, notes.values()))
         self._ids = deque[int](maxlen=_MAX_IDS)
         for first, last in _RANGE.findall(text):
             self._ids.extend(range(int(first), int(last) + 1))
-        self._due: str | None = None
-        # The ids that the earlier run has noted, those of its last batch, and that batch's frames.
+        self._due: str | None = None  # the text of a note that is yet to be written
+        # The ids in the note that the earlier process left.
         self._noted: Container[int] = {*self._ids} if is_current else range(1 << 16)
-        self._last_batch = set[int]()
+        self._last_batch = set[int]()  # those of them that are from its last batch
+        # Frames of that batch in the ring, not yet matched to a message.
         self._frames_left = math.inf
         found = None if self._others else _LAST_BATCH.search(text)
         if found and next_frame is not None and next_frame >= int(found[2]):
@@ -63,16 +67,17 @@ class RedeliveryLog:
         if ids := [each.packet for each in batch if each.packet is not None]:
             self._ids.extend(ids)
             self._due = _format_ranges(self._ids)
-            # A message that has come before may have a frame from then.
+            # Leave out the frame number if the batch has redeliveries, since their frames may have
+            # been stored earlier.
             if self._next_frame is not None and not any(each.redelivered for each in batch):
                 frames = self._writer.flushed - self._writer.source.refused
                 self._due += f"; last {len(ids)} from frame {self._next_frame + frames}"
             self.write()
 
     def write(self) -> None:
-        """Write the note, if one is due.
+        """Write the note to the ring, if it has changed.
 
-        In a new ring it stays due until there is a channel for it.
+        In a new ring, the note waits until there is a channel to hold it.
         """
         if self._due is None:
             return
@@ -87,7 +92,7 @@ class RedeliveryLog:
         self._others, self._due = [], None
 
     def may_be_stored(self, message: MqttMessage, fields: Fields) -> bool:
-        """Whether an earlier run may have stored this message.
+        """Whether an earlier process may have stored this message.
 
         Call this in order, for each message that would otherwise be stored.
         """

@@ -1,8 +1,9 @@
 """Decides whether a retained MQTT message is a new reading.
 
-A broker sends its retained messages again at each subscription, and they carry no date. Nor does a
-live message say whether it was retained too. So a retained message that differs from the last
-reading may still be an older one, unless it differs from everything that the broker can have
+A broker keeps the last *retained* message of each topic, and sends it again, with no date, at each
+subscription. A *live* message, which is forwarded as it is published, does not say whether the
+broker retained it too. So a retained message that differs from the last reading may still be older
+than that reading. It is surely new only if it differs from every payload that the broker may have
 retained before.
 """
 
@@ -12,7 +13,7 @@ from enum import Enum, auto
 from rbnb.devices.mqtt.connection import BrokerConnection
 from rbnb.devices.mqtt.inbox import MqttMessage
 
-_MAX_SEEN = 32
+_MAX_SEEN = 32  # payloads remembered for one topic
 
 
 class Freshness(Enum):
@@ -28,11 +29,11 @@ def digest_of(payload: bytes) -> bytes:
 
 
 class TopicHistory:
-    """The payloads that this run has received on one topic, remembered by their digests."""
+    """The payloads that this process has received on one topic, remembered by their digests."""
 
     def __init__(self) -> None:
         self.last: bytes | None = None  # the latest reading
-        self.aside: bytes | None = None  # the retained message that has been set aside since
+        self.aside: bytes | None = None  # a later retained message that was classified as uncertain
         self._seen = set[bytes]()
         self._knows_retained = False  # the broker's last known retained payload is in `_seen`
         # The connection that brought the last live message.
@@ -45,20 +46,26 @@ class TopicHistory:
         self.last, self.aside, self._live_conn = digest, None, message.conn
 
     def classify(
-        self, message: MqttMessage, digest: bytes, *, is_held: bool, has_past: bool, is_dated: bool
+        self,
+        message: MqttMessage,
+        digest: bytes,
+        *,
+        is_in_ring: bool,
+        has_past: bool,
+        is_dated: bool,
     ) -> Freshness:
         """Classify a retained message, and remember it.
 
-        `is_held` means that an earlier run has kept it, and `has_past` that the topic may have
-        readings in the ring. `is_dated` means that it has its own time, which was compared with the
-        ring's.
+        `is_in_ring` means that an earlier process has stored it, and `has_past` that the topic may
+        have readings in the ring. `is_dated` means that the message has its own time, which was
+        compared with the ring's newest.
         """
         # A resumed session would have delivered a new message of QoS 1 as a live one. And a
         # retained message may be older than the live ones that this connection has just brought.
         conn = message.conn
         may_be_older = (conn.resumed and message.packet is not None) or conn is self._live_conn
         is_unheard = self._knows_retained and digest not in self._seen and not may_be_older
-        if is_held or digest in (self.last, self.aside) or (is_dated and digest in self._seen):
+        if is_in_ring or digest in (self.last, self.aside) or (is_dated and digest in self._seen):
             freshness = Freshness.OLD
         elif is_dated or is_unheard or not (has_past or self._seen):
             freshness, self.last, self.aside = Freshness.NEW, digest, None

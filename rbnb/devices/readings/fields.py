@@ -103,6 +103,7 @@ def format_value(value: Value) -> str:
 
 
 def _number(text: str) -> float | Decimal:
+    """Parse a number as a float, or as a Decimal if it may be an epoch time or a long count."""
     number = float(text)
     exact = len(text) <= _DIGITS_OF_A_FLOAT or not 1e8 <= abs(number) < 2**64
     return number if exact else Decimal(text)
@@ -112,6 +113,7 @@ _DECODER = json.JSONDecoder(parse_float=_number, parse_int=_number)
 
 
 def _flatten(value: Any, name: str, fields: Fields) -> None:
+    """Add a JSON value to `fields`, with a field for each leaf of nested objects and lists."""
     if type(value) is list:
         if (array := _array(value)) is not None:
             value = array

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 _REPORTS_PER_KIND = 5
-_QUOTED = 60
+_MAX_QUOTED = 60
 
 
 class Tally:
@@ -31,8 +31,8 @@ class Tally:
     def count(self, kind: str, text: str) -> None:
         """Count a problem. `kind` is a plural noun, such as "lines skipped".
 
-        The first few are printed, and then the 100th, the 1,000th and so on, so that a run of
-        months is not silent.
+        The first few are printed, and then the 100th, the 1,000th and so on. A problem that lasts
+        for months is thus still reported now and then.
         """
         with self._lock:
             self.counts[kind] = count = self.counts[kind] + 1
@@ -48,4 +48,4 @@ class Tally:
 
 def quoted(text: str | bytes) -> str:
     """Quote the start of a device's text for a message."""
-    return repr(text[:_QUOTED]).removeprefix("b") + "…" * (len(text) > _QUOTED)
+    return repr(text[:_MAX_QUOTED]).removeprefix("b") + "…" * (len(text) > _MAX_QUOTED)

@@ -26,16 +26,16 @@ _NAME = re.compile(
 )
 _CLOCK = re.compile(r"[0-9]{2}:[0-9]{2}")
 _UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
-_MAX_LENGTH = 64
+_MAX_LENGTH = 64  # longer text is not tried as a time
 
 
 @dataclass(eq=False)
 class TimeFieldReader:
     """Takes the time out of one device's readings.
 
-    `wanted` names the field. "none" means that there is none, and None that it is to be found. If
-    `lenient`, a date with no zone, or from a clock that was never set, is stored as an ordinary
-    value, since the time of arrival is nearer the truth.
+    `wanted` is the name of the time field. With the text "none", no field is a time, and with None
+    the field is detected. If `lenient`, a date with no zone, or from a clock that was never set, is
+    stored as an ordinary value, since the time of arrival is nearer the truth.
     """
 
     tally: Tally
@@ -45,19 +45,19 @@ class TimeFieldReader:
     column_of_dates: str | None = None  # a column that counts as the time, whatever its name
 
     def __post_init__(self) -> None:
-        self._known: str | None = None  # the field that has given times
+        self._time_name: str | None = None  # the field that has given times
         # The last date, to tell apart the two passes of an hour that daylight saving repeats.
         self._last = -MAX_TIME
         # Fields that were seen to count from the device's start. They are remembered, since a
         # counter grows into the range of epoch numbers: micros() does within 17 minutes.
         self._counters: set[str] = set()
         # The fields of the last timed reading, if its time was over an hour ago.
-        self._behind: frozenset[str] = frozenset()
+        self._backdated_fields: frozenset[str] = frozenset()
 
     def take(self, fields: Fields, now: int, prefix: str = "") -> int | None:
         """Remove the time from `fields` and return it, or return None if the reading has none."""
-        if self._known and self._known in fields and not self.lenient:
-            names = [self._known]
+        if self._time_name and self._time_name in fields and not self.lenient:
+            names = [self._time_name]
         elif self.wanted:
             names = [] if self.wanted == "none" else [prefix + self.wanted]
         else:
@@ -69,23 +69,25 @@ class TimeFieldReader:
             try:
                 time = self._read(name, fields, now, prefix)
             except Unreadable as error:
-                if name == self._known and not self.lenient:
+                if name == self._time_name and not self.lenient:
                     raise
                 self.tally.report_once(
                     "no time", f"{error}, so it is stored as a channel, and stamped on arrival"
                 )
             else:
-                self._known = name
+                self._time_name = name
                 del fields[name]
-                self._behind = frozenset(fields if time < now - HOUR else ())
+                self._backdated_fields = frozenset(fields if time < now - HOUR else ())
                 return time
-        if self._known and not self.lenient:
-            # If this reading were stamped now, all the old readings after it would be too early for
-            # its channels.
-            if not self._behind.isdisjoint(fields):
-                raise Unreadable(f"its {self._known} is missing")
-            self.tally.report_once("untimed", f"lines with no {self._known} are stamped on arrival")
-        if self.wanted and not self._known and names and names[0] not in fields:
+        if self._time_name and not self.lenient:
+            # Stamping this reading with the present time would make its channels refuse the
+            # backdated readings that follow.
+            if not self._backdated_fields.isdisjoint(fields):
+                raise Unreadable(f"its {self._time_name} is missing")
+            self.tally.report_once(
+                "untimed", f"lines with no {self._time_name} are stamped on arrival"
+            )
+        if self.wanted and not self._time_name and names and names[0] not in fields:
             self.tally.report_once("no field", f"there is no {names[0]!r} to take the time from")
         return None
 
@@ -109,13 +111,14 @@ class TimeFieldReader:
             for unit in units:
                 if earliest <= (time := round(number * unit)) <= now + DAY:
                     return time
-            if not self._known and number * max(units) < earliest:
+            if not self._time_name and number * max(units) < earliest:
                 self._counters.add(name)
-            if self._known:
+            if self._time_name:
                 raise Unreadable(f"{what} is too early for an epoch time, or over a day ahead")
         raise Unreadable(f"{what} is not an ISO 8601 date or an epoch number")
 
     def _date(self, text: str, what: str) -> int:
+        """Parse an ISO 8601 date, in `zone` if it names none. `what` names it in messages."""
         try:
             moment, nanoseconds = split_iso(re.sub(r" ?UTC$", "Z", text))
         except InvalidArgument:

@@ -1,8 +1,8 @@
-"""Stores readings as frames of one source. No bad value or time stops the flow, or is dropped.
+"""Stores readings as frames of one source, and carries on when a value is refused.
 
 A value that its channel cannot take is *unfit*. It is kept as text in `CHANNEL/unfit`, stamped with
-its arrival. Where no more channels can be made, it is kept after its name in the source's one
-shared channel, `unfit`.
+its arrival. If no more channels can be made, it is kept as `NAME VALUE` in the source's one shared
+channel, `unfit`. If that fails too, it is reported as lost.
 """
 
 import re
@@ -34,19 +34,20 @@ from rbnb.model.times import MIN_TIME, as_datetime64, format_time, to_time
 from rbnb.system.clocks import steady_ns
 
 POLL_SECONDS = 0.2
+# Kinds of problem, for the tally.
 UNFIT = "unfit values"
 LOST = "values lost"
 
 _STALL_SECONDS, _SHORT_SYNC_SECONDS = 1.0, 0.01
-# A refusal costs the source several calls, so only a few frames that risk one may be queued at a
-# time.
+# A frame that creates a channel is *unconfirmed* until the server has accepted or refused it. A
+# refusal costs the source several calls, so only this many channels may be unconfirmed.
 _MAX_UNCONFIRMED = 16
 _MAX_WAITS_SKIPPED = 64
 SERVER_ERRORS = rbnb.Unavailable, rbnb.StorageFull, rbnb.Denied, rbnb.Damaged
-_AS_IT_IS: dict[str, type] = {"float64": float, "bool": bool, "text": str, "blob": bytes}
-_DTYPES = {kind: dtype for dtype, kind in _AS_IT_IS.items()}
+_PYTHON_TYPES: dict[str, type] = {"float64": float, "bool": bool, "text": str, "blob": bytes}
+_DTYPES = {kind: dtype for dtype, kind in _PYTHON_TYPES.items()}
 
-_LIMIT = re.compile(r"a (?:source|server) can have [0-9,]+ channels(?: in all)?")
+_CHANNEL_LIMIT_MESSAGE = re.compile(r"a (?:source|server) can have [0-9,]+ channels(?: in all)?")
 
 
 def unfit_channel(name: str, value: Any) -> tuple[str, str | bytes]:
@@ -90,15 +91,15 @@ class ReadingWriter:
         self._classes: dict[str, type | None] = {}
         self._last_stamp = MIN_TIME
         self._refused = 0  # refused frames that have been handled
-        # The channels of queued frames that create a new channel, which the server may have no room
-        # for.
+        # The channels of the unconfirmed frames.
         self._unconfirmed: set[str] = set()
-        # Waits for such frames to be confirmed, and waits skipped since the last one.
+        # How often `store` has waited for confirmation, and how often it has skipped that wait
+        # since the last time.
         self._waits = self._waits_skipped = 0
         self.date_of = WallClock(source).date_of
 
     def now(self) -> int:
-        """Return the steady clock's time. Arrivals are noted by it, and the source dates them."""
+        """Return the steady clock's time, to note an arrival by. The source makes it a date."""
         return steady_ns()
 
     def attribute(self, key: str) -> dict[str, Any]:
@@ -117,8 +118,9 @@ class ReadingWriter:
         # Wait for unconfirmed frames before writing to their channels again. A refused frame must
         # be retried, and cannot be once its channels have a later sample.
         if len(self._unconfirmed) >= _MAX_UNCONFIRMED or not self._unconfirmed.isdisjoint(fields):
-            # Where line after line adds a channel, more and more lines share one wait, until a
-            # frame is refused. Values that are then retried too late are kept as unfit.
+            # If every reading adds a channel, waiting each time would be slow. So ever more waits
+            # are skipped, until a frame is refused. A value that is then retried too late is kept
+            # as unfit.
             if self.quota.refusals or self._waits_skipped >= min(self._waits, _MAX_WAITS_SKIPPED):
                 self._confirm()
                 self._waits, self._waits_skipped = self._waits + 1, 0
@@ -192,7 +194,7 @@ class ReadingWriter:
                     self.quota.claim(name)
                     frame[name] = fit
             except Unreadable as error:
-                # With no channel of its own, nothing else would tell the reading's time.
+                # If the value got no channel, put the reading's time into the unfit text.
                 own_time = None if name in self.quota else time
                 self.keep_unfit(name, value, arrival, str(error), own_time)
         return frame
@@ -231,7 +233,9 @@ class ReadingWriter:
         for name in frame.keys() - self.written:
             value = frame[name]
             dtype = self.dtypes.setdefault(name, _DTYPES.get(type(value)) or value.dtype.name)
-            self._classes[name] = None if isinstance(value, np.ndarray) else _AS_IT_IS.get(dtype)
+            self._classes[name] = (
+                None if isinstance(value, np.ndarray) else _PYTHON_TYPES.get(dtype)
+            )
             self.written.add(name)
 
     def keep_unfit(
@@ -277,7 +281,10 @@ class ReadingWriter:
                 raise Unreadable(cause_of(error)) from None  # its hint is for Python
 
     def _in_unit(self, name: str, value: Quantity) -> float:
-        """Refuse a unit other than the channel's first, so volts never pass for millivolts."""
+        """Return a quantity's number, or refuse it if its unit is not the channel's.
+
+        The first unit that comes becomes the channel's, so volts never pass for millivolts.
+        """
         if name not in self._units:
             self.quota.claim(name)
             try:
@@ -313,9 +320,9 @@ class ReadingWriter:
         return False
 
     def _retry_values(self, error: rbnb.Error) -> None:
-        """Retry the values of refused frames one by one.
+        """Flush each value of the refused frames again, as a frame of its own.
 
-        A value that was refused alone is unfit.
+        A value that was already alone in its frame is kept as unfit.
         """
         if lost := error.unacknowledged - len(error.frames):
             self._tally.count(LOST, f"{lost:,} readings are lost: {error}")
@@ -360,8 +367,8 @@ class ReadingWriter:
 class ChannelQuota:
     """Tracks which channels a source has, and whether there is room for a new one.
 
-    It counts channels against the limit for a source. Of the server's overall limit it learns only
-    from a refusal.
+    It counts channels against the limit for one source. The server also has a limit for all sources
+    together, which shows only when a frame is refused.
     """
 
     def __init__(self, listed: Iterable[str] | None) -> None:
@@ -370,6 +377,7 @@ class ChannelQuota:
         self._knows_ring = listed is not None
         self._names = {SHARED_UNFIT, *(listed or ())}
         self._denied: set[str] = set()
+        # The message for when there is no room.
         self.limit = f"a source can have {MAX_CHANNELS:,} channels"
 
     def __contains__(self, name: str) -> bool:
@@ -387,7 +395,7 @@ class ChannelQuota:
 
     def note_refusal(self, why: str) -> bool:
         """Note the message of a refusal, and return whether a limit on channels caused it."""
-        if found := _LIMIT.search(why):
+        if found := _CHANNEL_LIMIT_MESSAGE.search(why):
             self.refusals += 1
             self.limit = found[0]
         return bool(found)

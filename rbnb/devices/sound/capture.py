@@ -1,9 +1,9 @@
 """Keeps a sound input open, through unplugging and stalls, and queues the buffers that it delivers.
 
 - PortAudio's thread only copies into the queue. A buffer that does not fit is dropped, and the next
-  one that fits carries the cause.
-- Closing and opening a device can hang, so a separate thread does that, and what is queued can
-  still be stored.
+  one that fits says why samples were lost.
+- Closing and opening a device can hang, so a separate thread does both. The queued buffers can
+  be stored meanwhile.
 """
 
 import threading
@@ -19,7 +19,7 @@ from rbnb.model.errors import InvalidArgument
 
 BUFFER_SECONDS = 0.05
 QUEUE_BYTES = 32 << 20
-STALL_SECONDS = 3.0
+STALL_SECONDS = 3.0  # a device that delivers nothing for this long is reopened
 RETRY_SECONDS = 0.5
 
 _LATENCY_SECONDS = 0.25
@@ -79,10 +79,10 @@ class CardBuffer(NamedTuple):
 
 
 class Capture:
-    """An open sound input, and the queue of its buffers. `away` is true while it is lost.
+    """An open sound input, and the queue of its buffers.
 
-    The constructor opens the device, so that an unusable one is refused before anything else is
-    done.
+    `away` is true while the device is unplugged or stalled. The constructor opens the device, so
+    that an unusable one is refused before anything else is done.
     """
 
     def __init__(
@@ -97,8 +97,8 @@ class Capture:
         self._cards, self._say = cards, say
         self._audio = portaudio()
         self._queue: SimpleQueue[CardBuffer] = SimpleQueue()
-        self._cause = ""
-        self._delivered = 0
+        self._cause = ""  # why samples have been lost since the last queued buffer, if any have
+        self._delivered = 0  # buffers so far, to notice a stall
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="rbnb-sound", daemon=True)
         try:
@@ -180,8 +180,8 @@ class Capture:
     def _await_trouble(self) -> str:
         """Wait until the device fails, and return how, or "" once the capture is closed.
 
-        It counts its own waits, and not the clock, since a pause of this whole process is not a
-        stall.
+        Idle time is added up from this loop's waits, and not read from the clock, so that a pause
+        of the whole process does not look like a stall.
         """
         seen, idle = self._delivered, 0.0
         while not self._closing.wait(_WATCH_SECONDS):

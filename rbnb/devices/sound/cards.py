@@ -123,10 +123,14 @@ def find_again(card: Card, before: Sequence[Card], now: Sequence[Card]) -> Card 
 
 
 def _named(cards: Sequence[Card], wanted: str) -> list[Card]:
-    """Return the devices with this name, or else with it or all its words in their names."""
+    """Return the devices that match a name, by the first of these rules that finds any.
+
+    Their name equals `wanted`; it contains `wanted`; or it and their system contain all its words.
+    """
     folded = wanted.casefold()
     whole = [card for card in cards if card.name.casefold() == folded]
-    if whole or (wanted.isdecimal() and len(wanted) < 3):  # a wrong number is no part of "hw:1,7"
+    # A short number is a wrong device number, and must not match a name like "hw:1,7".
+    if whole or (wanted.isdecimal() and len(wanted) < 3):
         return whole
     words = folded.split()
     return [card for card in cards if folded in card.name.casefold()] or [

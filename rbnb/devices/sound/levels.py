@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 _SILENT_SECONDS = 5
-# Samples at this level count as clipped. It is the greatest int16, where a wider type also ends if
-# the converter has only 16 bits.
+# Samples at this level count as clipped. It is the greatest int16 at this scale, since a 16-bit
+# converter reaches no higher even if its samples are stored in a wider type.
 _CLIPPED = 1 - 2**-15
 
 
 def to_unit_scale(values: np.ndarray, attributes: Mapping[str, Any]) -> np.ndarray:
-    """Return samples as floats with full scale at 1, in a column for each track.
+    """Return samples as floats with full scale at 1, in a column for each audio track.
 
     A complex number counts as two tracks.
     """

@@ -14,13 +14,13 @@ from rbnb.model.series import timing_of
 from rbnb.model.times import SECOND, format_time
 from rbnb.model.timing import Run, Timing, time_in
 
-LONGEST_SILENCE_SECONDS = 2.0
-MAX_LAG_SECONDS = 0.5
+LONGEST_SILENCE_SECONDS = 2.0  # a longer gap in stored sound is cut to this
+MAX_LAG_SECONDS = 0.5  # how far live sound may fall behind before frames are skipped
 
 _LATENCY_SECONDS = 0.3
 # Live sound starts this much late, so that the next frame can be late without a dropout.
 _CUSHION_SECONDS = 0.2
-# A write cannot be interrupted, so Ctrl-C waits for one.
+# The length of one write to the device. It is short, since Ctrl-C must wait for a write to end.
 _WRITE_SECONDS = 0.1
 
 
@@ -45,11 +45,11 @@ class Player:
         self._audio = portaudio()
         self._stream: Any = None
         self._rate, self._tracks = 0.0, 0
-        self._last: Run | None = None
+        self._last_run: Run | None = None
         self._said: set[str] = set()
 
     def play_window(self, series: Iterable[rbnb.Series]) -> None:
-        """Play stored series to their end, with silence for gaps, up to a limit for each."""
+        """Play stored series to their end, with a silence of limited length for each gap."""
         for each in series:
             if each.truncated and not self.seconds:
                 self._say_once("expired", "the ring has dropped the start of the window")
@@ -67,44 +67,48 @@ class Player:
     def play_live(self, frames: Iterable[rbnb.ChannelMap], stale: np.datetime64 | None) -> None:
         """Play the frames of a monitor, which bounds the delay by skipping frames.
 
-        A monitor starts with the newest stored frame. That one ends at `stale`, and is not played.
+        A monitor first delivers the newest stored frame, which is old and is not played. `stale` is
+        the time of that frame's last sample.
         """
-        ran_dry, fed = True, monotonic()
+        ran_dry, last_write = True, monotonic()
         for frame in frames:
             (series,) = frame.values()
             if not len(series) or series.times[-1] == stale:
                 continue
             if frame.skipped != 0:  # None means an unknown number
                 self.skipped += frame.skipped or 0
-                self._last = None
+                self._last_run = None
                 self._say_once("skipped", "skipping ahead, to stay live")
             for run, sound, missing in self._runs(series):
                 if missing is not None:
                     self._report_gap(run, missing)
-                if ran_dry or monotonic() - fed > self._stream.latency:
+                if ran_dry or monotonic() - last_write > self._stream.latency:
                     self._pause(_CUSHION_SECONDS)
                 elif missing is not None:
                     self._pause(min(missing, _CUSHION_SECONDS))
-                ran_dry, fed = self._play(sound), monotonic()
+                ran_dry, last_write = self._play(sound), monotonic()
 
     def close(self) -> None:
         if self._stream is not None:
             self._stream.close()
 
     def _runs(self, series: rbnb.Series) -> Iterator[tuple[Run, np.ndarray, float | None]]:
-        """Open the device for each run, and yield it, its sound, and the seconds of any gap."""
+        """Yield each run, its sound, and the seconds of the gap before it, or None for no gap.
+
+        The device is reopened first if the run has another rate or number of tracks.
+        """
         if not len(series):
             return
         sound, start = self._sound(series), 0
         for run in timing_of(series).segments:
             if not isinstance(run, Run):
                 raise _no_rate(series.name)
-            last, missing = self._last, None
+            last, missing = self._last_run, None
             if last and Timing([last, run]).gaps():
                 missing = max(time_in(run, 0) - time_in(last, last.count), 0) / SECOND
             if (float(run.rate), sound.shape[1]) != (self._rate, self._tracks):
                 self._open(float(run.rate), sound.shape[1])
-            self._last = run
+            self._last_run = run
             yield run, sound[start : start + run.count], missing
             start += run.count
 

@@ -79,7 +79,7 @@ class SoundRecorder:
         self._source, self._name, self._say = source, name, say
         self._wanted = math.inf if wanted is None else wanted
         self.samples = 0
-        self.began = ""
+        self.began = ""  # the date of the first sample, as text
         self.gaps: Counter[str] = Counter()  # by cause
         self.lost_seconds = 0.0
         self.meter = Meter(self._fmt.rate, say)
@@ -121,6 +121,7 @@ class SoundRecorder:
             sleep(_POLL_SECONDS / 10)
 
     def _store(self, released: list[TimedBuffer]) -> None:
+        """Write buffers to the channel. While the source's queue is full, drop them as a gap."""
         for timed in released:
             if self.samples >= self._wanted:
                 return
@@ -142,7 +143,10 @@ class SoundRecorder:
             self.meter.take(to_unit_scale(values, self._fmt.attributes))
 
     def _flush(self, values: np.ndarray, start: float) -> None:
-        """Flush samples with their time of arrival, so a delay of this thread shifts nothing."""
+        """Flush samples that began at `start`, and report the gap before them if there is one.
+
+        They are stamped with their time of arrival, so a delay of this thread does not shift them.
+        """
         rate, begins = self._fmt.rate, self._end is None or bool(self.gap_cause)
         first = steady_ns() - round((monotonic() - start) * SECOND)
         arrival: Any = ArrivalTime(first + round((len(values) - 1) / rate * SECOND))

@@ -1,1 +1,4 @@
-"""NumPy's files: reading and writing NPZ, and writing npy for downloads."""
+"""Reading and writing NumPy's files.
+
+`npz_reader` imports NPZ files, and `npz_writer` exports them. `npy` writes npy for HTTP downloads.
+"""

@@ -1,6 +1,6 @@
 """Writes series as an npy file of records, with the field `time` and a field for each channel.
 
-`numpy.load` refuses a header of over 10,000 bytes, which a few hundred names fill. With that many,
+`numpy.load` refuses a header of over 10,000 bytes, and a few hundred names fill that. In that case,
 channels of one type become the columns of one field, and a second array in the file lists their
 names.
 """
@@ -16,7 +16,7 @@ from rbnb.model.series import Series
 
 _ALIGNMENT = 64
 _MAX_HEADER_BYTES = 10_000
-_MOST_RECORDS = 2**63
+_MOST_RECORDS = 2**63  # the count that makes the longest header
 _TIME = "time", "<M8[ns]"
 
 

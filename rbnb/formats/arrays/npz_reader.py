@@ -30,7 +30,7 @@ from rbnb.model.series import Series
 from rbnb.model.times import MAX_TIME, MIN_TIME, Int64s, to_times
 from rbnb.model.timing import Run, Segment, Timing, cut_segment, to_rate
 
-_MIN_BUDGET = 4 << 10
+_MIN_BUDGET = 4 << 10  # the least bytes that a channel may have in a frame
 _RUNS_AT_ONCE = 64
 _MAX_METADATA_BYTES = 512 << 20
 _MAX_HEADER_BYTES = 1 << 16
@@ -64,11 +64,11 @@ class NpzRecording:
                 each.budget = max(FRAME_BYTES * each.nbytes // total, _MIN_BUDGET)
             while cursors:
                 # The frame ends at the earliest time at which a channel has used up its budget.
-                horizon = min([each.horizon() for each in cursors])
+                budget_end = min([each.budget_end() for each in cursors])
                 frame: dict[str, Series] = {}
                 size = 0
                 for each in cursors:
-                    count, nbytes = each.count_until(horizon)
+                    count, nbytes = each.count_until(budget_end)
                     if frame and size + nbytes > MAX_FRAME_BYTES // 2:
                         yield frame
                         frame, size = {}, 0
@@ -109,7 +109,7 @@ class _ArrayReader:
             raise InvalidArgument(
                 f"{key!r} is stored by column: save numpy.ascontiguousarray of it"
             )
-        self.left = self.shape[0] if self.shape else 1
+        self.left = self.shape[0] if self.shape else 1  # rows not yet read
         self.row_bytes = self.dtype.itemsize * math.prod(self.shape[1:])
         if self.left * self.row_bytes > member.file_size:
             raise InvalidArgument(f"the array {key!r} is cut off")
@@ -147,10 +147,10 @@ def _header(file: IO[bytes], key: str) -> tuple[tuple[int, ...], bool, np.dtype]
 
 
 class _ChannelCursor:
-    """The position of reading in one channel.
+    """Reads one channel's arrays, and remembers how far it has got.
 
     It reads ahead in the times and the samples' sizes, to plan a frame. Values are read only by
-    `take`.
+    `take`. A sample's size in a frame is that of its value, and 8 bytes for its time.
     """
 
     def __init__(self, archive: zipfile.ZipFile, name: str, metadata: dict[str, Any]) -> None:
@@ -159,6 +159,7 @@ class _ChannelCursor:
         self._values = values = _ArrayReader(archive, key)
         self._times = times = _ArrayReader(archive, metadata.get("times", f"{key}.times"))
         self._offsets = None
+        # The bytes of text or blobs that have been read ahead, and the samples taken.
         self._offset = self._done = 0
         dtype = {"U": "text", "S": "blob"}.get(values.dtype.kind) or to_dtype(name, values.dtype)
         if dtype == "uint8" and str(metadata.get("dtype")) in STRING_DTYPES:
@@ -177,13 +178,13 @@ class _ChannelCursor:
         self._channel = channel_from_metadata(name, dtype, values.shape[1:], metadata)
         self._runs = _ArrayReader(archive, f"{key}.runs") if _has(archive, f"{key}.runs") else None
         self._next_runs: deque[tuple[int, Run]] = deque()
-        self.left = times.left
+        self.left = times.left  # samples not yet taken
         self.nbytes = values.left * values.row_bytes + 8 * times.left
-        self._ahead = self._sizes = np.empty(0, np.int64)
+        self._ahead = self._sizes = np.empty(0, np.int64)  # the times and sizes read ahead
         self._last = MIN_TIME
         self._within = 0  # how many of the samples read ahead fit in the budget
 
-    def horizon(self) -> int:
+    def budget_end(self) -> int:
         """Read ahead, and return the time up to which the channel's samples fit in its budget."""
         size = 8 + (0 if self._offsets else self._values.row_bytes)
         if self._times.left and (wanted := self.budget // size + 1 - len(self._ahead)):
@@ -191,12 +192,13 @@ class _ChannelCursor:
         self._within = max(int((self._sizes + 8).cumsum().searchsorted(self.budget, "right")), 1)
         return MAX_TIME if self._within == self.left else int(self._ahead[self._within - 1])
 
-    def count_until(self, horizon: int) -> tuple[int, int]:
+    def count_until(self, budget_end: int) -> tuple[int, int]:
         """Return the number of samples to take up to this time, and their size in bytes."""
-        count = min(int(self._ahead.searchsorted(horizon, "right")), self._within)
+        count = min(int(self._ahead.searchsorted(budget_end, "right")), self._within)
         return count, int(self._sizes[:count].sum()) + 8 * count
 
     def take(self, count: int) -> Series:
+        """Read the next `count` samples, whose times must have been read ahead."""
         if self._offsets:
             ends = self._sizes[:count].cumsum().tolist()
             check_frame_size(ends[-1])
@@ -227,7 +229,7 @@ class _ChannelCursor:
     def _timing(self, times: Int64s) -> Timing:
         """Return these times as a timing, with the file's stored runs wherever they match.
 
-        The array of times has the last word, since a user may have edited it.
+        Where they differ, the array of times is used, since a user may have edited it.
         """
         segments: list[Segment] = []
         done = 0

@@ -23,6 +23,8 @@ from rbnb.model.series import Series, timing_of
 from rbnb.model.timing import Run, Timing, anchor_of
 
 VERSION = 1
+# A row of a channel's array of runs. `index` is the place of the run's first sample in the
+# channel's values, and the other fields are those of `Run`.
 RUNS = np.dtype(
     [
         ("index", "<i8"),
@@ -41,8 +43,9 @@ _UNSAFE = re.compile(
     r"|\\|(?<![^/])\.(?=\.?(?:/|$))|%(?=2E|6D|5C|25)"
 )
 _COPY_BYTES = 1 << 20
-# Text is stored as a NumPy string array, padded to its longest sample, unless that takes many times
-# the space. Then it is stored like blobs, as bytes and offsets.
+# Text is stored as a NumPy string array, padded to its longest sample, if that takes at most
+# `_MAX_PADDING` times its size plus `_FREE_CHARACTERS`. Otherwise it is stored like blobs, as bytes
+# and offsets.
 _MAX_PADDING = 8
 _FREE_CHARACTERS = 4 << 20
 
@@ -104,7 +107,7 @@ class _ChannelArrays:
         self._runs = _GrowingArray(stem.with_suffix(".runs"), RUNS)
         # The last run and its index, which the next chunk may continue.
         self._open_run: list[tuple[int, Run]] = []
-        self._longest = 1
+        self._longest = 1  # the length of the longest text
         self._ends_in_zero = False  # a text ends in NUL, which numpy would strip as padding
         if self._strings:
             self._offsets.add([0])

@@ -4,4 +4,5 @@
 - `writer` exports a file, through `wav_writer` or `flac_writer`.
 - `label` is the metadata that an export embeds, so that an import can restore the times.
 - `wav_chunks` and `flac_blocks` know the structure of the two formats.
+- `samples` describes a file's samples, and converts series to them.
 """

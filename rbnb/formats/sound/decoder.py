@@ -26,9 +26,9 @@ _EXACT_SUBTYPES = {
     "FLOAT": ("float32", 4),
     "DOUBLE": ("float64", 8),
 }
-# Dtype and width, by bits in a sample.
-_RARE_FLAC = {12: ("int16", 2), 20: ("int32", 3), 32: ("int32", 4)}
-_NO_COUNT = 2**63 - 1  # what libsndfile reports if it does not know the length
+# The dtype and the width in bytes for the FLAC bit depths that libsndfile refuses to open.
+_RARE_FLAC_BITS = {12: ("int16", 2), 20: ("int32", 3), 32: ("int32", 4)}
+_UNKNOWN_LENGTH = 2**63 - 1  # what libsndfile reports if it does not know the length
 
 
 class SoundDecoder:
@@ -39,11 +39,12 @@ class SoundDecoder:
         self.notes: list[str] = []
         with self._opened() as file:
             dtype, width = _EXACT_SUBTYPES.get(file.subtype, ("int16", 2))
-            dtype, width = _RARE_FLAC.get(self._flac.bits, (dtype, width))
+            dtype, width = _RARE_FLAC_BITS.get(self._flac.bits, (dtype, width))
             if file.subtype not in _EXACT_SUBTYPES:
                 self.notes.append(f"Its samples are {file.subtype_info}, and are decoded to int16.")
             self.fmt = SampleFormat(file.samplerate, file.channels, dtype, width)
-            self.count: int | None = None if file.frames == _NO_COUNT else file.frames
+            self.count: int | None = None if file.frames == _UNKNOWN_LENGTH else file.frames
+            # Whether the tags name rbnb as the software that wrote the file.
             self.exported: bool = file.software.partition(" ")[0] == SOFTWARE
 
     def batches(self, size: int) -> Iterator[np.ndarray]:
@@ -75,7 +76,7 @@ class SoundDecoder:
             if self._wav.size_corrected and self._wav.format:
                 path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "mended.wav"
                 self._copy_with_sizes(path)
-            elif self._flac.bits in _RARE_FLAC:
+            elif self._flac.bits in _RARE_FLAC_BITS:
                 path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "as24.flac"
                 copy_as_24_bits(self._path, path)
             try:
@@ -97,7 +98,7 @@ class SoundDecoder:
             shutil.copyfileobj(source, file)
 
     def _unreadable(self, error: soundfile.LibsndfileError) -> InvalidArgument:
-        if (bits := self._flac.bits) in (8, 16, 24, *_RARE_FLAC):
+        if (bits := self._flac.bits) in (8, 16, 24, *_RARE_FLAC_BITS):
             return self._damaged(_cause(error))
         if bits:
             return InvalidArgument(

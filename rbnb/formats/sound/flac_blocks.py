@@ -1,4 +1,7 @@
-"""Reads and edits the metadata blocks that come before the samples of a FLAC file."""
+"""Reads and edits the metadata blocks that come before the samples of a FLAC file.
+
+rbnb stores its own metadata, the *label*, in blocks of the kind APPLICATION.
+"""
 
 import os
 import shutil
@@ -6,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+# Two kinds of block, and the flag that marks the last block.
 _STREAMINFO, _APPLICATION, _LAST = 0, 2, 0x80
 _APPLICATION_ID = b"rbnb"
 _PART_BYTES = 2**24 - 5  # a block's size has 24 bits, so a long label takes several
@@ -26,6 +30,7 @@ class FlacBlocks:
         for kind, _, length in _blocks(file):
             if kind == _STREAMINFO:
                 info = file.read(34)
+                # These 64 bits end with the bit depth less one (5 bits) and the count (36 bits).
                 fields = int.from_bytes(info[10:18])
                 self.bits, self.count = (fields >> 36) % 32 + 1, fields % 2**36
                 self.md5 = info[18:] if any(info[18:]) else b""
@@ -41,7 +46,7 @@ def add_label(file: IO[bytes], label: IO[bytes]) -> None:
     *_, (kind, start, length) = _blocks(file)
     _make_room(file, start + length, size + 8 * -(-size // _PART_BYTES))
     file.seek(start - 4)
-    file.write(bytes([kind]))  # no longer the last
+    file.write(bytes([kind]))  # clear the flag that marked this block as the last
     file.seek(start + length)
     while part := label.read(_PART_BYTES):
         kind = _APPLICATION | (_LAST if label.tell() == size else 0)
@@ -60,6 +65,7 @@ def copy_as_24_bits(path: Path, copy: Path) -> None:
         _, start, _ = next(_blocks(file))
         fields = int.from_bytes(file.read(18)[10:])
         file.seek(start + 10)
+        # Set the 5 bits that hold the bit depth less one.
         file.write((fields & ~(31 << 36) | 23 << 36).to_bytes(8))
 
 

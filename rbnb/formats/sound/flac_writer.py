@@ -1,4 +1,7 @@
-"""Writes FLAC files. libsndfile compresses the samples, and the label is added afterwards."""
+"""Writes FLAC files.
+
+libsndfile compresses the samples. The *label*, rbnb's embedded metadata, is added afterwards.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,7 +16,9 @@ from rbnb.model.errors import Error, InvalidArgument
 from rbnb.model.series import Series
 
 _MAX_COLUMNS = 8
+# libsndfile's name for each width in bytes.
 _SUBTYPES = {1: "PCM_S8", 2: "PCM_16", 3: "PCM_24"}
+# The stored dtype and its width in bytes, by channel dtype. Other integers get 24 bits.
 _ENCODINGS = {"int8": ("int8", 1), "uint8": ("int8", 1), "int16": ("int16", 2)}
 
 
@@ -45,7 +50,7 @@ class FlacEncoder(SoundEncoder):
 
 
 class FlacWriter:
-    """Writes encoded samples, and then the label, to a FLAC file."""
+    """Writes encoded samples, and then rbnb's embedded metadata, to a FLAC file."""
 
     def __init__(self, path: Path, name: str, fmt: SampleFormat, tags: Mapping[str, str]) -> None:
         if fmt.columns > _MAX_COLUMNS:
@@ -70,7 +75,7 @@ class FlacWriter:
     def write(self, values: np.ndarray) -> None:
         try:
             self._file.write(values.astype(np.int32) << self._shift)
-        except (soundfile.LibsndfileError, AssertionError):  # the second is for a short write
+        except (soundfile.LibsndfileError, AssertionError):  # soundfile asserts a whole write
             raise self._unwritten() from None
         self._count += len(values)
 

@@ -1,7 +1,7 @@
 """The label: metadata that rbnb embeds in a sound file, with its samples' times and channels.
 
-It is gzipped text: a line of JSON, and then a line for each run, in order. Other programs may copy
-it into a file whose samples they have changed, so it also holds the format and a checksum of the
+It is gzipped text: a line of JSON, and then a line for each run, in order. Other programs may keep
+it in a file whose samples they have changed, so it also holds the format and a checksum of the
 samples that it describes.
 
 *Filler* is the silence that an export with `--gaps fill` writes in place of a gap.
@@ -55,7 +55,7 @@ class LabelWriter:
         self, file: IO[bytes], series: Sequence[Series], fmt: SampleFormat, crc32: int
     ) -> None:
         """Write the whole label: the line of JSON, and then the runs."""
-        channels = {each.name: _fields(channel_of(each)) for each in series}
+        channels = {each.name: _channel_to_json(channel_of(each)) for each in series}
         head = {"version": _VERSION, "form": fmt._asdict(), "crc32": crc32, "channels": channels}
         file.write(gzip.compress(json.dumps(head).encode() + b"\n", mtime=0))
         self._runs.close()
@@ -82,7 +82,9 @@ class SoundLabel:
             if head["version"] != _VERSION:
                 raise UnusableLabel(f"they are in version {head['version']!r} of the format")
             self.fmt, self.crc32 = SampleFormat(**head["form"]), head["crc32"]
-            channels = {name: _channel(name, each) for name, each in head["channels"].items()}
+            channels = {
+                name: _channel_from_json(name, each) for name, each in head["channels"].items()
+            }
             self.names, self.channel = list(channels), _merged(channels)
             if math.prod(self.channel.type.shape) != self.fmt.columns:
                 raise ValueError
@@ -94,7 +96,7 @@ class SoundLabel:
             raise UnusableLabel("they are damaged") from None
 
     def runs(self) -> Iterator[tuple[int, Run]]:
-        """Yield each run, after the number of samples of filler that come before it."""
+        """Yield a pair for each run: the number of filler samples before it, and the run."""
         rate = Fraction(self.fmt.rate)
         with self._open() as file:
             file.readline(_MAX_HEAD_BYTES)
@@ -122,12 +124,12 @@ class SoundLabel:
         return first
 
 
-def _fields(channel: Channel) -> dict[str, Any]:
+def _channel_to_json(channel: Channel) -> dict[str, Any]:
     fields = {name: getattr(channel, name) for name in ("unit", "description", "mime")}
     return channel.type._asdict() | fields | {"attributes": dict(channel.attributes)}
 
 
-def _channel(name: str, fields: dict[str, Any]) -> Channel:
+def _channel_from_json(name: str, fields: dict[str, Any]) -> Channel:
     fields["shape"] = tuple(map(int, fields["shape"]))
     channel = Channel().updated(name, Channel(**fields))
     if channel.dtype not in NUMBER_DTYPES:
@@ -161,6 +163,7 @@ def _merged(channels: dict[str, Channel]) -> Channel:
 
 
 def _entry(name: str, channel: Channel) -> dict[str, Any]:
+    """Return one channel's entry in the attribute `channels`."""
     shape = list(channel.type.shape)
     fields = {"shape": shape, "unit": channel.unit, "description": channel.description}
     return {"name": name} | {key: value for key, value in fields.items() if value}

@@ -1,7 +1,10 @@
-"""Reads a WAV or FLAC file for import. A file that rbnb exported regains its times and metadata.
+"""Reads a WAV or FLAC file for import.
 
 Samples keep their stored values. Uncompressed WAV is read directly, with no library, and all else
 goes through `decoder`.
+
+A file that rbnb exported has a *label*: embedded metadata that restores its times and its channel.
+The label also locates any *filler*, the silence that was written in place of gaps.
 """
 
 import re
@@ -29,10 +32,10 @@ from rbnb.model.timing import Run, Timing, cut_segment
 CHANNEL = "audio"
 
 _NAMES_SHOWN = 8
-_CHANGED = "Its samples were changed after the export. Its times still fit them, and are kept."
+_CHANGED_NOTE = "Its samples were changed after the export. Its times still fit them, and are kept."
 
 _BROADCAST_TIME = re.compile(rb"(\d{4}).(\d\d).(\d\d)(\d\d).(\d\d).(\d\d)")
-_EXTENSIBLE = 0xFFFE
+_EXTENSIBLE = 0xFFFE  # the format tag of WAVE_FORMAT_EXTENSIBLE
 _PLAIN_DTYPES = {
     (PCM, 1): "uint8",
     (PCM, 2): "int16",
@@ -53,7 +56,7 @@ class SoundRecording:
         self.notes = file.notes
         fmt = file.fmt
         channel = Channel(fmt.dtype, () if fmt.columns == 1 else (fmt.columns,))
-        self._size = max(FRAME_BYTES // channel.type.nbytes, 1)
+        self._batch_size = max(FRAME_BYTES // channel.type.nbytes, 1)
         try:
             self._label = label = self._fitting_label()
         except UnusableLabel as reason:
@@ -86,12 +89,12 @@ class SoundRecording:
     def _batches(self) -> Iterator[np.ndarray]:
         """Yield the file's samples, and add a note if they no longer match the label's checksum."""
         crc32 = 0
-        for batch in self._file.batches(self._size):
+        for batch in self._file.batches(self._batch_size):
             if self._label:
                 crc32 = zlib.crc32(batch.data, crc32)
             yield batch
-        if self._label and crc32 != self._label.crc32 and _CHANGED not in self.notes:
-            self.notes.append(_CHANGED)
+        if self._label and crc32 != self._label.crc32 and _CHANGED_NOTE not in self.notes:
+            self.notes.append(_CHANGED_NOTE)
 
     def _fitting_label(self) -> SoundLabel | None:
         """Return the file's label, or None if it never had one.
@@ -109,7 +112,7 @@ class SoundRecording:
         # So the samples must then be unchanged.
         if fits and (label.filler or label.channel.dtype != file.fmt.dtype):
             crc32 = 0
-            for batch in file.batches(self._size):
+            for batch in file.batches(self._batch_size):
                 crc32 = zlib.crc32(batch.data, crc32)
             fits = crc32 == label.crc32
         if not fits:
@@ -177,6 +180,7 @@ class SoundFile:
         self.batches: Callable[[int], Iterator[np.ndarray]] = self._plain_batches
         if not self._read_plain_format():
             self._read_coded_format()
+        # The date and time lie at byte 320 of Broadcast WAV's `bext` chunk.
         if made := _BROADCAST_TIME.match(self._wav.broadcast, 320):
             text = (b"%s-%s-%s %s:%s:%s" % made.groups()).decode()
             self.notes.append(f"Its Broadcast WAV time, {text}, has no zone and is not used.")

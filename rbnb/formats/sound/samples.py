@@ -17,7 +17,7 @@ class SampleFormat(NamedTuple):
 
     rate: int
     columns: int
-    dtype: str  # the narrowest that holds a value
+    dtype: str  # the narrowest NumPy type that holds a value
     width: int  # bytes of a value in the file
 
     @property
@@ -55,11 +55,11 @@ class SoundEncoder:
     FORMAT: str
 
     def __init__(self) -> None:
-        self.name = ""
+        self.name = ""  # the first series' name, for messages
         self.fmt = SampleFormat(0, 0, "", 0)
         self.gaps = 0
         self.first_gap = ""  # the time at which the first gap ends
-        self._last = Timing()
+        self._last = Timing()  # the time of the last sample so far, to find a gap between chunks
 
     def take(self, chunk: Mapping[str, Series]) -> np.ndarray | None:
         """Return a chunk's values as the file stores them, in columns, or None if it is empty."""
@@ -93,6 +93,7 @@ class SoundEncoder:
         raise NotImplementedError
 
     def _rate(self, series: Sequence[Series]) -> int:
+        """Return the series' rate. They must share their times, their dtype and a whole rate."""
         head, *others = series
         for each in others:
             if not (each.dtype == head.dtype and np.array_equal(each.times, head.times)):

@@ -1,7 +1,7 @@
 """The chunks of a WAV file (RIFF, RIFX, RF64 or Wave64): finding them, and building them.
 
 A recorder writes the sizes last. If it was cut off, or wrote to a pipe, they are wrong, and
-libsndfile would then silently drop samples. So the extent of the samples is worked out here.
+libsndfile would then silently drop samples. So this module works out where the samples end.
 """
 
 import os
@@ -9,14 +9,15 @@ import struct
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-PCM, FLOAT = 1, 3
+PCM, FLOAT = 1, 3  # format tags
 UNKNOWN_SIZE = 0xFFFFFFFF
-# The label is wrapped in a LIST chunk, since scipy warns of any other chunk that it does not know.
+# The label, rbnb's embedded metadata, is wrapped in a LIST chunk, since scipy warns of any other
+# chunk that it does not know.
 LABEL_LIST, LABEL_CHUNK = b"rbnb", b"time"
 
 _RIFF_KINDS = (b"RIFF", b"RIFX", b"RF64", b"BW64")
 _PLACEHOLDERS = range(2**31 - 2**20, 2**31 + 1)  # sizes that sox and arecord write to a pipe
-_TRAILERS = (b"ID3", b"TAG", b"LIST")
+_TAG_STARTS = (b"ID3", b"TAG", b"LIST")  # how tags that follow the samples begin
 _READ_BYTES = 1 << 14  # enough of any chunk that describes the samples
 
 
@@ -48,20 +49,21 @@ class WavChunks:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._length = file.seek(0, os.SEEK_END)
+        # The bodies of the chunks `fmt `, `bext` and LIST INFO, and of rbnb's label.
         self.format = self.broadcast = self.tags = self.label = b""
         self.start = self.nbytes = 0  # the offset and the size of the samples
         self.size_corrected = False  # there are more samples than the header says
         self.notes: list[str] = []
         # The sizes that the header gives for the file, and in RF64 for the samples.
-        self._whole = self._long_size = 0
+        self._stated_file_size = self._rf64_data_size = 0
 
         first = self._read(0, 40)
-        self.order = ">" if first.startswith(b"RIFX") else "<"
+        self.order = ">" if first.startswith(b"RIFX") else "<"  # the byte order, for `struct`
         self._wave64 = first[:4] + first[24:28] == b"riffwave"
         if not (self._wave64 or (first[:4] in _RIFF_KINDS and first[8:12] == b"WAVE")):
             return
         (whole,) = struct.unpack_from(self.order + "I", first, 16 if self._wave64 else 4)
-        self._whole = whole if self._wave64 else 8 + whole
+        self._stated_file_size = whole if self._wave64 else 8 + whole
         for found in self._chunks(40 if self._wave64 else 12):
             if found.name == b"data":
                 self._find_samples(found)
@@ -70,7 +72,7 @@ class WavChunks:
 
     def _find_samples(self, data: _RiffChunk) -> None:
         """Decide where the samples end, and keep any real chunks that follow them."""
-        size = self._long_size if data.size == UNKNOWN_SIZE else data.size
+        size = self._rf64_data_size if data.size == UNKNOWN_SIZE else data.size
         rest = self._length - data.start
         self.start, self.nbytes = data.start, min(size, rest)
         if size > rest:
@@ -82,12 +84,12 @@ class WavChunks:
             if found.start + found.size <= self._length:
                 following.append(found)
                 end = found.end
-        # Samples can look like the start of a chunk, but hardly like chunks that end where the file
-        # does, or where its header says so.
-        if end >= self._length or (following and end == self._padded(self._whole)):
+        # Samples can look like the start of a chunk by chance. So the chunks count as real only if
+        # they end where the file ends, or where its header says that it ends.
+        if end >= self._length or (following and end == self._padded(self._stated_file_size)):
             for found in following:
                 self._keep(found)
-        elif size and self._read(after, 4).startswith(_TRAILERS):
+        elif size and self._read(after, 4).startswith(_TAG_STARTS):
             pass
         elif not size or size in _PLACEHOLDERS or rest - size >= 2**32 - 1:
             self.nbytes, self.size_corrected = rest, True
@@ -107,8 +109,8 @@ class WavChunks:
         if found.name == b"fmt ":
             self.format = body
         elif found.name == b"ds64":
-            self._whole = 8 + int.from_bytes(body[:8], "little")
-            self._long_size = int.from_bytes(body[8:16], "little")
+            self._stated_file_size = 8 + int.from_bytes(body[:8], "little")
+            self._rf64_data_size = int.from_bytes(body[8:16], "little")
         elif found.name == b"bext":
             self.broadcast = body
         elif found.name == b"LIST" and body.startswith(b"INFO"):

@@ -30,10 +30,11 @@ _TAGS = {"title": b"INAM", "date": b"ICRD", "comment": b"ICMT", "software": b"IS
 
 
 def divisor_for(channel: Channel) -> dict[str, Any]:
-    """Return the `wav_divisor` attribute for floats made from this channel, at the same scale.
+    """Return the `wav_divisor` attribute for floats that are computed from this channel.
 
-    Players take 1 as full scale for floats, so such values are divided on export. The divisor is a
-    power of two, which loses no precision.
+    Such floats have the channel's scale, such as 32,768 for int16, but players take 1 as full
+    scale. So an export to WAV divides them by the attribute. It is a power of two, which loses no
+    precision.
     """
     bits = {"int16": 16, "int32": 24 if channel.attributes.get("bits") == 24 else 32}
     if channel.dtype in bits:
@@ -42,7 +43,7 @@ def divisor_for(channel: Channel) -> dict[str, Any]:
 
 
 def apply_divisors(chunk: Mapping[str, Series]) -> Mapping[str, Series]:
-    """Divide each float series by its `wav_divisor`, and drop that attribute and its unit."""
+    """Divide each float series by its `wav_divisor`, and drop its unit and that attribute."""
     result = dict(chunk)
     for name, series in chunk.items():
         rest = dict(series.attributes)
@@ -77,7 +78,7 @@ class WavEncoder(SoundEncoder):
 
 
 class WavStream(WavEncoder):
-    """Encodes a plain WAV file, with no label, for a download that is sent as it is made.
+    """Encodes a plain WAV file, with no rbnb metadata, for a download that is sent as it is made.
 
     The header comes first and holds the size, so all chunks are first measured by `take`.
     """
@@ -99,7 +100,7 @@ class WavStream(WavEncoder):
 
 
 class WavWriter:
-    """Writes encoded samples, and then the label, to a WAV file.
+    """Writes encoded samples, and then the label (rbnb's embedded metadata), to a WAV file.
 
     The header is rewritten at the end, as plain WAV if the file fits and otherwise as RF64. Both
     headers have the same length.

@@ -1,4 +1,8 @@
-"""Exports series as a WAV or FLAC file, with a label from which an import restores their times."""
+"""Exports series as a WAV or FLAC file.
+
+The file gets a *label*: embedded metadata from which an import restores the samples' times.
+*Filler* is the silence that `--gaps fill` writes in place of a gap.
+"""
 
 import tempfile
 import warnings
@@ -25,7 +29,7 @@ if TYPE_CHECKING:
 
 _MAX_FILLER_BYTES = 4 << 30  # so that a gap of a year does not fill the disk
 _FILLER_VALUES = 1 << 18  # written at a time
-_TAG_LETTERS = 480  # libsndfile ignores a tag of 2 KiB or more
+_MAX_TAG_CHARACTERS = 480  # libsndfile ignores a tag of 2 KiB or more
 
 
 def write_sound(
@@ -35,7 +39,7 @@ def write_sound(
 
     `gaps` is "close", "fill" or "refuse". With None, gaps are closed with a warning.
     """
-    encoder, writer = _parts_for(kind)
+    encoder, writer = _encoder_and_writer(kind)
     chunks = map(apply_divisors, chunks) if kind == "wav" else chunks
     taken = ((chunk, values) for chunk in chunks if (values := encoder.take(chunk)) is not None)
     first = next(taken, None)
@@ -69,7 +73,7 @@ def write_sound(
         )
 
 
-def _parts_for(kind: str) -> "tuple[SoundEncoder, type[WavWriter | FlacWriter]]":
+def _encoder_and_writer(kind: str) -> "tuple[SoundEncoder, type[WavWriter | FlacWriter]]":
     if kind == "wav":
         return WavEncoder(), WavWriter
     from rbnb.formats.sound.flac_writer import FlacEncoder, FlacWriter  # it loads libsndfile
@@ -90,6 +94,7 @@ class _RunWriter:
         self.crc32 = 0
 
     def add(self, timing: Timing, values: np.ndarray) -> None:
+        """Write a chunk's samples, with filler in its gaps if that was asked for."""
         written = place = 0
         for run in timing.segments:
             assert isinstance(run, Run)
@@ -147,4 +152,6 @@ def _tags(series: Sequence[Series]) -> dict[str, str]:
         "comment": "; ".join(remarks),
         "software": SOFTWARE,
     }
-    return {tag: text.replace("\0", " ")[:_TAG_LETTERS] for tag, text in tags.items() if text}
+    return {
+        tag: text.replace("\0", " ")[:_MAX_TAG_CHARACTERS] for tag, text in tags.items() if text
+    }

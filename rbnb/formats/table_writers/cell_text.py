@@ -19,9 +19,10 @@ PLACEHOLDER = b"\x01"
 _MIN_FOR_ARROW = 10_000  # fewer numbers do not repay loading pyarrow
 # From 0.0001 up to this, neither numpy nor Arrow writes an exponent.
 _PLAIN_BELOW = {"float32": 1e6, "float64": 1e10}
-_FEW_TIMES = 200
-_MILLIS = np.array([b"%03d" % number for number in range(1000)], "S4").view(np.uint32)
-_SIXTIETHS = np.array([b":%02d" % number for number in range(60)], "S4").view(np.uint32)
+_FEW_TIMES = 200  # for fewer times than this, numpy alone formats them
+# Lookup tables of text, with the four bytes of each entry viewed as one uint32.
+_DIGITS_000_TO_999 = np.array([b"%03d" % number for number in range(1000)], "S4").view(np.uint32)
+_COLON_00_TO_59 = np.array([b":%02d" % number for number in range(60)], "S4").view(np.uint32)
 _NAT = np.iinfo(np.int64).min
 
 
@@ -37,12 +38,14 @@ def format_times(times: Int64s) -> np.ndarray:
     nanos = (times - seconds * SECOND).astype(np.uint32)
     starts = np.flatnonzero(np.diff(hours, prepend=hours[0] - 1))
     dates = hours[starts].view("M8[h]").astype("S16").view(np.uint32).reshape(-1, 4)
+    # Nine groups of four bytes: four for the date and hour, then minute, second, and three for the
+    # fraction.
     words = np.empty((len(times), 9), np.uint32)
     words[:, :4] = dates.repeat(np.diff(starts, append=len(times)), axis=0)
-    words[:, 4] = _SIXTIETHS[minutes - hours * 60]
-    words[:, 5] = _SIXTIETHS[seconds - minutes * 60]
+    words[:, 4] = _COLON_00_TO_59[minutes - hours * 60]
+    words[:, 5] = _COLON_00_TO_59[seconds - minutes * 60]
     for place, group in enumerate((nanos // 1_000_000, nanos // 1000 % 1000, nanos % 1000), 6):
-        words[:, place] = _MILLIS[group]
+        words[:, place] = _DIGITS_000_TO_999[group]
     cells = words.view(np.uint8)
     cells[:, 23], cells[:, 35] = b".Z"
     return cells

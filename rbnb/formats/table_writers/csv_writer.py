@@ -33,7 +33,7 @@ def write_csv(
     units: bool = False,
     escape: Callable[[str], str] = str,
 ) -> None:
-    """Write a header, with `units` a row of units, and then the rows.
+    """Write a header, then a row of units if `units` is set, and then the rows.
 
     `escape` is applied to text.
     """
@@ -67,6 +67,7 @@ def csv_line(texts: Iterable[str], escape: Callable[[str], str] = str) -> str:
 
 
 def _rows(chunk: Mapping[str, Series], cells: int, escape: Callable[[str], str]) -> Iterator[bytes]:
+    """Yield a chunk's rows as encoded CSV, about `cells` cells at a time."""
     for times, parts in row_batches(list(chunk.values()), cells):
         columns: list[np.ndarray | bytes] = [cell_text.format_times(times)]
         deferred = []

@@ -19,7 +19,8 @@ except ImportError:
 def to_dataframe(channels: Mapping[str, Series], layout: str, on: Series | None) -> Any:
     """Build a "wide" table, with a column for each channel, or a "long" one, with a row per value.
 
-    With `on`, the rows are that series' times, and each channel gives its latest sample at each.
+    With `on`, there is a row for each time of that series, which holds each channel's latest
+    sample at that time.
     """
     if layout not in ("wide", "long"):
         raise InvalidArgument(f"layout {layout!r} is not 'wide' or 'long'")
@@ -71,6 +72,7 @@ def _picked(values: np.ndarray, pick: Int64s) -> Any:
 
 
 def _long(times: Int64s, columns: list[tuple[str, np.ndarray, Int64s]]) -> Any:
+    """Build the long table, with the columns time, channel and value, in order of time."""
     rows = [np.flatnonzero(pick >= 0) for _, _, pick in columns]
     parts = [values[pick[found]] for (_, values, pick), found in zip(columns, rows, strict=True)]
     dtypes = {part.dtype for part in parts}

@@ -43,6 +43,11 @@ def json_rows(chunk: Mapping[str, Series], cells: int) -> Iterator[str]:
 def _rows(
     chunk: Mapping[str, Series], cells: int, end: bytes, escape: Callable[[str], str]
 ) -> Iterator[bytes]:
+    """Yield a chunk's rows as JSON objects, about `cells` cells at a time.
+
+    `end` closes each object. Text, blobs, and arrays that only some rows have are first written as
+    placeholders, which `cell_text.to_bytes` replaces.
+    """
     keys = [f",{escape(_quoted(name))}:".encode() for name in chunk]
     for times, parts in row_batches(list(chunk.values()), cells, nested=True):
         columns: list[np.ndarray | bytes] = [b'{"time":"', cell_text.format_times(times), b'"']

@@ -12,11 +12,11 @@ from rbnb.model.timing import Timing
 
 _STATISTICS = {"min": "<f8", "max": "<f8", "mean": "<f8", "count": "<i8"}
 _COLUMNS = ("channel", *_STATISTICS)
-_LABEL_BYTES = 100
+_LABEL_BYTES = 100  # the memory that one label, a channel's or element's name, is taken to need
 
 
 class OverviewTable:
-    """The columns channel, min, max, mean and count of some overviews, for any writer to write."""
+    """Overviews as a table with the columns channel, min, max, mean and count, for any writer."""
 
     def __init__(self, overviews: Sequence[Overview]) -> None:
         self._overviews = overviews
@@ -32,7 +32,7 @@ class OverviewTable:
     def chunks(self, rows: int) -> Iterator[Mapping[str, Series]]:
         """Yield the columns as series, about `rows` rows at a time.
 
-        The first chunk is always empty.
+        The first chunk is always empty, so that there is one even if there are no rows.
         """
         yield {name: empty_series(name, Channel(), self.truncated) for name in _COLUMNS}
         for overview, labels in zip(self._overviews, self._labels, strict=True):
@@ -48,7 +48,7 @@ class OverviewTable:
                 }
 
     def records(self, chunk: Mapping[str, Series]) -> np.ndarray:
-        """Return one of those chunks as a structured array, for npy."""
+        """Return a chunk from `chunks` as a structured array, for npy."""
         records = np.empty(len(chunk["count"]), self.dtype)
         records["time"] = chunk["count"].times
         for name, series in chunk.items():

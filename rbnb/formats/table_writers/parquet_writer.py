@@ -32,7 +32,7 @@ from rbnb.model.timing import Run
 _GROUP_BYTES = 32 << 20
 _CELLS_AT_ONCE = 2 << 20
 _LEVEL_BYTES = 4  # what Parquet's writer takes for each element of an array, besides its value
-_ARRAY_BYTES = 1000
+_ARRAY_OVERHEAD_BYTES = 1000
 _TIME = pa.timestamp("ns", "UTC")
 
 
@@ -40,7 +40,7 @@ def write_parquet(chunks: Iterable[Mapping[str, Series]], file: BinaryIO) -> Non
     """Write chunks to `file`, a row group at a time."""
     with ExitStack() as stack:
         writer = None
-        for table in _RowGroups().of(chunks):
+        for table in _RowGroups().tables_of(chunks):
             writer = writer or stack.enter_context(pq.ParquetWriter(file, table.schema))
             writer.write_table(table, max(len(table), 1))
             del table
@@ -55,7 +55,7 @@ class _RowGroups:
         self._schema: Any = None
         self._held: list[list[Any]] = []
 
-    def of(self, chunks: Iterable[Mapping[str, Series]]) -> Iterator[Any]:
+    def tables_of(self, chunks: Iterable[Mapping[str, Series]]) -> Iterator[Any]:
         """Yield at least one table. All have the same schema."""
         size = 0
         for chunk in split_chunks(chunks):
@@ -66,7 +66,7 @@ class _RowGroups:
                 arrays = [_array(_TIME, len(times), None, times)]
                 arrays += map(_column, parts, kinds, [len(times)] * len(parts))
                 self._held.append(arrays)
-                size += sum(each.nbytes + _ARRAY_BYTES for each in arrays)
+                size += sum(each.nbytes + _ARRAY_OVERHEAD_BYTES for each in arrays)
                 size += sum(_LEVEL_BYTES * each.size for _, each in parts if each.ndim > 1)
                 if size >= _GROUP_BYTES:
                     yield self._table()
@@ -138,6 +138,7 @@ def _offsets(sizes: np.ndarray) -> np.ndarray:
 
 
 def _array(kind: Any, length: int, *parts: np.ndarray | None, child: Any = None) -> Any:
+    """Build an Arrow array from its buffers: the validity mask, then any offsets and values."""
     buffers = [None if each is None else _buffer(each) for each in parts]
     children = None if child is None else [child]
     return pa.Array.from_buffers(kind, length, buffers, children=children)

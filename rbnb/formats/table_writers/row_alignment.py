@@ -11,7 +11,7 @@ from rbnb.model.series import Series, cut, timing_of
 from rbnb.model.times import Int64s
 
 _CHUNK_BYTES = 16 << 20
-_MIN_GRAIN = 16 << 10
+_MIN_BYTES_PER_CHANNEL = 16 << 10
 # Memory that joining takes for each sample: its time, its row, and temporary arrays.
 _JOINING_BYTES = 48
 
@@ -50,8 +50,8 @@ def row_batches(
 ) -> Iterator[tuple[Int64s, list[AlignedSamples]]]:
     """Yield the outer join about `cells` cells at a time, as row times and each series' samples.
 
-    A channel of arrays counts a cell for each element in every row. If `nested`, it does so only in
-    the rows where it has a sample.
+    A channel of arrays counts as one cell per element, in every row. If `nested`, it counts as that
+    many only in the rows where it has a sample, and as one cell in the others.
     """
     times, rows = outer_join(series)
     widths = [math.prod(each.values.shape[1:]) for each in series]
@@ -90,11 +90,15 @@ def split_chunks(chunks: Iterable[Mapping[str, Series]]) -> Iterator[Mapping[str
     Samples with equal times stay together.
     """
     for chunk in map(dict, chunks):
-        grain = max(_CHUNK_BYTES // max(len(chunk), 1), _MIN_GRAIN)
+        bytes_per_channel = max(_CHUNK_BYTES // max(len(chunk), 1), _MIN_BYTES_PER_CHANNEL)
         timed = all(timing_of(each).count == len(each) for each in chunk.values())
-        marks = sorted(time for each in chunk.values() if timed for time in _cut_times(each, grain))
+        cut_times = sorted(
+            time for each in chunk.values() if timed for time in _cut_times(each, bytes_per_channel)
+        )
         starts = dict.fromkeys(chunk, 0)
-        for time in marks[len(chunk) - 1 :: len(chunk) or 1]:
+        # Each cut time stands for `bytes_per_channel` of one channel. So with N channels, cutting
+        # at every Nth time gives parts of about `_CHUNK_BYTES`.
+        for time in cut_times[len(chunk) - 1 :: len(chunk) or 1]:
             stops = {name: timing_of(each).count_before(time) for name, each in chunk.items()}
             if stops != starts:
                 yield {name: cut(each, starts[name], stops[name]) for name, each in chunk.items()}
@@ -104,23 +108,23 @@ def split_chunks(chunks: Iterable[Mapping[str, Series]]) -> Iterator[Mapping[str
         yield chunk
 
 
-def _cut_times(series: Series, grain: int) -> Iterator[int]:
-    """Yield a time after every `grain` bytes that the series takes in a table."""
+def _cut_times(series: Series, step_bytes: int) -> Iterator[int]:
+    """Yield a time after every `step_bytes` bytes that the series takes in a table."""
     values = series.values
     if values.dtype.kind == "O":
         ends = np.fromiter(map(len, values), np.int64, len(values))
         ends = (ends + _JOINING_BYTES).cumsum()
-        places = ends.searchsorted(np.arange(grain, ends[-1] if len(ends) else 0, grain))
+        places = ends.searchsorted(np.arange(step_bytes, ends[-1] if len(ends) else 0, step_bytes))
     else:
         size = values[:1].nbytes + _JOINING_BYTES
-        places = np.arange(grain, size * len(values), grain) // size
+        places = np.arange(step_bytes, size * len(values), step_bytes) // size
     return map(timing_of(series).at, places.tolist())
 
 
 def columns_of(name: str, values: np.ndarray) -> list[tuple[str, np.ndarray]]:
     """Return a channel's columns with their labels.
 
-    Arrays get one for each element, as `mic[0]`.
+    A channel of arrays has a column for each element, labelled like `mic[0]`.
     """
     shape = values.shape[1:]
     columns = (values[:, *index] for index in np.ndindex(shape))

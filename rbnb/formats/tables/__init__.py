@@ -5,4 +5,6 @@
 - `value_column` infers each other column's type, and converts its cells to samples.
 - `stray_lines` decides what to do with lines that are not rows.
 - `row_buffer` keeps the parsed rows until they are stored.
+- `number_format` tells decimal points and commas from thousands separators.
+- `hints` holds the user's options.
 """

@@ -1,4 +1,7 @@
-"""Reads numbers with a decimal point or comma, and refuses ambiguous ones like `1,234`."""
+"""Reads numbers with a decimal point or comma, and refuses ambiguous ones like `1,234`.
+
+A *mark* is a point or a comma within a number.
+"""
 
 from collections.abc import Sequence
 
@@ -12,18 +15,19 @@ FINITE = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
 NUMBER = rf"{FINITE}|^[+-]?(?i:nan|inf|infinity)$"
 # Numbers in forms that are not read, such as with thousands separators or an accountant's minus.
 # They are refused, so that their column is not silently taken for text.
-FOREIGN = (
+UNSUPPORTED_NUMBER = (
     r"^(?:[+-]?(?:[0-9]{1,3}(?:,[0-9]{3})+(?:\.[0-9]+)?"
     r"|[0-9]{1,3}(?:\.[0-9]{3}){1,2}(?:,[0-9]+)?"  # one more group would be an IP address
     r"|[0-9]{1,3}(?:[\pZ'\x{2019}][0-9]{3})+(?:[.,][0-9]+)?)"
     r"|\([0-9]+[.,][0-9]+\)|[0-9][0-9.,]*-)$"
 )
-# Numbers that have both marks, by their thousands separator. The last mark is the decimal one.
+# Patterns for numbers that have both marks, keyed by their thousands separator. The last mark is
+# the decimal one.
 _GROUPED = {
     ",": r"^[+-]?[1-9][0-9]{0,2}(?:,[0-9]{3})+\.[0-9]+$",
     ".": r"^[+-]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+,[0-9]+$",
 }
-_EITHER_WAY = r"^\s*[+\-\x{2212}]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*$"
+_AMBIGUOUS = r"^\s*[+\-\x{2212}]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*$"
 
 
 class NumberFormat:
@@ -31,7 +35,7 @@ class NumberFormat:
 
     def __init__(self, point_is_decimal: bool) -> None:
         self._point_is_decimal = point_is_decimal
-        self.certain_marks: set[str] = set()
+        self.certain_marks: set[str] = set()  # the marks that have been seen as decimal marks
         # For each mark, the first line and cell in which it could also be a thousands separator.
         self.ambiguous: dict[str, tuple[int, str]] = {}
 
@@ -58,7 +62,7 @@ class NumberFormat:
             if mark.encode() not in data:
                 continue
             marked = to_mask(pc.match_substring_regex(numbers, rf"(\d[{mark}]|[{mark}]\d)[^.,]*$"))
-            unclear = marked & to_mask(pc.match_substring_regex(numbers, _EITHER_WAY))
+            unclear = marked & to_mask(pc.match_substring_regex(numbers, _AMBIGUOUS))
             unclear &= not (self._point_is_decimal and mark == ".")
             if unclear.any():
                 row = int(unclear.argmax())

@@ -24,15 +24,19 @@ from rbnb.model.limits import format_size
 from rbnb.model.times import Int64s
 from rbnb.model.timing import to_rate
 
-_BATCH_BYTES = 1 << 20  # for up to 16 columns, and up to eight times as much for more
-_MAX_BATCH_BYTES = 32 << 20  # even if every row has its column's longest text
-# Data that must be decoded in one go may be as large as a row group of an export. Beyond that, it
-# must be within `_MAX_RATIO` times its size in the file.
+# The size to aim for in a batch of up to 16 columns. Wider tables get up to eight times as much.
+_BATCH_BYTES = 1 << 20
+# The limit on a batch if every row should have its column's longest text.
+_MAX_BATCH_BYTES = 32 << 20
+# Data that must be decoded in one go may always be this large, which covers a row group of an
+# export. Larger data must be within `_MAX_RATIO` times its size in the file.
 MAX_WHOLE_BYTES = 100 << 20
 _MAX_RATIO = 1000
 _MAX_SLICE_BYTES = 16 << 20
+# Small batches are joined until they have this many rows, or this many arrays.
 _JOINED_ROWS = 4096
 _MAX_JOINED_ARRAYS = 10_000  # each takes some hundred bytes, however short it is
+# The decoded bytes of a value, by Parquet type. Any other type counts as 8.
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT96": 12}
 _NARROW_WIDTHS = {"INT_8": 1, "UINT_8": 1, "INT_16": 2, "UINT_16": 2}
 
@@ -48,12 +52,12 @@ class ParquetTable:
         self.titles: list[str] = []
         self.notes: list[str] = []
         with open_parquet(path) as file:
-            self._counts = [*map(BatchSizer(path, file).rows_in, range(file.num_row_groups))]
+            self._batch_rows = [*map(BatchSizer(path, file).rows_in, range(file.num_row_groups))]
             first = next(file.iter_batches(1), None)
             self._fields = pa.Table.from_batches([], file.schema_arrow).flatten().schema
         if first is None:
             raise NoRows("it has no rows")
-        self._described = [_description(field) for field in self._fields]
+        self._described = [_export_metadata(field) for field in self._fields]
         pairs = list(zip(self._fields, self._described, strict=True))
         names = short_names(field.name for field, described in pairs if described)
         self.headings = [_heading(*pair, names) for pair in pairs]
@@ -68,7 +72,7 @@ class ParquetTable:
     def chunks(self, *, resume: bool = False) -> Iterator[TableRows]:
         done, size = 0, self._path.stat().st_size
         with open_parquet(self._path) as file:
-            for group, count in enumerate(self._counts):
+            for group, count in enumerate(self._batch_rows):
                 about = file.metadata.row_group(group)
                 batches = file.iter_batches(count, [group], use_threads=False)
                 parts = (_columns(part) for batch in batches for part in slices_of(batch))
@@ -88,7 +92,7 @@ class TypedColumn:
         kind, self._depth = field.type, 0
         while hasattr(kind, "value_type"):
             kind, self._depth = kind.value_type, self._depth + (not pa.types.is_dictionary(kind))
-        self._stored = _dtype_of(kind) or ""
+        self._stored = _dtype_of(kind) or ""  # the dtype of the values in the file
         if not self._stored or (self._depth and self._stored not in NUMBER_DTYPES):
             raise InvalidArgument(
                 f"column {field.name!r} is of type {field.type}, which no channel holds:"
@@ -153,7 +157,7 @@ def _dtype_of(kind: pa.DataType) -> str | None:
     return "text" if "string" in str(kind) or types.is_temporal(kind) else None
 
 
-def _description(field: pa.Field) -> dict[str, Any]:
+def _export_metadata(field: pa.Field) -> dict[str, Any]:
     """Return the checked metadata that an export gave this column. Other files have none."""
     try:
         described = json.loads((field.metadata or {}).get(b"rbnb", b"{}"))
@@ -219,18 +223,20 @@ class BatchSizer:
         allowed = max(MAX_WHOLE_BYTES, _MAX_RATIO * packed)
         # A page is unpacked whole, and the footer does not say how many pages a column has.
         whole = pages = sum(each.total_uncompressed_size for each in chunks)
-        _check(whole, allowed, group)
+        _check_size(whole, allowed, group)
+        # Three estimates of the bytes in one row: its average, its longest dictionary texts, and
+        # the most that its delta-encoded texts can have.
         usual, longest, deltas = self._padding, 0, 0
         for index, (leaf, chunk) in enumerate(zip(self._leaves, chunks, strict=True)):
             text = self._longest_in_dictionary(group, index, chunk)
             decoded = chunk.num_values * (_width(leaf) + text * bool(leaf.max_repetition_level))
             usual += decoded // rows
             longest += text
-            if chunk.num_values % rows:  # its arrays differ in length, so one row may have it all
+            if chunk.num_values % rows:  # arrays differ in length, so one row may hold them all
                 whole += decoded
             if "DELTA_BYTE_ARRAY" in chunk.encodings:  # each value may repeat the one before
                 deltas += chunk.total_uncompressed_size
-        _check(max(whole, usual), allowed, group)
+        _check_size(max(whole, usual), allowed, group)
         wanted = _BATCH_BYTES * min(max(len(chunks) / 16, 1), 8)
         count = wanted / max(pages / rows, usual, 8 * len(chunks), 1)
         return math.ceil(min(count, _MAX_BATCH_BYTES / (longest or 1), allowed / (deltas or 1)))
@@ -290,7 +296,7 @@ def _is_category(kind: pa.DataType) -> bool:
     return pa.types.is_dictionary(kind) and str(kind.value_type).endswith(("string", "binary"))
 
 
-def _check(nbytes: int, allowed: int, group: int) -> None:
+def _check_size(nbytes: int, allowed: int, group: int) -> None:
     if nbytes > allowed:
         raise InvalidArgument(
             f"row group {group + 1} unpacks to {format_size(nbytes)} at once, over {_MAX_RATIO:,}"

@@ -63,20 +63,20 @@ class TableRecording:
         self._names: dict[int, str] = {}
         self._renames: list[str] = []  # notes on columns whose channels have other names
         self._time_notes: list[str] = []
-        self._seen = 0  # how many of the table's headings have been looked at
+        self._headings_seen = 0  # how many of the table's headings have been looked at
         with self._errors_explained():
             self._table = _open(path, hints, self._strays, self.progress)
             self._row_times = RowTimeReader(self._table, hints, self._strays)
             self.dated = self._row_times.dated
-            while not self._read(resume=False):
+            while not self._read(resume=False):  # read again until no column changes its meaning
                 pass
             if not self._filled:
                 self._strays.no_rows()
                 raise NoRows("it has no values besides its times")
-        self._backward = self._falls > self._rises
+        self._backward = self._falls > self._rises  # the rows are newest first
         timed = bool(self._row_times.indexes)
-        self._timeline = Timeline(self._row_times.zone, hints, timed, self._cell_on)
-        self._timeline_after = self._timeline  # as it is after the last of `frames`
+        self._timeline = Timeline(self._row_times.zone, hints, timed, self._time_text_on)
+        self._timeline_after = self._timeline  # the timeline as `frames` last left it
         if self.dated and hints.start is not None:
             first = format_time(int(next(self._buffer.read(self._backward)).times[0]))
             raise InvalidArgument(f"{path} has its own times, from {first}: leave out --start")
@@ -129,11 +129,12 @@ class TableRecording:
     def _read(self, *, resume: bool) -> bool:
         """Parse rows into a new buffer.
 
-        Returns false if a column's type or the order of dates changed, so that they must be reread.
+        Returns false if a column's type or the order of dates changed, and the rows must be reread.
         """
         self._buffer, reader = RowBuffer(), self._row_times.reader
         if not resume:
-            self._filled: set[int] = set()
+            self._filled: set[int] = set()  # the indexes of the columns that have samples
+            # How often a row's time was later, or earlier, than the last.
             self._rises = self._falls = 0
             self._last_time = np.empty(0, np.int64)
             self._strays.reset()
@@ -180,11 +181,11 @@ class TableRecording:
     def _add_columns(self) -> None:
         """Make a column and a channel name for each wanted heading that is new."""
         table, hints = self._table, self.hints
-        if self._seen == len(table.headings):
+        if self._headings_seen == len(table.headings):
             return
         chosen = hints.columns if table.has_header else ()
         indexes = set(column_indexes(chosen, table.headings)) if chosen else None
-        for index, heading in list(enumerate(table.headings))[self._seen :]:
+        for index, heading in list(enumerate(table.headings))[self._headings_seen :]:
             wanted = index in indexes if indexes else heading.wanted
             if not wanted or index in self._row_times.indexes:
                 continue
@@ -192,7 +193,7 @@ class TableRecording:
             self._columns[index] = column = table.column(index, [*heading.missing, *hints.missing])
             if isinstance(column, ValueColumn):
                 column.expect(self.types.get(self._names[index]))
-        self._seen = len(table.headings)
+        self._headings_seen = len(table.headings)
         check_channel_count(len(self._columns))
 
     def _channel_name(self, column: str) -> str:
@@ -232,7 +233,7 @@ class TableRecording:
         number_formats = [each.number_format for each in columns if not each.is_text]
         return check_decimal_marks(number_formats + self._row_times.number_formats)
 
-    def _cell_on(self, line: int) -> str:
+    def _time_text_on(self, line: int) -> str:
         """Read the file again to find the text of the time on this line, for an error message."""
         for rows in self._table.chunks():
             if line in rows.lines:

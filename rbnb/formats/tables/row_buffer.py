@@ -13,7 +13,7 @@ from rbnb.formats.tables.table import Samples
 from rbnb.model.errors import Error
 from rbnb.model.times import Int64s
 
-_IN_MEMORY = 32 << 20
+_MAX_MEMORY_BYTES = 32 << 20
 _ALIGNMENT = 16
 
 
@@ -22,8 +22,8 @@ class ParsedRows(NamedTuple):
 
     lines: Int64s
     times: Int64s
-    zoned: np.ndarray
-    samples: dict[int, Samples]
+    zoned: np.ndarray  # true where the time is UTC, and false where it is local
+    samples: dict[int, Samples]  # by the column's index
 
     def reversed(self) -> "ParsedRows":
         samples = {
@@ -33,7 +33,7 @@ class ParsedRows(NamedTuple):
         return ParsedRows(self.lines[::-1], self.times[::-1], self.zoned[::-1], samples)
 
 
-class _Extent(NamedTuple):
+class _FilePosition(NamedTuple):
     """Where a chunk lies in the temporary file."""
 
     offset: int
@@ -50,7 +50,7 @@ class RowBuffer:
 
     def __init__(self) -> None:
         self._file: BinaryIO | None = None
-        self._chunks: list[ParsedRows | _Extent] = []
+        self._chunks: list[ParsedRows | _FilePosition] = []
         self._bytes = 0
 
     def __del__(self) -> None:
@@ -64,7 +64,7 @@ class RowBuffer:
         parts = [memoryview(rest), *(each.raw() for each in arrays)]
         self._bytes += sum(map(len, parts))
         try:
-            self._chunks.append(parsed if self._bytes <= _IN_MEMORY else self._write(parts))
+            self._chunks.append(parsed if self._bytes <= _MAX_MEMORY_BYTES else self._write(parts))
         except OSError as error:
             raise Error(
                 f"cannot keep the table's rows in {tempfile.gettempdir()}: {error.strerror};"
@@ -76,24 +76,24 @@ class RowBuffer:
             parsed = chunk if isinstance(chunk, ParsedRows) else self._map(chunk)
             yield parsed.reversed() if backward else parsed
 
-    def _write(self, parts: list[memoryview]) -> _Extent:
+    def _write(self, parts: list[memoryview]) -> _FilePosition:
         file = self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
         file.write(bytes(-file.tell() % mmap.ALLOCATIONGRANULARITY))
-        extent = _Extent(file.tell(), [])
+        position = _FilePosition(file.tell(), [])
         for part in parts:
             file.write(bytes(-file.tell() % _ALIGNMENT))
-            start = file.tell() - extent.offset
-            extent.parts.append(slice(start, start + file.write(part)))
+            start = file.tell() - position.offset
+            position.parts.append(slice(start, start + file.write(part)))
         file.flush()
-        return extent
+        return position
 
-    def _map(self, extent: _Extent) -> ParsedRows:
+    def _map(self, position: _FilePosition) -> ParsedRows:
         assert self._file
-        size = extent.parts[-1].stop
+        size = position.parts[-1].stop
         view = memoryview(
-            mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=extent.offset)
+            mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=position.offset)
         )
-        rest, *arrays = (view[each] for each in extent.parts)
+        rest, *arrays = (view[each] for each in position.parts)
         parsed: ParsedRows = pickle.loads(rest, buffers=arrays)
         # The times are copied, since a source's queue would keep the map alive, and each map holds
         # a file descriptor.

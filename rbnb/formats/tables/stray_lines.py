@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from rbnb.formats.tables.table import BadLine
 
-# A spreadsheet's errors, such as #N/A, are values.
+# The start of a comment line. It does not match a spreadsheet's errors, such as #N/A, since those
+# are values.
 COMMENT = r"^\s*(?:#(?:[^A-Z]|[A-Z][^A-Z/]|[A-Z]?$)|//|```)"
 _ROW_START = re.compile(r'["+-]?\d|\{')
 _MAX_FOOTER_LINES = 50
@@ -20,11 +21,11 @@ class StrayLines:
     """
 
     def __init__(self, skip_bad: bool) -> None:
-        self.headers: set[tuple[str, ...]] = set()
+        self.headers: set[tuple[str, ...]] = set()  # the cells of each line above the rows
         self._names: list[str] = []
         self._commented = False  # the header itself looks like a comment
         self._skip_bad = skip_bad
-        self.empty_rows_matter = False
+        self.empty_rows_matter = False  # true if rows are timed only by their count
         self.reset()
 
     def expect(self, labels: Sequence[str], above: Iterable[Sequence[str]]) -> None:
@@ -36,8 +37,8 @@ class StrayLines:
 
     def reset(self) -> None:
         self._footer: list[BadLine] = []  # lines that are a footer, unless a row follows them
-        self._empty: BadLine | None = None
-        self._new_header: BadLine | None = None
+        self._empty_row_error: BadLine | None = None
+        self._new_header_error: BadLine | None = None
         self._skipped = self._repeated = 0
         self._first_skipped: BadLine | None = None
         self._cut_off = ""  # the note on a last line that is cut off
@@ -49,13 +50,13 @@ class StrayLines:
         """
         filled = filled_cells(cells)
         if self._is_other_header(filled):
-            self._new_header = self._new_header or BadLine(
+            self._new_header_error = self._new_header_error or BadLine(
                 line, "the header changes here: split the file, and import each part"
             )
         if self.is_no_row(filled):
             self._repeated += bool(filled) and filled in self.headers
-            if self.empty_rows_matter and not (filled or self._empty):
-                self._empty = BadLine(
+            if self.empty_rows_matter and not (filled or self._empty_row_error):
+                self._empty_row_error = BadLine(
                     line,
                     "at a --rate, the empty row may or may not take up time:"
                     " remove it, or write NA in its cells",
@@ -72,7 +73,10 @@ class StrayLines:
         return not filled or filled in self.headers or _is_comment(filled)
 
     def cut_off(self, line: int, sign: str = "") -> None:
-        """Note that the last line is incomplete. With a `sign` as evidence, it only seems so."""
+        """Note that the last line is incomplete, and is left out.
+
+        If that is only a suspicion, `sign` gives the reason for it.
+        """
         verdict = "is cut off, and is left out."
         if sign:
             verdict = (
@@ -83,7 +87,7 @@ class StrayLines:
 
     def row_at(self, line: int) -> None:
         """Note a good row. Stray lines above it are then no footer, and count as errors."""
-        for fault in (self._new_header, self._empty):
+        for fault in (self._new_header_error, self._empty_row_error):
             if fault and fault.line < line:
                 raise fault
         self._refuse([each for each in self._footer if each.line < line])
@@ -111,7 +115,7 @@ class StrayLines:
         return notes
 
     def _is_other_header(self, cells: tuple[str, ...]) -> bool:
-        """Whether this is a different header. To skip one would misname the rows below it."""
+        """Whether this is a different header. Skipping one would misname the values below it."""
         ours, theirs = self._names, _as_names(cells)
         if ours == theirs or cells in self.headers or any(map(_ROW_START.match, theirs)):
             return False

@@ -14,6 +14,8 @@ from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import not_found
 from rbnb.model.times import Int64s
 
+# A label that ends in a unit in brackets. With no space before it, the unit must start with °, % or
+# µ.
 _UNIT = re.compile(r".*\S(?:\s+[(\[]([^()\[\]]{1,24})[)\]]|[(\[]([°%µ][^()\[\]]{0,8})[)\]])")
 
 
@@ -36,8 +38,8 @@ class Heading:
     name: str  # the name for its channel
     unit: str | None = None
     description: str | None = None
-    missing: tuple[str, ...] = ()
-    wanted: bool = True  # unless `--columns` says otherwise
+    missing: tuple[str, ...] = ()  # the cells, such as -999, that stand for a missing value
+    wanted: bool = True  # import it, unless `--columns` says otherwise
     rate: Fraction | None = None  # the sample rate that an export recorded for it
     is_time: bool = False  # its Parquet type is a timestamp
 
@@ -103,7 +105,8 @@ class TimeReader(Protocol):
     dated: bool  # if false, the times count from the start of the recording
     needs_reread: bool  # as in `Column`
 
-    def restart(self) -> None: ...
+    def restart(self) -> None:
+        """Forget the rows so far, since the table is to be read again from its start."""
 
     def read(self, cells: pa.Array, lines: Int64s) -> RowTimes: ...
 
@@ -120,7 +123,7 @@ class Table(Protocol):
     headings: list[Heading]
     has_header: bool
     point_is_decimal: bool  # a point in a number is surely a decimal point
-    first_row: list[str]
+    first_row: list[str]  # as text, to find the time column by
     titles: list[str]  # the lines above its rows
     short_intervals: bool  # the file is from a logger that writes rows at short intervals
 
@@ -130,9 +133,11 @@ class Table(Protocol):
     def chunks(self, *, resume: bool = False) -> Iterator[TableRows]:
         """Yield all rows or, with `resume`, those that have been added since the last call."""
 
-    def has_only_grown(self) -> bool: ...
+    def has_only_grown(self) -> bool:
+        """Whether the file has only been appended to since it was read, so reading can resume."""
 
-    def column(self, index: int, missing: Sequence[str]) -> Column: ...
+    def column(self, index: int, missing: Sequence[str]) -> Column:
+        """Return the converter for a column. `missing` are its markers of missing values."""
 
 
 def column_indexes(wanted: Sequence[str], headings: Sequence[Heading]) -> list[int]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rbnb.formats.formula_escape import unescape_formula
-from rbnb.formats.tables.number_format import FOREIGN, NUMBER, NumberFormat, bad_number
+from rbnb.formats.tables.number_format import NUMBER, UNSUPPORTED_NUMBER, NumberFormat, bad_number
 from rbnb.formats.tables.table import BadLine, Samples, to_mask
 from rbnb.model.channel import Channel
 from rbnb.model.samples import EXACT_IN_FLOAT64
@@ -26,6 +26,7 @@ MISSING |= {"#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}  # a fai
 _MISSING = pa.array(sorted(MISSING))
 _BOOLS = pa.array(["true", "false"])
 _INTEGER = r"^[+-]?[0-9]{1,30}$"
+# Numbers that loggers often write for a missing value.
 _LOW_MARKERS = (-999, -999.9, -999.99, -9999, -9999.9, -99999, -6999, -7999)
 _HIGH_MARKERS = (999, 999.9, 999.99, 9999, 9999.9, 99999)
 _USUAL_MARKERS = _LOW_MARKERS + _HIGH_MARKERS
@@ -47,10 +48,11 @@ class ValueColumn:
         self.markers = list(missing)
         self._markers = pa.array(["", *missing])
         self._marker_values = numeric_markers(missing)
-        self._plain = True  # all cells so far have converted without `_tidy`
+        self._needs_no_tidying = True  # all cells so far have converted without `_tidy`
         self.has_numbers = self._has_fractions = False
+        # The line and cell that made the column text.
         self._first_text: tuple[int, str] | None = None
-        self._only_foreign = False  # its only text is numbers in forms that are not read
+        self._only_unsupported = False  # its only text is numbers in forms that are not read
         self.least = self.most = 0.0
 
     @property
@@ -89,13 +91,13 @@ class ValueColumn:
         return []
 
     def check(self, *, alone: bool) -> None:
-        """After the last row, refuse a column that is text only since its numbers are unreadable.
+        """After the last row, refuse a column that became text only through unreadable numbers.
 
         `alone` means that it is the table's only column. Text there is probably several columns.
         """
         if self._first_text:
             line, cell = self._first_text
-            if self._only_foreign:
+            if self._only_unsupported:
                 raise bad_number(line, f"cannot read {cell!r} as a number")
             if alone:
                 raise BadLine(
@@ -130,9 +132,9 @@ class ValueColumn:
     def _numbers(self, cells: pa.Array, lines: Int64s) -> Samples | None:
         """Convert cells to numbers, or return None if the column turns out to have another type."""
         plain, numbers = cells, None
-        if self._plain:
+        if self._needs_no_tidying:
             numbers = _cast(cells, "float64")
-            self._plain = numbers is not None
+            self._needs_no_tidying = numbers is not None
         if numbers is None:
             plain = self._tidy(cells)
             if (numbers := _cast(plain, "float64")) is None:
@@ -189,7 +191,7 @@ class ValueColumn:
             self._become("bool")
             return
         row = int(to_mask(pc.invert(numeric)).argmax())
-        self._only_foreign = True
+        self._only_unsupported = True
         self.become_text(int(lines[row]), cells[row].as_py().strip())
 
     def _bools(self, cells: pa.Array, lines: Int64s) -> Samples | None:
@@ -202,11 +204,12 @@ class ValueColumn:
         return None
 
     def _texts(self, cells: pa.Array) -> Samples:
+        """Return cells as text samples, without the markers and any escape of a formula."""
         trimmed = pc.utf8_trim_whitespace(cells)
-        if self._only_foreign:
+        if self._only_unsupported:
             numeric = pc.match_substring_regex(self._tidy(cells), NUMBER)
-            meant = pc.or_(numeric, pc.match_substring_regex(trimmed, FOREIGN))
-            self._only_foreign = pc.all(meant, min_count=0).as_py()
+            meant = pc.or_(numeric, pc.match_substring_regex(trimmed, UNSUPPORTED_NUMBER))
+            self._only_unsupported = pc.all(meant, min_count=0).as_py()
         cells = trimmed if self._trim else cells
         cells = pc.if_else(pc.is_in(cells, self._markers), None, cells)
         coded = cells.dictionary_encode()  # a logger's texts repeat
@@ -221,8 +224,8 @@ class ValueColumn:
 def notes_on_likely_markers(columns: Mapping[str, ValueColumn]) -> list[str]:
     """Return notes on numbers that may be markers, which the user did not give to `--missing`.
 
-    They are those that loggers often use, and any very low number that is the least in three or
-    more columns.
+    A column's least or greatest number is suspect if loggers often use it as a marker. So is any
+    number of -99 or less that is the least in three or more columns.
     """
     names: dict[float, list[str]] = {}
     for name, column in columns.items():

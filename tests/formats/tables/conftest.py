@@ -28,7 +28,7 @@ class Read:
 def read(request, tmp_path, monkeypatch):
     """Where the chunks of a file end, and where they wait, must make no difference."""
     if request.param == "by line":
-        monkeypatch.setattr("rbnb.formats.tables.row_buffer._IN_MEMORY", 0)
+        monkeypatch.setattr("rbnb.formats.tables.row_buffer._MAX_MEMORY_BYTES", 0)
         chunks = TextFile.chunks
         monkeypatch.setattr(
             TextFile, "chunks", lambda file, size, *more, **how: chunks(file, 1, *more, **how)

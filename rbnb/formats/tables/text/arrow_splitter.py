@@ -17,13 +17,13 @@ import pyarrow.csv
 from rbnb.formats.tables.text.layout import TextLayout
 from rbnb.formats.tables.value_column import MISSING
 
-# By column index, the decimal mark of the numbers that pyarrow may convert, or "" if they are
-# whole.
-Marks = Mapping[int, str]
+# The columns whose numbers pyarrow may convert. It maps the index of each to its decimal mark, "."
+# or ",", or to "" if its numbers are whole.
+DecimalMarks = Mapping[int, str]
 Columns = list[pa.Array] | None  # None for a chunk that must be read line by line
 
 _THREADS = min(pa.cpu_count(), 3)
-_MAX_MISSES = 4  # after this many chunks in a row fail to convert, all are split as text
+_MAX_FAILURES = 4  # after this many chunks in a row fail to convert, all are split as text
 _NO_VALUE = sorted({spell(each) for each in MISSING for spell in (str, str.upper, str.title)})
 
 
@@ -36,36 +36,36 @@ class ArrowSplitter:
     keeps_markers: bool  # leave `NA` as text, so that a row of those does not look blank
 
     def split_all(
-        self, chunks: Iterable[str], marks: Callable[[], Marks]
+        self, chunks: Iterable[str], marks: Callable[[], DecimalMarks]
     ) -> Iterator[tuple[str, Columns]]:
         """Yield each chunk with its columns, in order.
 
         Threads work ahead, so a chunk is split again if the result of `marks` has changed
         meanwhile.
         """
-        ahead: deque[tuple[str, Marks, Future[Columns]]] = deque()
-        misses = 0
+        ahead: deque[tuple[str, DecimalMarks, Future[Columns]]] = deque()
+        failures = 0
 
         def take() -> tuple[str, Columns]:
-            nonlocal misses
+            nonlocal failures
             text, asked, future = ahead.popleft()
             columns = future.result()
             if asked:
-                misses = misses + 1 if columns is None else 0
+                failures = failures + 1 if columns is None else 0
                 if columns is None or not asked.items() <= marks().items():
                     columns = self.split(text, {})
             return text, columns
 
         with ThreadPoolExecutor(_THREADS, "rbnb-table") as pool:
             for text in chunks:
-                asked = marks() if misses < _MAX_MISSES else {}
+                asked = marks() if failures < _MAX_FAILURES else {}
                 ahead.append((text, asked, pool.submit(self.split, text, asked)))
                 if len(ahead) > _THREADS + 1:
                     yield take()
             while ahead:
                 yield take()
 
-    def split(self, text: str, marks: Marks) -> Columns:
+    def split(self, text: str, marks: DecimalMarks) -> Columns:
         """Return a chunk's columns, or None if it is irregular or its numbers do not convert."""
         layout, quoted = self.layout, '"' in text
         if quoted and (layout.padded or text.count('"') % 2):

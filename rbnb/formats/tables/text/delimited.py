@@ -16,7 +16,7 @@ import pyarrow as pa
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.stray_lines import StrayLines, filled_cells
 from rbnb.formats.tables.table import BadLine, TableRows
-from rbnb.formats.tables.text.arrow_splitter import ArrowSplitter, Marks
+from rbnb.formats.tables.text.arrow_splitter import ArrowSplitter, DecimalMarks
 from rbnb.formats.tables.text.layout import TextLayout, find_layout, split
 from rbnb.formats.tables.text.logger_formats import apply_logger_format
 from rbnb.formats.tables.text.text_file import HALF_A_CHARACTER, MAX_LINE, TextFile, lines_in
@@ -27,8 +27,9 @@ _EXPORTED_TIME = re.compile(r"[\d-]{10}T[\d:]{8}\.\d{9}Z")
 _HALF_A_NUMBER = re.compile(r"[+.]|-?[\d.,]+[eE][+-]?")
 _NUMBER = re.compile(r"[+-]?[\d.,]")
 _DECIMAL = re.compile(r"[+-]?\d+(?:[.,](\d*))?")
+# A column counts as padded to a fixed number of decimals only with this many rows and decimals.
 _MIN_PADDED_ROWS = 5
-_MIN_PADDED_DECIMALS = 2  # many writers give 3.0 for a whole number, and pad nothing
+_MIN_PADDED_DECIMALS = 2  # one is no evidence, since many programs write 3 as 3.0
 _CHUNK_CELLS = 1 << 19
 _CHUNK_CHARACTERS = 4 << 20
 
@@ -53,7 +54,7 @@ class DelimitedTable:
         self._width = usual if layout.short_rows else max(usual, count)
         self._columns: dict[int, ValueColumn] = {}
         self._line = 0  # the number of the last line that has been read
-        self._waiting = ""  # lines that end inside quotes, kept for the next chunk
+        self._open_quote = ""  # lines that end inside quotes, kept for the next chunk
         self._lacks_line_end = False
 
     @property
@@ -65,6 +66,7 @@ class DelimitedTable:
         return self._file.has_only_grown()
 
     def column(self, index: int, missing: Sequence[str]) -> ValueColumn:
+        # In rbnb's own exports, spaces around a text are part of it, and must not be trimmed.
         exported = self.headings[0].label == "time" and _EXPORTED_TIME.fullmatch(self.first_row[0])
         self._columns[index] = ValueColumn(
             missing, point_is_decimal=self.point_is_decimal, trim=not exported
@@ -73,19 +75,19 @@ class DelimitedTable:
 
     def chunks(self, *, resume: bool = False) -> Iterator[TableRows]:
         if not resume:
-            self._line, self._waiting = self._layout.skip, ""
+            self._line, self._open_quote = self._layout.skip, ""
         splitter = ArrowSplitter(self._layout, self._width, keeps_markers=bool(self._hints.rate))
         chunks = self._file.chunks(self._chunk_size(), self._layout.skip, resume=resume)
-        for text, columns in splitter.split_all(chunks, self._marks):
-            if self._waiting:
-                text, self._waiting = self._waiting + text, ""
+        for text, columns in splitter.split_all(chunks, self._decimal_marks):
+            if self._open_quote:
+                text, self._open_quote = self._open_quote + text, ""
                 columns = splitter.split(text, {})
             if columns is None:
                 yield self._line_by_line(text, last=False)
             else:
                 first, self._line = self._line + 1, self._line + len(columns[0])
                 yield TableRows(np.arange(first, self._line + 1), dict(enumerate(columns)))
-        if not self._hints.follow and (text := self._waiting + self._file.rest):
+        if not self._hints.follow and (text := self._open_quote + self._file.rest):
             yield self._line_by_line(text, last=True)
 
     def _chunk_size(self) -> int:
@@ -96,7 +98,7 @@ class DelimitedTable:
         cells = [cell for row in self._layout.rows[:10] for cell in row.cells]
         return min((sum(map(len, cells)) // len(cells) + 1) * _CHUNK_CELLS, _CHUNK_CHARACTERS)
 
-    def _marks(self) -> Marks:
+    def _decimal_marks(self) -> DecimalMarks:
         """Return the columns whose numbers pyarrow may convert, with their decimal marks.
 
         A column whose name is a number stays text, or a repeated header might not be recognised.
@@ -147,10 +149,10 @@ class DelimitedTable:
 
     def _hold_open_quote(self, lines: list[str], last: bool) -> None:
         """Keep lines that end inside quotes for the next chunk, or refuse them."""
-        self._waiting = "".join(lines)
+        self._open_quote = "".join(lines)
         if last and len(lines) == 1:
             self._strays.cut_off(self._line + 1)
-        elif last or len(self._waiting) > MAX_LINE:
+        elif last or len(self._open_quote) > MAX_LINE:
             raise BadLine(self._line + 1, "a quote opens here, and never closes")
 
     def _is_cut(self, cells: list[str], short: bool) -> bool:
@@ -160,7 +162,11 @@ class DelimitedTable:
         return short or len(cells) < usual or bool(half)
 
     def _lacks_decimals(self, cells: list[str], line: int) -> bool:
-        """Whether the last number has fewer decimals than the first rows are all padded to."""
+        """Whether the last line's last number seems cut short.
+
+        It does if the first rows all pad that column to a fixed number of decimals, and it has
+        fewer.
+        """
         above = [row.cells for row in self._layout.rows if row.number < line]
         column = [row[-1] for row in above if len(row) == len(cells)] + cells[-1:]
         *numbers, last = (_DECIMAL.fullmatch(cell.strip()) for cell in column)

@@ -24,9 +24,9 @@ from rbnb.model.times import Int64s
 
 # Numbers that JSON or JavaScript cannot hold, and that an export therefore puts in quotes.
 _QUOTED_NUMBER = re.compile(r"-?(?:Infinity|[1-9]\d{15,19})")
-_NULL = "NaN"
+_NULL = "NaN"  # the cell for a null among numbers
 _MAX_CELLS = 4 << 20  # in one chunk of rows, where even an absent field takes memory
-_MAX_PREFIX = 1000  # each field of an object repeats the names above it
+_MAX_PREFIX = 1000  # the longest path of a nested object, which each of its fields' names repeats
 
 
 class _RawNumber(str):
@@ -48,7 +48,7 @@ class JsonColumn(ValueColumn):
     def __init__(self, missing: Sequence[str]) -> None:
         super().__init__(missing, point_is_decimal=True, trim=False)
         self._shape: tuple[int, ...] | None = None
-        self._nulls = False
+        self._nulls = False  # a null has been seen
 
     @property
     def channel(self) -> Channel:
@@ -147,6 +147,7 @@ class JsonTable:
         return self._indexes[name]
 
     def _rows(self, lines: list[str], *, last: bool) -> Iterator[TableRows]:
+        """Parse lines into chunks of rows. `last` means the file's last line, with no line end."""
         numbers: list[int] = []
         found: dict[int, list[tuple[int, Any]]] = {}
         for self._line, line in enumerate(lines, self._line + 1):  # noqa: B020
@@ -179,6 +180,7 @@ class JsonTable:
         yield TableRows(np.array(numbers, np.int64), cells)
 
     def _cells(self, index: int, values: list[tuple[int, Any]], lines: list[int]) -> pa.Array:
+        """Return one field's values, given with their rows, as a column of text cells."""
         cells: list[str | None] = [None] * len(lines)
         column = self._columns.get(index)
         # Text and arrays first, since they decide what a null is.
@@ -191,7 +193,7 @@ class JsonTable:
 
 
 def _fields_of(line: str) -> list[tuple[str, Any]]:
-    """Return a line's flattened fields. If there are too many, it stops at enough to be refused."""
+    """Return a line's flattened fields, stopping just past the limit on channels."""
     return list(islice(_fields(_decode(line)), MAX_CHANNELS + 2))
 
 

@@ -22,10 +22,10 @@ from rbnb.formats.tables.value_column import MISSING
 # In order of preference, where several fit equally well. The comma comes late, since names and
 # numbers often contain one.
 _SEPARATORS = "\t;,| "
-_TYPICAL_ROWS = 30
+_TYPICAL_ROWS = 30  # how many rows are examined to judge a layout
 
 _NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?")
-_SYMBOL = re.compile(
+_UNIT_SYMBOL = re.compile(
     r"[(\[].*[)\]]|.*[°%µ/^²³].*|deg.*|utc|pp[mbt]|psi|rpm|lux|rad|sec|min|volts?"
     r"|[kmunch]?(?:[svagmlwjncfkht]|pa|hz|bar|db)",
     re.IGNORECASE,
@@ -63,12 +63,12 @@ class TextLayout:
     separator: str
     padded: bool  # a space after a separator is no part of the next cell
     skip: int  # the number of lines before the first row
-    above: _Lines
+    above: _Lines  # all lines before the first row, including the header
     header: SplitLine | None
     rows: _Lines  # the first rows, as a sample
     headings: list[Heading] = field(default_factory=list)
     short_rows: bool = False  # rows may leave out their last cells
-    short_intervals: bool = False
+    short_intervals: bool = False  # the file is from a logger that writes rows at short intervals
     notes: list[str] = field(default_factory=list)
 
 
@@ -78,8 +78,8 @@ def find_layout(head: list[str], hints: Hints) -> TextLayout:
     layouts = [each for mark in _SEPARATORS if (each := _layout_with(head, mark, hints))]
     layout = max(layouts, key=_score, default=None)
     if layout is None or not layout.header:
-        plain = _plain(head, hints)
-        # If the plain layout has a header, prefer it: an error about its rows is clearer to the
+        plain = _fallback_layout(head, hints)
+        # If the fallback layout has a header, prefer it: an error about its rows is clearer to the
         # user than one about a missing header.
         if layout is None or (plain.header and not _is_first_row(plain.header, layout)):
             layout = plain
@@ -101,7 +101,7 @@ def _layout_with(head: list[str], separator: str, hints: Hints) -> TextLayout | 
     if not any(separator in line for line in head):
         return None
     lines = split_lines(head, separator)
-    valued = [
+    with_values = [
         line
         for line in lines
         if len(line.cells) > 1
@@ -109,27 +109,32 @@ def _layout_with(head: list[str], separator: str, hints: Hints) -> TextLayout | 
         and has_values(line.cells)
         and not is_comment(line)
     ]
-    if not valued:
+    if not with_values:
         return None
-    last = valued[-_TYPICAL_ROWS:]
+    last = with_values[-_TYPICAL_ROWS:]
     width = Counter(len(line.cells) for line in reversed(last[:-1] or last)).most_common(1)[0][0]
-    if len(last) > 1 and len(last[-1].cells) > width:  # only notes lie above a single row
+    # In a very short file, a wider last line may be the only row, with notes above it.
+    if len(last) > 1 and len(last[-1].cells) > width:
         width = width if len(last) > 5 else len(last[-1].cells)
     typical = [line for line in last if len(line.cells) == width]
-    first = _first_row(valued, typical, lines)
+    first = _first_row(with_values, typical, lines)
     above = [line for line in lines if line.number < first.number]
     header = _header(above, typical, hints)
-    return _layout(head, separator, lines, header, first.number - 1, hints)
+    return _complete_layout(head, separator, lines, header, first.number - 1, hints)
 
 
-def _first_row(valued: _Lines, typical: _Lines, lines: _Lines) -> SplitLine:
-    """Return the first line that has its time where most rows do, and is not above the header."""
+def _first_row(with_values: _Lines, typical: _Lines, lines: _Lines) -> SplitLine:
+    """Return the first row of the table.
+
+    It is the first line below the header with a date, or else a value, in the column where the
+    `typical` rows have one.
+    """
     columns = list(zip(*(line.cells for line in typical), strict=True))
     dated = [2 * sum(map(looks_like_date, column)) > len(typical) for column in columns]
     counts = [sum(map(is_value, column)) for column in columns]
     key = dated.index(True) if any(dated) else counts.index(max(counts))
     fits = looks_like_date if any(dated) else is_value
-    candidates = [line for line in valued if key < len(line.cells) and fits(line.cells[key])]
+    candidates = [line for line in with_values if key < len(line.cells) and fits(line.cells[key])]
     names = (line for line in lines if names_time(line) and line.width >= typical[-1].width)
     if (header := next(names, None)) and header.number < candidates[-1].number:
         before = [line for line in candidates if line.number < header.number]
@@ -139,7 +144,10 @@ def _first_row(valued: _Lines, typical: _Lines, lines: _Lines) -> SplitLine:
 
 
 def _header(above: _Lines, typical: _Lines, hints: Hints) -> SplitLine | None:
-    """Choose the header among the lines above the rows, in preference one that names a time."""
+    """Choose the header among the lines above the rows, preferring one that names a time.
+
+    `typical` is a sample of the rows, all of the usual width.
+    """
     if hints.header_row is not None:
         return next((line for line in above if line.number == hints.header_row), None)
     least = min(line.width for line in typical)
@@ -176,8 +184,8 @@ def _without_row_names(above: _Lines, typical: _Lines) -> SplitLine | None:
     return above[-1]._replace(cells=["", *above[-1].cells]) if named else None
 
 
-def _plain(head: list[str], hints: Hints) -> TextLayout:
-    """Return the layout of a table with one column, or no numbers. Its first line is the header."""
+def _fallback_layout(head: list[str], hints: Hints) -> TextLayout:
+    """Return the layout for a table with one column or no numbers, headed by its first line."""
     separator = max(",;\t", key="".join(head[: (hints.header_row or 1) + 1]).count)
     lines = split_lines(head, separator)
     filled = [line for line in lines if line.width and line.number >= (hints.header_row or 0)]
@@ -185,11 +193,13 @@ def _plain(head: list[str], hints: Hints) -> TextLayout:
     first = next(values, len(filled))
     named = [line for line in filled[:first] if not is_comment(line)] or filled[:first][-1:]
     if hints.header_row == 0 or not named:
-        return _layout(head, separator, lines, None, filled[0].number - 1 if filled else 0, hints)
-    return _layout(head, separator, lines, named[0], named[0].end, hints)
+        return _complete_layout(
+            head, separator, lines, None, filled[0].number - 1 if filled else 0, hints
+        )
+    return _complete_layout(head, separator, lines, named[0], named[0].end, hints)
 
 
-def _layout(
+def _complete_layout(
     head: list[str],
     separator: str,
     lines: _Lines,
@@ -216,7 +226,10 @@ def _layout(
 
 
 def _score(layout: TextLayout) -> tuple[bool, bool, float]:
-    """Rank a layout: by having a header, a separator other than space, and most cells as values."""
+    """Rank a layout: first by having a header, then a separator other than space.
+
+    Ties go to the layout in which the largest share of cells are values.
+    """
     cells = [cell for row in layout.rows[:_TYPICAL_ROWS] for cell in row.cells if cell]
     share = sum(map(is_value, cells)) / max(len(cells), 1)
     return layout.header is not None, layout.separator != " ", share
@@ -245,7 +258,8 @@ def _headings(layout: TextLayout, hints: Hints) -> list[Heading]:
             unit = unescape_formula(re.sub(r"^[(\[](.*)[)\]]$", r"\1", cell).strip())
             heading.unit = unit if unit.strip("-") else heading.unit
     for index, heading in enumerate(headings):
-        if not heading.name:  # it is kept if it has values, unless it is the first: row numbers
+        # Keep an unnamed column if it has values, but not the first, which holds row numbers.
+        if not heading.name:
             filled = any(index < row.width and row.cells[index] for row in layout.rows)
             heading.wanted = index > 0 and filled
             if not heading.wanted:
@@ -297,7 +311,10 @@ def is_comment(line: SplitLine) -> bool:
 
 
 def names_time(line: SplitLine) -> bool:
-    """Whether a line is a header that names a time: `time, 400, 410` is, `Date, 2025-03-01` not."""
+    """Whether a line is a header with a time column.
+
+    `time, 400, 410` is one, but the note `Date, 2025-03-01` is not.
+    """
     cells = [each.lstrip("# ") for each in line.cells]
     noted = line.width == 2 and is_value(cells[1])
     return not noted and any(map(is_time_name, cells)) and not any(map(looks_like_date, cells))
@@ -306,7 +323,7 @@ def names_time(line: SplitLine) -> bool:
 def is_units(line: SplitLine) -> bool:
     """Whether most of a line's cells look like units."""
     cells = [each for each in filled_cells(line.cells) if each.lower() not in MISSING]
-    if 2 * sum(bool(_SYMBOL.fullmatch(each)) for each in cells) >= max(len(cells), 1):
+    if 2 * sum(bool(_UNIT_SYMBOL.fullmatch(each)) for each in cells) >= max(len(cells), 1):
         return True
     words = [each.lstrip("# ") for each in cells if not is_value(each)]
     return 2 * sum(map(_is_unit, words)) > len(words) and _is_unit(words[0])
@@ -337,4 +354,4 @@ def is_spoiled_row(line: SplitLine) -> bool:
 
 
 def _is_unit(cell: str) -> bool:
-    return bool(_SYMBOL.fullmatch(cell) or _UNIT_WORD.fullmatch(cell))
+    return bool(_UNIT_SYMBOL.fullmatch(cell) or _UNIT_WORD.fullmatch(cell))

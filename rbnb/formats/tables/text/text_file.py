@@ -12,6 +12,7 @@ from rbnb.model.channel import MAX_FRAME_BYTES
 from rbnb.model.errors import InvalidArgument
 
 MAX_LINE = MAX_FRAME_BYTES
+# Stands for a character that the end of the file cuts in two.
 HALF_A_CHARACTER = "\N{REPLACEMENT CHARACTER}"
 
 _HEAD_LINES = 1000
@@ -40,6 +41,7 @@ class TextFile:
         self._path = path
         self._encoding = encoding or "utf-8-sig"
         self._progress = progress
+        # Where reading stopped: as a position in the text for `seek`, and in bytes of the file.
         self._position = self._size = 0
         self._fingerprint = b""
         self.rest = ""  # the last line, if it has no line end

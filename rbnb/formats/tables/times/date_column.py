@@ -16,7 +16,7 @@ from rbnb.formats.tables.times.date_parser import ORDERS, DateParser, ParsedDate
 from rbnb.formats.tables.times.zones import wall_clock
 from rbnb.model.times import DAY, HOUR, MAX_TIME, MIN_TIME, Int64s
 
-_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
 @dataclass(slots=True)
@@ -28,7 +28,7 @@ class _OrderStats:
     checksum: int = 0
 
     @property
-    def span(self) -> int:
+    def duration(self) -> int:
         return self.most - self.least
 
     def add(self, times: Int64s) -> None:
@@ -48,7 +48,8 @@ class _AmbiguousDate(NamedTuple):
 class DateTimeReader:
     """A `TimeReader` for dates in text.
 
-    `form` is a `strftime` format, an order, or None to guess.
+    `form` is a `strftime` format, an order such as "dmy", or None to guess. With `short_intervals`,
+    the order that puts the rows closest together in time is chosen.
     """
 
     def __init__(
@@ -57,15 +58,18 @@ class DateTimeReader:
         self._form = None if form in ORDERS else form
         self._parser = DateParser(self._form, hints.timezone)
         self._hints, self._short_intervals = hints, short_intervals
+        # The orders that no row has ruled out. The first of them is the one in use.
         self._candidates = {each: _OrderStats() for each in ([form] if form in ORDERS else ORDERS)}
-        self._unclear: _AmbiguousDate | None = None
+        self._example: _AmbiguousDate | None = None
         found = self._parser.match(first_cell)
+        # The groups `Y` and `c` of the pattern match only if the cell has a date.
         self.dated = not found or any(map(found.groupdict().get, "Yc"))
         self.needs_reread = False
         self.restart()
 
     def restart(self) -> None:
         self._candidates = {order: _OrderStats() for order in self._candidates}
+        # For times with no date: how many midnights have passed, and the last time of day.
         self._midnights, self._last = 0, np.empty(0, np.int64)
 
     def read(self, cells: pa.Array, lines: Int64s) -> RowTimes:
@@ -107,20 +111,22 @@ class DateTimeReader:
             notes = ["The times have no date, so they count from --start: make that a midnight."]
             wrapped = "Where they go back by over 18 hours, the next day is taken to begin."
             return notes + [wrapped] * bool(self._midnights)
-        if not self._unclear or self._hints.time_format:
+        if not self._example or self._hints.time_format:
             return []
-        (line, cell, days), candidates = self._unclear, dict(self._candidates)
+        (line, cell, days), candidates = self._example, dict(self._candidates)
         if len(candidates) > 1 and "ymd" in candidates:
             # The year seldom comes first. That order stays only if it puts the rows closest
             # together.
-            others = min(each.span for order, each in candidates.items() if order != "ymd")
-            if candidates["ymd"].span + ("-" not in cell[:3]) > others:
+            others = min(each.duration for order, each in candidates.items() if order != "ymd")
+            if candidates["ymd"].duration + ("-" not in cell[:3]) > others:
                 del candidates["ymd"]
         if self._short_intervals:
-            least = min(each.span for each in candidates.values())
-            candidates = {order: each for order, each in candidates.items() if each.span == least}
+            least = min(each.duration for each in candidates.values())
+            candidates = {
+                order: each for order, each in candidates.items() if each.duration == least
+            }
         if len({each.checksum for each in candidates.values()}) > 1:
-            ways = " or ".join(f"{_WORDS[order]} ({days[order]})" for order in candidates)
+            ways = " or ".join(f"{_ORDER_NAMES[order]} ({days[order]})" for order in candidates)
             raise BadLine(
                 line,
                 f"the date {cell!r} may be {ways}, and no other row tells:"
@@ -130,13 +136,13 @@ class DateTimeReader:
         if order != next(iter(self._candidates)):
             self._keep(list(candidates))
         return [
-            f"Dates are read {_WORDS[order]}, so {cell} is on {days[order]};"
+            f"Dates are read {_ORDER_NAMES[order]}, so {cell} is on {days[order]};"
             " --time-format sets another order."
         ]
 
     def _find_example(self, dates: ParsedDates, cells: pa.Array, lines: Int64s) -> None:
         """Keep an example: the first date whose day and month differ, or else the first date."""
-        known = self._unclear.days if self._unclear else None
+        known = self._example.days if self._example else None
         if known and known.get("dmy", 0) != known.get("mdy", 1):
             return
         valid = np.logical_and.reduce([dates.valid[order] for order in self._candidates])
@@ -144,7 +150,7 @@ class DateTimeReader:
         if telling.any() or (valid.any() and not known):
             row = int((telling if telling.any() else valid).argmax())
             days = {at: str(wall_clock(dates.times[at][row]).date()) for at in self._candidates}
-            self._unclear = _AmbiguousDate(int(lines[row]), cells[row].as_py().strip(), days)
+            self._example = _AmbiguousDate(int(lines[row]), cells[row].as_py().strip(), days)
 
     def _across_days(self, clocks: Int64s) -> Int64s:
         """Add days to times of day. A step back of over 18 hours is taken as passing midnight."""
@@ -156,9 +162,9 @@ class DateTimeReader:
         return np.asarray(clocks + days * DAY)
 
     def _narrow(self, valid: dict[str, np.ndarray]) -> None:
-        """Keep the orders that read the most rows before failing.
+        """Keep the orders that read the most rows before their first failure.
 
-        Rows that fit none are ignored.
+        Rows that no order can read are ignored.
         """
         readable = np.logical_or.reduce(list(valid.values()))
         rows_read = {

@@ -22,7 +22,7 @@ _FIRST_YEAR, _LAST_YEAR = 1678, 2261
 _MONTHS = np.arange(f"{_FIRST_YEAR}-01", f"{_LAST_YEAR + 2}-01", dtype="M8[M]")
 _MONTH_STARTS = _MONTHS.astype("M8[D]").astype(np.int64)
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-_MAX_LENGTH = 80
+_MAX_LENGTH = 80  # a longer cell is not a date
 
 _Rows = Int64s | slice
 
@@ -37,6 +37,7 @@ _YEAR = r"(?P<Y>0000|00)"
 _SECOND = r"(?P<S>00?)(?:[.,](?P<f>0+))?"
 _AM_PM = r"(?P<p>[ap])(?:\.?\s?m\.?|(?![a-z]))"
 _ZONE = r"(?P<zone>z|[a-z]{3,5})?\s?(?:(?P<sign>[+-])(?P<zh>00?)(?::?(?P<zm>00))?)?"
+# The forms of a time of day.
 _CLOCKS = (
     r"(?P<H>00?):(?P<M>00?)(?::(?P<S>00?)(?:(?:[.,]|:(?=000))(?P<f>0+))?)?",
     rf"(?P<H>00?)[.\-_](?P<M>00)[.\-_]{_SECOND}",  # 12.30 alone may be decimal hours
@@ -52,7 +53,9 @@ _DATES = (
     rf"{_DAY}[-/. ]*{_MONTH}[-/, ]*{_YEAR}",
     rf"{_MONTH}[-/ ]+{_DAY}[-/, ]+{_YEAR}",
 )
+# What may stand between a date and its time of day.
 _BETWEEN = r"(?:[\s,_T@-]+|\s+at\s+|:|(?<=0{8}))"
+# The pattern for each `strftime` directive.
 _DIRECTIVES = {
     "Y": _YEAR,
     "y": r"(?P<Y>00)",
@@ -83,7 +86,7 @@ class ParsedDates:
     has_date: bool = True
     orders: set[str] = field(default_factory=set)  # the orders that the ambiguous dates could have
     too_fine: int | None = None  # a row with digits finer than a nanosecond
-    unknown_zone: tuple[int, str] | None = None
+    unknown_zone: tuple[int, str] | None = None  # a row whose zone is not known, and that zone
 
 
 class DateParser:
@@ -150,7 +153,10 @@ class _DateFields:
         self.texts = {name: text for name, text in found.groupdict().items() if text}
 
     def number(self, name: str, first: int = 0, most: int = 9) -> Int64s:
-        """Return a field's digits from `first` to `most` as numbers, or 0 if the shape lacks it."""
+        """Return a field's digits as a number for each cell, or zeros if the shape lacks it.
+
+        Only the digits in the slice `first:most` are used.
+        """
         number = np.zeros(len(self._table), np.int32)
         for place in range(*self._found.span(name) if name in self.texts else (0,))[first:most]:
             number *= 10
@@ -158,6 +164,7 @@ class _DateFields:
         return number.astype(np.int64)
 
     def year(self, name: str) -> Int64s:
+        """Return a field as years. One of two digits is taken to lie from 1969 to 2068."""
         year = self.number(name)
         return year + np.where(year < 69, 2000, 1900) if len(self.texts[name]) < 3 else year
 

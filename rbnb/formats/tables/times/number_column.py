@@ -29,10 +29,11 @@ SPREADSHEET = "excel"
 
 # Numbers below this, the year 1973, count from the recording's own start.
 _RELATIVE_BELOW = 10**8 * SECOND
+# A spreadsheet's day numbers for 1 January 1970 and 2000.
 _SPREADSHEET_1970 = 25_569
 _SPREADSHEET_2000 = 36_526
 _MILLISECOND = 10**6
-# Below this, a float's own error is a small part of a nanosecond.
+# Below this many nanoseconds, a float's own error is a small part of one.
 _EXACT_IN_FLOAT = 2**46
 _FLOAT_DIGITS = 15
 _PACKED_DATE = re.compile(
@@ -57,8 +58,8 @@ def stated_unit(heading: Heading) -> str | None:
 def is_packed_date(cell: str) -> bool:
     """Whether a number is really a date, like 20250301.
 
-    With the hour added it has ten digits, like an epoch time, which it can be only if that is less
-    than a year ahead.
+    A date with its hour, like 2025030112, has ten digits as an epoch time does. It counts as a date
+    only if, as an epoch time, it would be over a year ahead.
     """
     next_year = time.time() + 366 * 86_400
     return bool(_PACKED_DATE.fullmatch(cell)) and (len(cell) != 10 or int(cell) > next_year)
@@ -67,7 +68,8 @@ def is_packed_date(cell: str) -> bool:
 class NumberTimeReader:
     """A `TimeReader` for numbers.
 
-    The first one shows what they count from, and often their unit.
+    The column's first number shows whether they count from 1970 or from the recording's start, and
+    often their unit.
     """
 
     needs_reread = False
@@ -78,7 +80,7 @@ class NumberTimeReader:
         self.number_format = NumberFormat(point_is_decimal)
         self._hints = hints
         self._notes: list[str] = []
-        self._rounded = False
+        self._rounded = False  # a time had digits finer than a nanosecond
         self._spreadsheet = (hints.time_format or "").lower() == SPREADSHEET
         name = unit_of(hints.time_format) or ("d" if self._spreadsheet else stated_unit(heading))
         self._unit = to_duration(f"1{name or self._infer_unit(heading.label, abs(first))}")
@@ -86,7 +88,8 @@ class NumberTimeReader:
         self.restart()
 
     def restart(self) -> None:
-        self._last = np.empty(0, np.int64), np.empty(0)  # the last row's time, rounded and not
+        # The last row's time in nanoseconds: as a rounded integer, and as a float.
+        self._last = np.empty(0, np.int64), np.empty(0)
 
     def read(self, cells: pa.Array, lines: Int64s) -> RowTimes:
         plain = self.number_format.plain(cells)
@@ -118,7 +121,7 @@ class NumberTimeReader:
         return self._notes + ["Times are rounded to the nanosecond."] * self._rounded
 
     def _infer_unit(self, label: str, first: float) -> str:
-        """Guess the unit from the first number's size, unless it may be a spreadsheet's date."""
+        """Guess the unit from the first number's size. Raises if it may be a spreadsheet's date."""
         today = _SPREADSHEET_1970 + time.time() / 86_400
         recent = _SPREADSHEET_2000 <= first <= today + 366 and self._hints.start is None
         if recent or (first < 10**8 and label.lower().startswith("date")):
@@ -126,6 +129,7 @@ class NumberTimeReader:
                 f"column {label!r} starts with {first:.12g}, which may be a spreadsheet's date or"
                 f" seconds: give --time-format {SPREADSHEET} or s, or write ISO 8601 dates"
             )
+        # As seconds, 10**11 would be after the year 5000, so it is milliseconds, and so on.
         unit = ("s", "ms", "us", "ns")[sum(first >= 10**power for power in (11, 14, 17))]
         if unit != "s" or first < 10**8:
             what = "seconds" if unit == "s" else f"{unit} since 1970"
@@ -144,8 +148,8 @@ class NumberTimeReader:
             self._rounded |= bool((np.abs(scaled - whole) > 1e-6 + np.abs(whole) * 1e-15).any())
             return np.asarray(whole, np.int64)
         digits = len(str(self._unit)) - 1
-        # No two numbers with so few digits share a float, so the one that gives this float is
-        # exactly the cell's.
+        # Numbers of up to 15 digits all have different floats, so their digits can be recovered
+        # exactly from the float.
         places = min(_FLOAT_DIGITS - len(str(int(np.abs(numbers).max()))), digits)
         if places >= 0 and pc.max(pc.binary_length(plain)).as_py() <= _FLOAT_DIGITS:
             whole = np.rint(numbers * 10**places)

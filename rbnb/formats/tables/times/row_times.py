@@ -83,6 +83,7 @@ class RowTimeReader:
         return pc.binary_join_element_wise(*parts, " ")
 
     def _choose_reader(self) -> TimeReader:
+        """Choose the reader from the column's type, its first cell and `--time-format`."""
         table, hints, form = self._table, self._hints, self._hints.time_format
         heading = table.headings[self.indexes[0]]
         first = " ".join(table.first_row[index] for index in self.indexes)
@@ -102,7 +103,10 @@ class RowTimeReader:
         )
 
     def _untimed(self, rows: TableRows) -> RowTimes:
-        """With no time column, give time 0 to each row that is not blank, a comment or header."""
+        """For a table with no time column, give every row the time 0.
+
+        Blank lines, comments and repeats of the header are marked as having no time.
+        """
         first, stray = rows.cells[0], np.zeros(len(rows.lines), bool)
         if self._strays.headers:  # so it is delimited text
             stray = _empty(rows)

@@ -11,6 +11,7 @@ from rbnb.formats.tables.times.date_parser import DateParser
 from rbnb.formats.tables.times.number_column import unit_of
 from rbnb.model.errors import InvalidArgument
 
+# Column names that surely mean a time, with an optional unit.
 _NAME = re.compile(
     r"(?:date[ _]?time|time[ _]?stamp|_?time|date|epoch|(?:unix|elapsed)(?:[ _]?time)?|seconds"
     r"|(?P<short>ts|t)(?![a-z]))"
@@ -23,6 +24,7 @@ _LOOSE_NAME = re.compile(
     r"(?![a-z]).*|millis.*|micros.*|x_value|x-axis|sec(?:ond)?s?(?![a-z]).*",
     re.IGNORECASE,
 )
+# The names of columns that hold one part of a time, by the `strftime` format of that part.
 _PARTS = {
     "%Y": "year|yyyy|yy|yr",
     "%m": "month|mon|mo|mm",
@@ -64,14 +66,21 @@ def is_time_name(name: str) -> bool:
 
 
 def find_time_columns(headings: list[Heading], row: Sequence[str], hints: Hints) -> TimeColumns:
-    """Return the time columns. There may be none only if the user gave a `--rate`."""
+    """Return the time columns. There may be none only if the user gave a `--rate`.
+
+    `row` is the table's first row. The first of these that is found is used: the columns of
+    `--time`; a column of dates; separate columns for the year, the month and so on; a column with
+    the name of a time; a column of times of day.
+    """
     labels = [each.label for each in headings]
     if hints.time:
         indexes = column_indexes(hints.time, headings)
         if hints.time_format:
             return TimeColumns(indexes, [])
         chosen = [label if at in indexes else "" for at, label in enumerate(labels)]
-        parts = _parts(chosen, [cell if at in indexes else "" for at, cell in enumerate(row)])
+        parts = _part_columns(
+            chosen, [cell if at in indexes else "" for at, cell in enumerate(row)]
+        )
         return parts if sorted(parts.indexes) == sorted(indexes) else TimeColumns(indexes, [])
     named = [
         index
@@ -84,7 +93,7 @@ def find_time_columns(headings: list[Heading], row: Sequence[str], hints: Hints)
     candidates = dict.fromkeys([*named, 0, *(loose if named else others)])
     if (date := next((at for at in candidates if _has(row[at], "Yc")), None)) is not None:
         return _with_date(date, labels, row, named)
-    if not hints.rate and (parts := _parts(labels, row)).indexes:
+    if not hints.rate and (parts := _part_columns(labels, row)).indexes:
         return parts
     if len(named) > 1 and labels[named[0]].lower() == "date" and labels[named[1]].lower() == "time":
         return TimeColumns(named[:2], [])
@@ -111,12 +120,16 @@ def notes_on_choice(indexes: list[int], headings: list[Heading], row: Sequence[s
 
 
 def _is_plain_part(label: str) -> bool:
-    part = label.lower() != "min" and any(_names(form, label) for form in _PARTS)
+    """Whether a label clearly names a time, a part of one, or a zone."""
+    part = label.lower() != "min" and any(_names_part(form, label) for form in _PARTS)
     return part or is_time_name(label) or bool(_ZONE_NAME.fullmatch(label))
 
 
 def _has(cell: str, fields: str) -> bool:
-    """Whether a cell is a date or time with any of these fields, as `date_parser` names them."""
+    """Whether a cell is a date or time with any of these fields, as `date_parser` names them.
+
+    "Yc" asks whether it has a date, and "H" whether it has a time of day.
+    """
     found = _usual_dates().match(cell) if looks_like_date(cell) else None
     return bool(found and any(map(found.groupdict().get, fields)))
 
@@ -143,7 +156,7 @@ def _with_date(date: int, labels: list[str], row: Sequence[str], named: list[int
     return TimeColumns(indexes, [])
 
 
-def _names(form: str, label: str) -> bool:
+def _names_part(form: str, label: str) -> bool:
     """Whether this label names the part of a time that has this `strftime` format."""
     return bool(re.fullmatch(rf"(?:{_PARTS[form]})s?", label, re.IGNORECASE))
 
@@ -159,7 +172,7 @@ def _from_the_hour(hour: int, labels: list[str]) -> list[int]:
     """Return the hour's column, and the minute's and the second's if they follow it."""
     indexes = [hour]
     for form, label in zip(("%M", "%S"), labels[hour + 1 :], strict=False):
-        if not _names(form, label):
+        if not _names_part(form, label):
             break
         indexes.append(indexes[-1] + 1)
     _check_minute(indexes, labels)
@@ -182,7 +195,7 @@ def _am_pm_after(indexes: list[int], labels: list[str], row: Sequence[str]) -> l
     is_am_pm = after < len(row) and _AM_PM.fullmatch(row[after])
     if not (is_am_pm and _AM_PM_NAME.fullmatch(labels[after])):
         return []
-    numbered = any(_names(form, labels[last]) for form in ("%H", "%M", "%S"))
+    numbered = any(_names_part(form, labels[last]) for form in ("%H", "%M", "%S"))
     return [after] * bool(_SMALL_HOUR.fullmatch(row[last]) or (numbered and len(indexes) > 1))
 
 
@@ -193,14 +206,14 @@ def _unclear_part(date: str, other: str) -> InvalidArgument:
     )
 
 
-def _parts(labels: list[str], row: Sequence[str]) -> TimeColumns:
+def _part_columns(labels: list[str], row: Sequence[str]) -> TimeColumns:
     """Find separate columns for the year, the month and so on.
 
     `MM` is the month, and a later `mm` the minute.
     """
     found: dict[str, int] = {}
     for index, label in enumerate(labels):
-        fits = (form for form in _PARTS if _names(form, label) and form not in found)
+        fits = (form for form in _PARTS if _names_part(form, label) and form not in found)
         if (form := next(fits, None)) and (label.lower() != "hr" or _is_hour(label, row[index])):
             found[form] = index
     date = ["%Y", "%m", "%d"] if "%m" in found or "%j" not in found else ["%Y", "%j"]

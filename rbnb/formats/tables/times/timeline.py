@@ -19,8 +19,9 @@ _MAX_RUNS = 2000  # in one frame; times that need more are stored one by one
 class Timeline:
     """Converts successive chunks of row times to UTC, and refuses times that go back.
 
-    With a `--rate`, it makes one run, and checks any stated times against that. `cell_on` returns
-    the text of the time on a line, for error messages.
+    With a `--rate`, all rows form one run. If the table is `timed`, meaning that it has a time
+    column, those times are checked against the run. `cell_on` returns the text of the time on a
+    line, for error messages.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class Timeline:
         self._zone, self._hints, self._timed, self._cell_on = zone, hints, timed, cell_on
         self._converter = LocalTimeConverter(zone or UTC)
         self._before = np.empty(0, np.int64)  # the last two times
+        # With a `--rate`, the first time and the rows so far. Without, the rows that repeat a time.
         self._start = self._count = self._repeats = 0
         self._has_local_times = False
 
@@ -39,7 +41,11 @@ class Timeline:
         return other
 
     def advance(self, stated: Int64s, zoned: np.ndarray, lines: Int64s) -> Timing:
-        """Return the timing of the next chunk of rows."""
+        """Return the timing of the next chunk of rows.
+
+        `stated` are their times as the file gives them: in UTC where `zoned` is true, and else
+        local.
+        """
         times, local = stated, ~zoned
         if local.any():
             self._has_local_times = True
@@ -50,7 +56,7 @@ class Timeline:
         known = len(self._before)
         joined = np.concatenate([self._before, times])
         self._before = joined[-2:]
-        stalled = np.flatnonzero(joined[1:] <= joined[:-1]) + 1
+        stalled = np.flatnonzero(joined[1:] <= joined[:-1]) + 1  # rows not later than the last
         stalled = stalled[stalled >= known]
         for at in stalled[joined[stalled] < joined[stalled - 1]][:1]:
             row, back = at - known, int(joined[at - 1]) - int(joined[at])
@@ -85,6 +91,7 @@ class Timeline:
         return notes
 
     def _at_rate(self, rate: Fraction, times: Int64s, lines: Int64s) -> Timing:
+        """Return the rows as the next part of the run. Refuse a time over half a step off."""
         self._start = self._start if self._count else int(times[0])
         timing = Timing([Run(self._start, rate, self._count, len(times))])
         self._count += len(times)
@@ -112,7 +119,7 @@ class Timeline:
 
 
 class RunFinder:
-    """Recovers a channel's runs from its times and its rate, which is all that Parquet keeps.
+    """Recovers a channel's runs from its times and its rate, since Parquet keeps only those.
 
     It takes the times in order. The runs that it returns give exactly those times.
     """
@@ -123,6 +130,7 @@ class RunFinder:
         self._last: Run | None = None
 
     def runs_in(self, times: Int64s) -> Timing:
+        """Return the next times as runs, or unchanged if they would need too many runs."""
         whole, done, runs = int(self._period), 0, list[Run]()
         if max(whole, self._period.denominator * len(times)) >= 2**61:
             return Timing([times])
@@ -131,7 +139,7 @@ class RunFinder:
             while done < end:
                 if len(runs) == _MAX_RUNS:
                     return Timing([times])
-                self._last = self._continued(times[done:end]) or self._begun(times[done:end])
+                self._last = self._continued(times[done:end]) or self._new_run(times[done:end])
                 runs.append(self._last)
                 done += self._last.count
         return Timing(runs)
@@ -147,7 +155,7 @@ class RunFinder:
             return None
         return run if fits.all() else None
 
-    def _begun(self, times: Int64s) -> Run:
+    def _new_run(self, times: Int64s) -> Run:
         """Return the longest run that matches the start of these times.
 
         With a period of `top / bottom` nanoseconds, sample i lies `(phase + i * top) // bottom`

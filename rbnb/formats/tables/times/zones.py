@@ -18,7 +18,7 @@ ABBREVIATIONS |= {"MESZ": 2, "EET": 2, "EEST": 3, "JST": 9, "AWST": 8, "AEST": 1
 ABBREVIATIONS |= {"NZST": 12, "NZDT": 13, "EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6}
 ABBREVIATIONS |= {"PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10}
 
-_PAIRS = {
+_ZONES_BY_PAIR = {
     "EST/EDT": "America/New_York",
     "CST/CDT": "America/Chicago",
     "MST/MDT": "America/Denver",
@@ -40,7 +40,7 @@ _PLACE = re.compile(
     r"\b(?:Africa|America|Antarctica|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[\w/-]+"
 )
 _ALIAS = re.compile(r"\bEtc/[\w+-]+|\b(?:US|Canada)/(?:Eastern|Central|Mountain|Pacific)")
-_UNCLEAR = {"CST", "IST", "BST", "AST"}
+_AMBIGUOUS_ABBREVIATIONS = {"CST", "IST", "BST", "AST"}
 _QUARTER = HOUR // 4  # clocks only ever change on a quarter of an hour
 _TAIL_ROWS = 10_000
 
@@ -63,13 +63,13 @@ def zone_in(texts: Iterable[str]) -> tzinfo | None:
             return timezone(-offset if found["sign"] == "-" else offset)
         elif found := _OFFSET_SECONDS.search(text):
             return timezone(timedelta(seconds=int(found[1])))
-        elif pair := next((each for each in _PAIRS if each in text), None):
-            return ZoneInfo(_PAIRS[pair])
+        elif pair := next((each for each in _ZONES_BY_PAIR if each in text), None):
+            return ZoneInfo(_ZONES_BY_PAIR[pair])
         elif "utc" in map(str.lower, words):
             return UTC
         elif name := next((each for each in words if each in ABBREVIATIONS), None):
             return timezone(timedelta(hours=ABBREVIATIONS[name]))
-        elif unclear := _UNCLEAR.intersection(words):
+        elif unclear := _AMBIGUOUS_ABBREVIATIONS.intersection(words):
             raise InvalidArgument(f"the zone {unclear.pop()} has several meanings: give --timezone")
     return None
 
@@ -79,7 +79,7 @@ def abbreviations_with(zone: tzinfo | None) -> dict[str, float]:
     seasons = [datetime(2025, month, 1, tzinfo=zone) for month in (1, 7) if zone]
     hour = timedelta(hours=1)
     own = {str(each.tzname()): (each.utcoffset() or timedelta()) / hour for each in seasons}
-    return {**ABBREVIATIONS, **{name: own[name] for name in _UNCLEAR & own.keys()}}
+    return {**ABBREVIATIONS, **{name: own[name] for name in _AMBIGUOUS_ABBREVIATIONS & own.keys()}}
 
 
 def wall_clock(local: int) -> datetime:
@@ -94,7 +94,7 @@ def zone_that_repeats(local: int, offset: timedelta | None, *, any_zone: bool) -
     """
     others = sorted(filter(_PLACE.fullmatch, available_timezones())) if any_zone else []
     # A header more often gives the offset at the file's start, which is that of the first pass.
-    for names, fold in product([[*_PAIRS.values()], others], (0, 1)):
+    for names, fold in product([[*_ZONES_BY_PAIR.values()], others], (0, 1)):
         for name in names:
             early = wall_clock(local).replace(tzinfo=ZoneInfo(name))
             offsets = early.utcoffset(), early.replace(fold=1).utcoffset()
@@ -114,15 +114,17 @@ class LocalTimeConverter:
         self._zone = zone
         self._tail = np.empty(0, np.int64)  # the last rows' times
         # The error to raise if a repeated hour gets no second pass.
-        self._entered: BadLine | None = None
-        self._second_pass = False
-        self._led_in = False  # a row has come from outside a repeated hour
+        self._pending_error: BadLine | None = None
+        self._second_pass = False  # the rows are in the second pass through a repeated hour
+        self._had_unambiguous_row = False  # a row has come from outside a repeated hour
 
     def to_utc(self, local: Int64s, lines: Int64s) -> Int64s:
         if (fixed := self._zone.utcoffset(None)) is not None:
             return local - _nanoseconds(fixed)
         quarters = local // _QUARTER
         starts = np.flatnonzero(np.diff(quarters, prepend=quarters[0] - 1))
+        # The offsets from UTC before and after a change of the clocks. They differ only in an hour
+        # that is skipped or repeated.
         early, late = (
             np.repeat(self._offsets(quarters[starts], fold), np.diff(starts, append=len(local)))
             for fold in (0, 1)
@@ -133,37 +135,38 @@ class LocalTimeConverter:
         twice = early > late
         for start, stop in pairwise([0, *(np.flatnonzero(np.diff(twice)) + 1), len(local)]):
             if twice[start]:
-                start_late = start + self._first_pass(local[start:stop], lines[start])
+                start_late = start + self._rows_in_first_pass(local[start:stop], lines[start])
                 early[start_late:stop] = late[start_late:stop]
-            elif self._entered:
-                raise self._entered
+            elif self._pending_error:
+                raise self._pending_error
             else:
-                self._second_pass, self._led_in = False, True
+                self._second_pass, self._had_unambiguous_row = False, True
             self._tail = np.append(self._tail, local[start:stop][-_TAIL_ROWS:])[-_TAIL_ROWS:]
         return np.asarray(local - early)
 
     def finish(self) -> None:
         """Refuse a file that ends in a repeated hour, unless earlier rows show which pass it is."""
-        if self._entered and not self._led_in:
-            raise self._entered
+        if self._pending_error and not self._had_unambiguous_row:
+            raise self._pending_error
 
-    def _first_pass(self, local: Int64s, line: int) -> int:
+    def _rows_in_first_pass(self, local: Int64s, line: int) -> int:
         """Return how many of these rows in a repeated hour come before the clocks go back."""
         if self._second_pass:
             return 0
         back = np.diff(local, prepend=self._tail[-1:] if len(self._tail) else local[0]) < 0
         earlier = self._tail[self._tail < local[0]]
         if not back.any() and len(earlier) and local[0] - earlier[-1] >= HOUR:
-            # Hourly rows do not go back, but have this time more often than the one before.
+            # In hourly rows, time never goes back. The repeated hour shows as more rows with this
+            # time than with the time before.
             usual = (earlier == earlier[-1]).sum() - (self._tail == local[0]).sum()
             back = (local == local[0]) & (np.arange(len(local)) >= usual)
         elif not len(earlier) and (local == local[0]).all():  # the file begins with them
             back = np.arange(len(local)) + len(self._tail) >= max(len(local) // 2, 1)
         self._second_pass = bool(back.any())
         if self._second_pass:
-            self._entered = None
+            self._pending_error = None
             return int(back.argmax())
-        self._entered = self._entered or self._fault(local[0], line, "occurs twice")
+        self._pending_error = self._pending_error or self._fault(local[0], line, "occurs twice")
         return len(local)
 
     def _offsets(self, quarters: Int64s, fold: int) -> list[int]:
