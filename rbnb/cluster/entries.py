@@ -44,8 +44,7 @@ class LogEntry(NamedTuple):
     @classmethod
     def of(cls, change: Change) -> "LogEntry":
         assert change.kind, "a change needs a kind before a cluster can log it"
-        now = change.now
-        head = {"kind": change.kind, **change.to_record(), "now": now.wall, "clock": now[1:]}
+        head = {"kind": change.kind, **change.to_record(), **_clock_fields(change.now)}
         return cls(head, change.block, change.channels)
 
     def to_change(self, name: str) -> Change:
@@ -112,6 +111,10 @@ def fence(change: Change, ring: Ring | None) -> Error | None:
     if delay > _MAX_DELAY:
         return Unreachable(f"ring {name!r} has frames from well after this call: check the clocks")
     return None
+
+
+def _clock_fields(now: ClockReading) -> dict[str, Any]:
+    return {"now": now.wall, "clock": now[1:]}
 
 
 def _clock_of(head: dict[str, Any]) -> ClockReading:
