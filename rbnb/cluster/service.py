@@ -170,10 +170,8 @@ class ClusterService(RingsService):
             await asyncio.sleep(_WATCH_SECONDS)
             now = monotonic()
             last_connected = now if store.nats.is_connected else last_connected
-            limit = min(
-                last_connected + _RECONNECT_SECONDS, store.directory.heard + FAILOVER_SECONDS
-            )
-            self._cut_off = now > limit
+            reconnect_by = last_connected + _RECONNECT_SECONDS
+            self._cut_off = now > min(reconnect_by, store.directory.heard + FAILOVER_SECONDS)
             self._stalls = {
                 name: stall for name, each in store.replicas.items() if (stall := each.stall)
             }

@@ -78,9 +78,8 @@ class ClusterStore(Store):
         await self.directory.open()
         if self.id != self.directory.cluster_id:
             if shared:
-                raise self._foreign_rings_error(
-                    shared, "of another cluster, or of one that NATS has lost"
-                )
+                whose = "of another cluster, or of one that NATS has lost"
+                raise self._foreign_rings_error(shared, whose)
             self.local.set_id(self.directory.cluster_id)
         gone = [name for name in shared if rings[name].id != self.directory.ids.get(name)]
         if lost := [name for name in gone if rings[name].id not in self.directory.deleted]:

@@ -180,9 +180,8 @@ def _numbers(
     have = _FAMILIES[array.dtype.kind]
     want = _FAMILIES[NUMBER_DTYPES[target].kind] if target in NUMBER_DTYPES else None
     if have != want and (have, want) != ("n", "c"):
-        target = (
-            default_dtype or given
-        )  # the families differ, so `_check_fit` will refuse the value
+        # The families differ, so `_check_fit` will refuse the value.
+        target = default_dtype or given
     kind = SampleType(target, array.shape[1:])
     if not channel.has_type(kind):
         _check_fit(name, kind, channel, array.flat[0].item() if array.size == 1 else array)

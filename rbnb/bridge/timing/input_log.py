@@ -53,9 +53,8 @@ class InputLog:
         self._lock = threading.Lock()
         # For each entry: its first item, where it ends in the process's stdin, and its time.
         self._firsts, self._ends, self._times = array("q"), array("q"), array("q")
-        self._runs: dict[
-            int, tuple[Run, float]
-        ] = {}  # by first item: a run, and its bytes per sample
+        # By first item: a run, and its bytes per sample.
+        self._runs: dict[int, tuple[Run, float]] = {}
         # If the input is lines: the hash of each line, and the number of the item that holds it.
         self._lines, self._line_items = array("q"), array("q")
         self._forgotten_lines = 0

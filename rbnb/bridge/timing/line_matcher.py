@@ -84,9 +84,9 @@ class LineMatcher:
         """Return the waiting lines if they have waited too long, or else none."""
         began, item = self._since
         is_late = is_live and monotonic() - began > LIVE_WAIT_SECONDS
-        return (
-            self.release() if is_late or self._log.count - item > _MAX_ITEMS_WHILE_WAITING else []
-        )
+        if is_late or self._log.count - item > _MAX_ITEMS_WHILE_WAITING:
+            return self.release()
+        return []
 
     def release(self) -> list[MatchedLine]:
         """Return the waiting lines. If there are any, conclude that the program drops lines."""

@@ -32,10 +32,8 @@ class LiveFetcher(Fetcher):
     def __init__(
         self, endpoint: Endpoint, request: LiveRequest, after: Position, inbox: Inbox
     ) -> None:
-        super().__init__(
-            request.patterns,
-            Connection(endpoint, routing_source=routing_source_of(request.patterns)),
-        )
+        connection = Connection(endpoint, routing_source=routing_source_of(request.patterns))
+        super().__init__(request.patterns, connection)
         self.inbox = inbox
         self.decoder = ReplyDecoder(request, after)
         self._request = request

@@ -233,9 +233,8 @@ class ReadingWriter:
         for name in frame.keys() - self.written:
             value = frame[name]
             dtype = self.dtypes.setdefault(name, _DTYPES.get(type(value)) or value.dtype.name)
-            self._classes[name] = (
-                None if isinstance(value, np.ndarray) else _PYTHON_TYPES.get(dtype)
-            )
+            is_array = isinstance(value, np.ndarray)
+            self._classes[name] = None if is_array else _PYTHON_TYPES.get(dtype)
             self.written.add(name)
 
     def keep_unfit(

@@ -113,9 +113,8 @@ def _fit(times: Int64s) -> SampleRate | None:
     group_of = np.concatenate([[0], np.cumsum(~regular)])
 
     def centred(values: np.ndarray) -> np.ndarray:
-        return np.asarray(
-            values - (np.bincount(group_of, values) / np.bincount(group_of))[group_of]
-        )
+        group_means = np.bincount(group_of, values) / np.bincount(group_of)
+        return np.asarray(values - group_means[group_of])
 
     places, moments = centred(np.arange(len(times))), centred(times - times[0])
     period = float(places @ moments / (places @ places))

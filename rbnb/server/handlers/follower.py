@@ -203,9 +203,8 @@ class RingFollower(RingWatcher):
         self._deleted.pop(source, None)
         # A cursor past the end comes from another history of this ring, such as a lost backup.
         if cursor is None or cursor.ring_id != ring.id or cursor.frame > ring.end:
-            cursor = Cursor(
-                ring.id, 0, ring.end, replaced=cursor is not None and cursor.is_relevant
-            )
+            replaced = cursor is not None and cursor.is_relevant
+            cursor = Cursor(ring.id, 0, ring.end, replaced=replaced)
             self.cursors[source] = cursor
             if cursor.replaced:
                 self.deliver(source, EncodedFrames.nothing(ring.first), reply)

@@ -168,9 +168,8 @@ class _MirrorSubscriber(_Subscriber):
         for source, cursor in self.cursors.items():
             ring, as_of = self.hub.rings.get(source), self._as_of.get(source)
             if ring and as_of and ring.id == cursor.ring_id:
-                shared_end = await self.hub.read_ring(
-                    ring, 0, partial(_shared_end, cursor.frame, as_of)
-                )
+                find_shared_end = partial(_shared_end, cursor.frame, as_of)
+                shared_end = await self.hub.read_ring(ring, 0, find_shared_end)
                 if shared_end is not None and shared_end < cursor.frame:
                     cursor.frame, cursor.replaced = shared_end, True
 

@@ -110,9 +110,8 @@ class DiskSpace:
         reader, growth = self._stalled_reader()
         if reader is None or growth < _NOTABLE_GROWTH:
             return []
-        return [
-            f"the archive's file has grown by {format_size(growth)}, since {_explain_stall(reader)}"
-        ]
+        cause = _explain_stall(reader)
+        return [f"the archive's file has grown by {format_size(growth)}, since {cause}"]
 
     def watch_readers(self) -> None:
         """Note the oldest reader in another process. LMDB reuses no page that it may still see."""
@@ -147,9 +146,8 @@ class DiskSpace:
         """
         if wrapping:
             self.is_wrapping = True
-            self._wrapping_room = max(
-                self._wrapping_room, _WRAPPING_EXTRA_BLOCKS * wrapping.block_bytes
-            )
+            room = _WRAPPING_EXTRA_BLOCKS * wrapping.block_bytes
+            self._wrapping_room = max(self._wrapping_room, room)
         nbytes += _OVERHEAD
         if nbytes > self._credit:
             self.watch_readers()

@@ -88,9 +88,8 @@ class BucketReader:
             if isinstance(todo, Cells):
                 self._add(todo)
             else:
-                spent += _VISIT_BYTES + (self._try_summary if todo.below else self._read_samples)(
-                    view, todo
-                )
+                visit = self._try_summary if todo.below else self._read_samples
+                spent += _VISIT_BYTES + visit(view, todo)
         return spent
 
     def _check_held(self, view: ChannelView) -> None:

@@ -133,9 +133,8 @@ def _lost_since(view: ChannelView, plan: _Plan) -> bool:
     """Return whether the ring has dropped samples of the span since the first snapshot."""
     if view.ring.first == plan.first or not view.has_dropped_from(plan.first):
         return False
-    return not plan.span.single and (
-        view.dropped_time_range is None or view.dropped_time_range[1] >= plan.span.low
-    )
+    dropped = view.dropped_time_range
+    return not plan.span.single and (dropped is None or dropped[1] >= plan.span.low)
 
 
 def _one_sample(view: ChannelView, plan: _Plan) -> tuple[Grid, Cells | None]:

@@ -193,9 +193,8 @@ def _fallback_layout(head: list[str], hints: Hints) -> TextLayout:
     first = next(values, len(filled))
     named = [line for line in filled[:first] if not is_comment(line)] or filled[:first][-1:]
     if hints.header_row == 0 or not named:
-        return _complete_layout(
-            head, separator, lines, None, filled[0].number - 1 if filled else 0, hints
-        )
+        lines_before = filled[0].number - 1 if filled else 0
+        return _complete_layout(head, separator, lines, None, lines_before, hints)
     return _complete_layout(head, separator, lines, named[0], named[0].end, hints)
 
 

@@ -54,9 +54,10 @@ class RowTimeReader:
 
     def read(self, rows: TableRows) -> tuple[TableRows, RowTimes]:
         """Return the rows that have a time, and their times."""
-        found = (
-            self.reader.read(self.cells(rows), rows.lines) if self.reader else self._untimed(rows)
-        )
+        if self.reader:
+            found = self.reader.read(self.cells(rows), rows.lines)
+        else:
+            found = self._untimed(rows)
         if found.good.all():
             return rows, found
         bad = rows.take(~found.good & ~_empty(rows) if self.reader else ~found.good)

@@ -77,10 +77,9 @@ def find_time_columns(headings: list[Heading], row: Sequence[str], hints: Hints)
         indexes = column_indexes(hints.time, headings)
         if hints.time_format:
             return TimeColumns(indexes, [])
-        chosen = [label if at in indexes else "" for at, label in enumerate(labels)]
-        parts = _part_columns(
-            chosen, [cell if at in indexes else "" for at, cell in enumerate(row)]
-        )
+        chosen_labels = [label if at in indexes else "" for at, label in enumerate(labels)]
+        chosen_cells = [cell if at in indexes else "" for at, cell in enumerate(row)]
+        parts = _part_columns(chosen_labels, chosen_cells)
         return parts if sorted(parts.indexes) == sorted(indexes) else TimeColumns(indexes, [])
     named = [
         index
