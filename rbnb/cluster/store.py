@@ -33,7 +33,7 @@ from rbnb.store import (
     Store,
     StoreStatus,
 )
-from rbnb.system.coroutines import until_all
+from rbnb.system.coroutines import cancel_and_wait, until_all
 from rbnb.system.thread_pool import ThreadPool
 
 T = TypeVar("T")
@@ -93,9 +93,7 @@ class ClusterStore(Store):
     async def leave(self) -> None:
         """Cancel the store's tasks, and disconnect from NATS."""
         while self._tasks:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.wait(self._tasks)
+            await cancel_and_wait(*self._tasks)
         await self.nats.close()
 
     def close(self) -> None:

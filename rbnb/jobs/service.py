@@ -25,6 +25,7 @@ from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND
 from rbnb.server.rpc.call import ServerCall
 from rbnb.server.service import RingsService
 from rbnb.server.telemetry.status import Condition
+from rbnb.system.coroutines import cancel_and_wait
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.jobs import HEARTBEATS_IN_TIMEOUT
 
@@ -83,9 +84,7 @@ class JobsService:
 
         Otherwise the shutdown would count as sources leaving and agents being lost.
         """
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.wait(self._tasks)
+        await cancel_and_wait(*self._tasks)
         for trigger in self._triggers:
             trigger.close()
 

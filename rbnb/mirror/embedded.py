@@ -10,6 +10,7 @@ from rbnb.model.rights import Caller
 from rbnb.server.rpc.in_process import LocalClient
 from rbnb.server.service import RingsService
 from rbnb.server.telemetry.status import Condition
+from rbnb.system.coroutines import cancel_and_wait
 from rbnb.wire.links import Link, Remote
 
 
@@ -32,8 +33,7 @@ class EmbeddedMirror:
         service.reporter.conditions.append(self._conditions)
 
     async def stop(self) -> None:
-        self._task.cancel()
-        await asyncio.wait([self._task])
+        await cancel_and_wait(self._task)
 
     def _conditions(self) -> Iterator[Condition]:
         """Yield this mirror's lines of the server's status."""

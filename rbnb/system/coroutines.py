@@ -18,6 +18,13 @@ async def until_all(*works: Coroutine[Any, Any, None]) -> None:
         await _run(works, asyncio.FIRST_EXCEPTION)
 
 
+async def cancel_and_wait(*tasks: asyncio.Task[Any]) -> None:
+    """Cancel one or more tasks, and wait until they have ended. Their errors are not raised."""
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+
+
 async def _run(works: tuple[Coroutine[Any, Any, None], ...], until: str) -> None:
     tasks = [asyncio.create_task(work) for work in works]
     try:

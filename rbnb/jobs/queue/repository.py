@@ -21,6 +21,7 @@ from rbnb.jobs.queue.rights import JobRights
 from rbnb.model.errors import Error
 from rbnb.server.hub import Hub
 from rbnb.store import Open, SaveRecords, Snapshot
+from rbnb.system.coroutines import cancel_and_wait
 from rbnb.wire import rbnb_pb2 as pb
 
 _RETRY_SECONDS = 1.0
@@ -59,8 +60,7 @@ class JobRepository:
 
     async def close(self) -> None:
         await self.saved()
-        self._saver.cancel()
-        await asyncio.wait([self._saver])
+        await cancel_and_wait(self._saver)
 
     def add(self, job: Job) -> None:
         """Give a new job the next id, and save it."""

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from google.protobuf.message import Message
 
 from rbnb.model.errors import Error, Unavailable, Unreachable
+from rbnb.system.coroutines import cancel_and_wait
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import Endpoint
 from rbnb.wire.links import Exchange, Remote, replies_of
@@ -40,8 +41,7 @@ class Peer:
         return self.outage or f"route {self.name!r} to {self._remote.endpoint.address} is up"
 
     async def close(self) -> None:
-        self._task.cancel()
-        await asyncio.wait([self._task])
+        await cancel_and_wait(self._task)
         await self._remote.close()
 
     @asynccontextmanager
