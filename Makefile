@@ -17,7 +17,7 @@ cluster: $(READY)
 # Tests start hundreds of processes. These should neither compile rbnb nor spin up NumPy's threads.
 # They often wait for a process or a timer, so it takes four at a time to keep two cores busy.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=4 --dist=loadfile \
-	--no-loadscope-reorder -p tests.economy -o tmp_path_retention_policy=failed
+	--no-loadscope-reorder -p tests.speedups -o tmp_path_retention_policy=failed
 CORE_TESTS := $(addprefix tests/,model system wire config formats store server client promises)
 
 # The core's tests, in under a minute. tests/tiers.py says which of them are left out.

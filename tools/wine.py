@@ -48,7 +48,11 @@ SELECTION = (
     "tests/cli/test_windows.py",
     *("tests/client/source/test_flush.py", "tests/client/test_request.py"),
     "tests/client/stream/test_subscribe.py",
-    *("tests/cli/test_ls_and_tail.py", "tests/cli/test_archive.py", "tests/store/test_map.py"),
+    *(
+        "tests/cli/test_ls_and_tail.py",
+        "tests/cli/test_archive.py",
+        "tests/store/archive/test_memory_map.py",
+    ),
     "tests/devices/lines/test_line_formats.py",
     *("tests/cli/test_import.py", "tests/cli/test_follow.py", "tests/cli/test_export.py"),
     *("tests/cli/test_csv_files.py", "tests/cli/test_wav_files.py", "tests/formats"),

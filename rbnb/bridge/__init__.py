@@ -13,6 +13,6 @@ Each subpackage imports only those that are listed before it:
 - `input` feeds frames from rings to a program's stdin.
 - `runtime` starts, restarts and stops the programs of a graph.
 
-`report` prints each module's messages. `recording` saves the bytes that pass through a program's
-pipes, and `playback` runs the program again on the saved input.
+`report` prints each module's messages. `playback` saves the bytes that pass through a program's
+pipes, and runs the program on them again.
 """

@@ -9,7 +9,7 @@ A server keeps a replica of each ring that its clients use, in an ordinary local
 | Modules | Job |
 | --- | --- |
 | `jetstream`, `log` | The connection to NATS, and a stream as a log of entries |
-| `store`, `room` | The `Store` that logs changes, after checking that they will fit |
+| `store`, `capacity` | The `Store` that logs changes, after checking that they will fit |
 | `directory` | Which rings exist |
 | `entries`, `replica`, `log_trimmer` | A ring's log: its format, applying it, and shortening it |
 | `service`, `leases`, `router` | The parts of a server that must know of the other servers |

@@ -119,7 +119,7 @@ class ClusterRouter(Router):
         await self._store.refresh(source.__eq__)
 
     @asynccontextmanager
-    async def attending(
+    async def keeping_current(
         self, method: str, call: ServerCall, first: Any, subject: str | Selection
     ) -> AsyncIterator[None]:
         """Refresh the replicas that a call needs, and follow their logs if it waits for frames."""

@@ -10,12 +10,12 @@ from functools import partial
 from typing import Any, TypeVar
 
 from rbnb.cluster import ID_PREFIX
+from rbnb.cluster.capacity import CapacityCheck
 from rbnb.cluster.directory import Directory
 from rbnb.cluster.jetstream import ANSWER_SECONDS, NO_STREAM, JetStream, JetStreamError
 from rbnb.cluster.log import StreamLog
 from rbnb.cluster.log_trimmer import LogTrimmer
 from rbnb.cluster.replica import Replica, RingDeleted
-from rbnb.cluster.room import RoomCheck
 from rbnb.config.links import ClusterConfig
 from rbnb.model.errors import Damaged, Error, InvalidArgument, StorageFull, Unavailable, Unreachable
 from rbnb.model.limits import Limits
@@ -59,7 +59,7 @@ class ClusterStore(Store):
         # Called with a deleted ring's name, id and end, before its replica is dropped.
         self.on_deleted: Callable[[str, str, int], object] = lambda name, ring_id, end: None
         self._log = log
-        self._room = RoomCheck(local)
+        self._capacity = CapacityCheck(local)
         # For each ring whose frames were refused for lack of room: its end at that time, and why.
         self._refused: dict[str, tuple[int, str]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -217,7 +217,7 @@ class ClusterStore(Store):
     async def _open(self, change: Open) -> Ring:
         if change.name not in self.directory.ids:
             self.local.budget.check_count(change.name, len(self.directory.ids))
-        self._room.check(change)
+        self._capacity.check(change)
         await self.directory.create(change.name)
         # The default size depends on the disk, so this server chooses it for all.
         change = replace(change, unsized=Limits.unsized(self.local.status().default_max_bytes))
@@ -227,8 +227,8 @@ class ClusterStore(Store):
         name, ring = change.name, self.rings.get(change.name)
         has_frames = change.purpose is Purpose.FRAMES
         try:
-            self._check_room(change, ring)
-            with self._room.pending(change):
+            self._check_capacity(change, ring)
+            with self._capacity.pending(change):
                 changed = await self._write(change)
         except StorageFull as refusal:
             if has_frames and name in self.rings:
@@ -238,9 +238,9 @@ class ClusterStore(Store):
             self._refused.pop(name, None)
         return changed
 
-    def _check_room(self, change: Change, ring: Ring | None) -> None:
+    def _check_capacity(self, change: Change, ring: Ring | None) -> None:
         try:
-            self._room.check(change)
+            self._capacity.check(change)
         except StorageFull:
             if ring and (remedy := change.when_full(ring)):
                 self.spawn(self._write(remedy))

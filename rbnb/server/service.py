@@ -212,5 +212,5 @@ class RingsService:
             if name in _RELAYS and (subcalls := await self.router.split(name, call, subject)):
                 with call.work_item.lending() if call.work_item else nullcontext():
                     return await _RELAYS[name](call, first, subcalls)
-        async with self.router.attending(name, call, first, subject):
+        async with self.router.keeping_current(name, call, first, subject):
             await self.handlers[name](call, first, subject)

@@ -18,7 +18,7 @@ The store knows nothing of gRPC or of clusters.
 """
 
 from rbnb.store.archive.disk_space import Purpose
-from rbnb.store.archive.folder_id import ID_FILE, new_server_id
+from rbnb.store.archive.environment import ID_FILE, new_server_id
 from rbnb.store.budget import MAX_SOURCES
 from rbnb.store.changes import (
     Append,

@@ -23,8 +23,7 @@ from rbnb.model.errors import Damaged, Error, StorageFull
 from rbnb.store.archive import FORMAT_VERSION, keys
 from rbnb.store.archive.commit import Commit, PreparedBlock
 from rbnb.store.archive.disk_space import DiskSpace, Purpose
-from rbnb.store.archive.environment import Archive
-from rbnb.store.archive.folder_id import new_server_id, read_id, write_id
+from rbnb.store.archive.environment import Archive, new_server_id, read_id, write_id
 from rbnb.store.archive.loader import load_rings
 from rbnb.store.budget import MemoryBudget
 from rbnb.store.changes import Change, ChangeContext

@@ -53,7 +53,7 @@ def program(path, code):
 
 
 def module(path, code, inputs=("in",), outputs=("out",), **parameters):
-    """With a descriptor beside it, whose function is named as the file is."""
+    """Write a Taskbus module and its descriptor. Its function has the same name as its file."""
     path = program(path, code)
     fields = {
         "parameters": {name: {"default": value} for name, value in parameters.items()},
@@ -73,12 +73,12 @@ def values(sink, channel):
 
 
 def seconds(sink, channel):
-    """Since `T0`."""
+    """Return a channel's times, in seconds since `T0`."""
     return ((held(sink, channel).times.view(np.int64) - T0 * 10**9) / 1e9).tolist()
 
 
 def fill(source, name, samples):
-    """A frame for each, a second apart from `T0` on."""
+    """Store each sample as a frame of its own, one second apart from `T0` on."""
     for number, sample in enumerate(samples):
         source.flush({name: sample}, time=T0 + number)
     source.sync()

@@ -15,6 +15,6 @@ def server(request):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    """For a spool. `close` soon leaves a server that is away."""
+    """A folder for a spool. It also makes `close` give up sooner on a server that is away."""
     monkeypatch.setattr(closer, "_SHORT_WAIT_SECONDS", 0.2)
     return tmp_path / "spool"

@@ -1,4 +1,4 @@
-"""All that a ring holds of one channel."""
+"""Reads all that a ring holds of one channel."""
 
 import math
 

@@ -91,6 +91,7 @@ def random_window(rng, times, span):
     return {"reference": reference, "start": start, "duration": duration}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::rbnb.DataWarning")
 @settings(max_examples=settings().max_examples // 6)
 @given(

@@ -3,5 +3,5 @@ import pytest
 
 @pytest.fixture
 def server(cluster_server):
-    """The first of two. `server.other` is the second, and `sink` is there."""
+    """The first of a cluster's two servers. The `sink` fixture reads from `server.other`."""
     return cluster_server

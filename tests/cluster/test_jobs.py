@@ -6,7 +6,7 @@ import pytest
 
 import rbnb
 from tests.conftest import Restartable
-from tests.jobs.puppet import Puppet
+from tests.jobs.scripted_agent import ScriptedAgent
 from tests.processes import until
 from tests.tokens import secret, tokens
 
@@ -21,7 +21,11 @@ def test_triggers_on_one_server_see_what_is_written_through_another(cluster_serv
         source.sync()
         config = {"cluster": cluster_server.cluster, "triggers": triggers}
         third = Restartable(tmp_path / "third", config=config)
-        with closing(third._server), rbnb.Jobs(third) as jobs, closing(Puppet(third)) as agent:
+        with (
+            closing(third._server),
+            rbnb.Jobs(third) as jobs,
+            closing(ScriptedAgent(third)) as agent,
+        ):
             source.flush({"x": [0, 9]}, rate=1)
             assert "its window is not complete" in until(jobs.list)[0].reason
             source.flush({"x": [0]}, rate=1)

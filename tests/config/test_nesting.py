@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 import rbnb
-from rbnb.bridge.recording import DETAILS, recorded_program
+from rbnb.bridge.playback import DETAILS, recorded_program
 
 DEEP = "[" * 100_000 + "]" * 100_000
 TOML = {

@@ -8,7 +8,7 @@ from rbnb.client import admin
 from rbnb.jobs.agent.agent import Agent
 from rbnb.wire.endpoint import resolve
 from tests.conftest import Restartable
-from tests.jobs.puppet import Puppet
+from tests.jobs.scripted_agent import ScriptedAgent
 from tests.processes import until
 
 
@@ -39,10 +39,10 @@ def jobs(server):
 
 
 @pytest.fixture
-def puppet(server):
+def scripted_agent(server):
     with ExitStack() as stack:
         yield lambda *tasks, server=server, **fields: stack.enter_context(
-            closing(Puppet(server, *tasks, **fields))
+            closing(ScriptedAgent(server, *tasks, **fields))
         )
 
 
@@ -58,7 +58,7 @@ def agent_file(folder, tasks, **top):
 
 @pytest.fixture
 def folder(tmp_path):
-    """The agent's, which is not the test's working directory."""
+    """The agent's folder, which differs from the test's working directory."""
     (tmp_path / "agent").mkdir()
     return tmp_path / "agent"
 

@@ -6,7 +6,7 @@ import pytest
 
 import rbnb
 from tests.jobs.conftest import Configurable, agent_file
-from tests.jobs.puppet import task
+from tests.jobs.scripted_agent import task
 from tests.processes import RBNB, environment, run
 from tests.tokens import secret, tokens
 
@@ -45,17 +45,17 @@ def test_only_the_submit_right_adds_and_changes_jobs(server, name):
 
 
 @pytest.mark.parametrize("name", ["root", "submit", "other"])
-def test_only_the_agent_right_runs_jobs_and_reloads(server, puppet, name):
+def test_only_the_agent_right_runs_jobs_and_reloads(server, scripted_agent, name):
     with pytest.raises(rbnb.Denied, match="has no agent right"):
-        puppet(token=secret(name))
-    puppet(token=secret("agent"))
+        scripted_agent(token=secret(name))
+    scripted_agent(token=secret("agent"))
     refusal = rbnb.NotFound if name == "other" else rbnb.Denied
     with jobs_of(server, name) as jobs, pytest.raises(refusal):
         jobs.reload()
 
 
-def test_agents_and_jobs_with_no_channels_are_seen_by_a_right_on_their_task(server, puppet):
-    puppet(task(), task("export"), token=secret("agent"))
+def test_agents_and_jobs_with_no_channels_are_seen_by_a_right_on_their_task(server, scripted_agent):
+    scripted_agent(task(), task("export"), token=secret("agent"))
     with jobs_of(server, "all") as jobs:
         jobs.add("work")
     seen = {}
@@ -71,8 +71,8 @@ def test_agents_and_jobs_with_no_channels_are_seen_by_a_right_on_their_task(serv
         jobs.list()
 
 
-def test_a_later_offer_gains_no_task(server, puppet):
-    agent = puppet(task("other"), token=secret("other"))
+def test_a_later_offer_gains_no_task(server, scripted_agent):
+    agent = scripted_agent(task("other"), token=secret("other"))
     agent.offer.tasks.append(task())
     agent.offer.strict = False
     agent.send(offer=agent.offer)

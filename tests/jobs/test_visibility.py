@@ -10,7 +10,7 @@ from rbnb.client.admin import get_status
 from rbnb.model.rights import Caller
 from rbnb.wire.endpoint import resolve
 from tests.jobs.conftest import Configurable
-from tests.jobs.puppet import Kind, task
+from tests.jobs.scripted_agent import Kind, task
 from tests.processes import RBNB, run, until
 from tests.tokens import secret, tokens
 
@@ -58,9 +58,9 @@ def fail(agent, words):
     agent.end(attempt, Kind.KIND_HOPELESS, words)
 
 
-def test_the_right_to_read_its_channels_is_needed_and_is_enough(server, jobs_of, puppet):
+def test_the_right_to_read_its_channels_is_needed_and_is_enough(server, jobs_of, scripted_agent):
     root, rig, vault = map(jobs_of, ("root", "rig", "vault"))
-    agent = puppet(token=secret("root"))
+    agent = scripted_agent(token=secret("root"))
     root.add("work", channels="vault/x")
     fail(agent, "1234")
     for reach in (rig.get, rig.log, rig.wait, rig.cancel, rig.retry, rig.remove):
@@ -74,17 +74,17 @@ def test_the_right_to_read_its_channels_is_needed_and_is_enough(server, jobs_of,
     assert root.get(1).attempts == 1 and root.get(1).state == "failed"
 
 
-def test_the_status_tells_each_token_of_the_jobs_that_it_sees(server, jobs_of, puppet):
+def test_the_status_tells_each_token_of_the_jobs_that_it_sees(server, jobs_of, scripted_agent):
     jobs_of("root").add("work", channels="vault/x")
-    fail(puppet(token=secret("root")), "1234")
+    fail(scripted_agent(token=secret("root")), "1234")
     jobs_of("root").add("orphan", channels="rig/x")
     rig, vault = (list(get_status(resolve(server, secret(n))).problems) for n in ("rig", "vault"))
     assert rig == ["jobs wait, and no agent that is online offers their task: 'orphan'"]
     assert vault == ["1 job has failed: see `rbnb jobs ls --state failed`"]
 
 
-def test_agents_are_listed_with_only_the_jobs_that_one_sees(jobs_of, puppet):
-    puppet(task(), task("other"), token=secret("root"))
+def test_agents_are_listed_with_only_the_jobs_that_one_sees(jobs_of, scripted_agent):
+    scripted_agent(task(), task("other"), token=secret("root"))
     assert jobs_of("vault").agents() == []
     jobs_of("root").add("work", channels="vault/x")
     for name, seen in (("rig", ()), ("vault", (1,))):
@@ -146,8 +146,8 @@ def test_a_computed_channel_takes_the_right_on_its_input(server, jobs_of):
     assert (ids(jobs_of("rig")), ids(jobs_of("both"))) == ([2], [1, 2, 3])
 
 
-def test_an_agent_gets_only_the_jobs_that_it_may_read(server, jobs_of, puppet):
-    root, agent = jobs_of("root"), puppet(token=secret("rig"))
+def test_an_agent_gets_only_the_jobs_that_it_may_read(server, jobs_of, scripted_agent):
+    root, agent = jobs_of("root"), scripted_agent(token=secret("rig"))
     for source in ("rig", "vault", "rig"):
         root.add("work", channels=f"{source}/x")
     assert [agent.run(), agent.run()] == [1, 3]
@@ -156,25 +156,25 @@ def test_an_agent_gets_only_the_jobs_that_it_may_read(server, jobs_of, puppet):
     assert "has a token that may read its channels" in root.get(2).reason
     status = run([*RBNB, "status", "--token", secret("root")], server.address).stdout
     assert "may read their channels: see `rbnb jobs show 2`" in status
-    assert puppet(name="trusted", token=secret("root")).run() == 2
+    assert scripted_agent(name="trusted", token=secret("root")).run() == 2
 
 
-def test_an_agent_learns_nothing_of_what_a_wildcard_passes_over(server, jobs_of, puppet):
+def test_an_agent_learns_nothing_of_what_a_wildcard_passes_over(server, jobs_of, scripted_agent):
     for name in ("rig", "vault"):
         write(server, name, 1)
-    root, trusted = jobs_of("root"), puppet(name="trusted", token=secret("root"))
+    root, trusted = jobs_of("root"), scripted_agent(name="trusted", token=secret("root"))
     root.add("work", channels="*/x", start=5, end=5)
     fail(trusted, "vault has 1234")
     trusted.disconnect()
     until(lambda: not root.agents()[0].online)
-    agent = puppet(token=secret("rig"))
+    agent = scripted_agent(token=secret("rig"))
     root.retry(1)
     assignment = agent.expect("assignment")
     assert list(assignment.ring_ids) == ["rig"] and "vault" not in str(assignment)
 
 
-def test_the_servers_own_sources_tell_nothing_more(server, jobs_of, puppet):
-    agent = puppet(token=secret("root"))
+def test_the_servers_own_sources_tell_nothing_more(server, jobs_of, scripted_agent):
+    agent = scripted_agent(token=secret("root"))
     for channel, words in (("vault/x", "of the vault"), ("_log/message", "of the log")):
         jobs_of("root").add("work", channels=channel)
         fail(agent, words)

@@ -21,7 +21,7 @@ class Mirrors:
         self._tasks = []
 
     def __call__(self, patterns="**", *, ends=None, **options):
-        """Returns once it is in force, or raises what has refused it."""
+        """Start a mirror, and return once it is copying. Raise the error if it is refused."""
         orders, begun = MirrorSpec(to_selection(patterns), **options), []
         origin, destination = map(resolve, ends or self._ends)
 

@@ -25,7 +25,7 @@ class PluginProcess(subprocess.Popen):
         return self
 
     def stop(self):
-        """Its status and its stderr."""
+        """Stop the process, and return its exit status and its stderr."""
         terminate(self)
         said = self.communicate(timeout=60)[1]
         return self.returncode, said

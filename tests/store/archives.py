@@ -23,7 +23,7 @@ def values(sink, name="lab/x"):
 
 
 def records(server):
-    """All of a stopped server's archive."""
+    """Return all keys and values in a stopped server's archive."""
     with lmdb.open(str(server.data), readonly=True) as archive, archive.begin() as transaction:
         return dict(transaction.cursor())
 

@@ -32,7 +32,7 @@ def queue(server):
 
 @pytest.fixture
 def start_agent(server, tmp_path):
-    """It takes the text of the agent's file, which is agent.toml in `tmp_path`."""
+    """A function that writes its text to agent.toml in `tmp_path`, and starts an agent on it."""
     agents = []
 
     def start_agent(text, token=None):

@@ -10,7 +10,7 @@ from websockets.sync.client import connect
 
 
 def strictly(text):
-    """As JavaScript reads JSON: no NaN, and every number a float."""
+    """Parse JSON as JavaScript does: NaN is refused, and every number is a float."""
 
     def refuse(word):
         raise AssertionError(f"{word} is not JSON")
@@ -47,7 +47,7 @@ class Client:
 
     @contextmanager
     def opened(self, method, path, body=None, headers=None):
-        """The response, with its body still to be read."""
+        """Return the response, with its body still to be read."""
         kind = http.client.HTTPSConnection if self._tls else http.client.HTTPConnection
         options = {"context": self._tls} if self._tls else {}
         with closing(kind(self.address, timeout=30, **options)) as connection:

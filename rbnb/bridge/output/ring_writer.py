@@ -19,6 +19,7 @@ from rbnb.bridge.graph.spec import Module, ServerSpec
 from rbnb.bridge.report import Report
 from rbnb.model.channel import MAX_FRAME_BYTES
 from rbnb.model.clocks import ArrivalTime
+from rbnb.model.errors import cause_of, hint_of
 from rbnb.model.names import source_of
 from rbnb.model.times import MIN_TIME, SECOND, to_time
 from rbnb.model.timing import Run, anchor_of, time_in
@@ -187,7 +188,9 @@ class ChannelWriter:
                 )
             except rbnb.InvalidFrame as error:
                 first = self.last_frame < 0 and "goes back" in str(error)
-                why = str(error).replace("allow_future=True", "--allow-future")
+                why = cause_of(error) + hint_of(error).replace(
+                    "allow_future=True", "--allow-future"
+                )
                 raise rbnb.InvalidFrame(
                     f"{self.channel} refuses: {why}{_RERUN_ADVICE * first}"
                 ) from None

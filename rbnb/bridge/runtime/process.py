@@ -18,7 +18,7 @@ from rbnb.bridge.output.packets import PacketOutput, Unanswered
 from rbnb.bridge.output.plain import PlainOutput
 from rbnb.bridge.output.ring_writer import ModuleWriter
 from rbnb.bridge.output.stderr_lines import CHANNEL_RATE, LOG_RATE, StderrLines
-from rbnb.bridge.recording import STDERR, STDIN, STDOUT, ProcessRecorder
+from rbnb.bridge.playback import STDERR, STDIN, STDOUT, ProcessRecorder
 from rbnb.bridge.report import Report
 from rbnb.bridge.runtime.watchdog import STALL_SECONDS, Watchdog
 from rbnb.bridge.taskbus.packets import QUIT

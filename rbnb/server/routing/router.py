@@ -94,7 +94,7 @@ class Router:
     async def refresh(self, source: str) -> None:
         """Bring the store's state of a ring up to date. On a single server it always is."""
 
-    def attending(
+    def keeping_current(
         self, method: str, call: ServerCall, first: Any, subject: str | Selection
     ) -> AbstractAsyncContextManager[object]:
         """Return a context that keeps a call's rings up to date. Only a cluster needs one."""

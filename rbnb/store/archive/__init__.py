@@ -5,7 +5,6 @@
 | `environment` | Opens and locks the folder, and begins transactions |
 | `memory_map` | Chooses the size of LMDB's memory map |
 | `disk_space` | Decides whether the disk has room for a change |
-| `folder_id` | Reads and writes the folder's id |
 | `keys` | Builds the key of each kind of record |
 | `block_record`, `record_parts` | Pack a block as bytes, and split those into LMDB values |
 | `time_index` | Finds a channel's samples by time |

@@ -1,7 +1,8 @@
-"""Opening the LMDB environment of a data folder: its lock, its version and its transactions."""
+"""Opens a data folder: its lock, its id, and its LMDB environment with its version."""
 
 import os
 import re
+import secrets
 import shutil
 import sys
 from collections.abc import Iterator
@@ -14,8 +15,10 @@ import lmdb
 
 from rbnb.model.errors import Damaged, Error, NotFound, StorageFull, Unavailable
 from rbnb.store.archive import FORMAT_VERSION, keys, memory_map
+from rbnb.system.atomic_files import move_into_place, partial_path
 
 DATA, READERS, LOCK, RESERVE = "data.mdb", "lock.mdb", "rbnb.lock", "reserve"
+ID_FILE = "server-id"  # holds the id by which a mirror knows its origin again
 
 # Always use LMDB's older file format, which other programs can read too. Left open, the choice
 # could be changed by an environment variable.
@@ -296,3 +299,21 @@ def _check_version(environment: lmdb.Environment, folder: Path) -> None:
 
 def _locked(folder: Path) -> Unavailable:
     return Unavailable(f"data folder {folder} is locked by another rbnb server")
+
+
+def new_server_id() -> str:
+    return secrets.token_hex(8)
+
+
+def read_id(folder: Path) -> str:
+    """Return the folder's id, or "" if it has none yet."""
+    with suppress(FileNotFoundError):
+        return (folder / ID_FILE).read_text("ascii", "replace").strip()[:64]
+    return ""
+
+
+def write_id(folder: Path, text: str) -> None:
+    with partial_path(folder, folder / ID_FILE) as partial:
+        partial.write_text(f"{text}\n", "ascii")
+        share_owner(partial, like=folder / DATA)
+        move_into_place(partial, folder / ID_FILE)

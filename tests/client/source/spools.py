@@ -11,7 +11,7 @@ alone = pytest.mark.parametrize("server", ["alone"], indirect=True)  # the clien
 
 
 def send(server, folder, **options):
-    """A run that flushes nothing of its own."""
+    """Open a source on the spool, and let it send what is there, without flushing anything."""
     with rbnb.Source("lab", server, spool=folder, **options) as lab:
         lab.sync()
 

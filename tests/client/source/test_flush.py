@@ -162,6 +162,7 @@ def test_a_refused_frame_changes_nothing(source, stored, data, options, cause):
     assert contents(stored()) == {"x": [(5 * S, 0.0), (5 * S, 1.0)]}
 
 
+@pytest.mark.slow
 def test_the_largest_frame_goes_through(source, stored):
     samples = np.arange(8 << 20)
     source.flush({"x": samples}, rate=10**6)

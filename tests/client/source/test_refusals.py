@@ -107,6 +107,7 @@ def test_frames_from_offline_take_the_types_that_the_ring_has(server, source, si
     assert [info.dtype for info in sink.channels()] == ["float64", "int16", "float32"]
 
 
+@pytest.mark.slow
 def test_a_frame_that_only_the_server_can_judge_is_searched_for(server, source, sink):
     source.flush({f"c{number}": 0.0 for number in range(MAX_CHANNELS - 1)} | {"x": 0.0})
     source.close()

@@ -54,7 +54,7 @@ class Mosquitto:
         self._process.wait()
 
     def publish(self, *messages, qos=1, retain=False):
-        """Each is a topic and a payload. The broker has handled them all when this returns."""
+        """Publish pairs of topic and payload, and wait until the broker has handled them all."""
         client = paho.Client(paho.CallbackAPIVersion.VERSION2)
         client.connect("127.0.0.1", self.port)
         sent = [client.publish(topic, payload, qos, retain) for topic, payload in messages]

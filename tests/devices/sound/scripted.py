@@ -23,7 +23,7 @@ def card(name, inputs=2, outputs=0):
 
 
 class ScriptedAudio:
-    """Each input stream that is opened runs the next of `scripts`, which are given the stream."""
+    """Each input stream that is opened is passed to the next function in `scripts`."""
 
     class PortAudioError(Exception):
         pass
@@ -75,7 +75,7 @@ class Input:
         self.active = False
 
     def deliver(self, seconds, *, overflow=False, value=None):
-        """Each sample is its own number, unless it is `value`."""
+        """Deliver a buffer. Each sample's value is its number, unless `value` is given."""
         audio, options = self._audio, self._options
         size = options.blocksize
         for number in range(round(seconds * options.samplerate / size)):

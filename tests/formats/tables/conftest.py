@@ -26,7 +26,7 @@ class Read:
 
 @pytest.fixture(params=["whole", "by line"])
 def read(request, tmp_path, monkeypatch):
-    """Where the chunks of a file end, and where they wait, must make no difference."""
+    """Read a table, in large chunks or line by line through the disk. Both must give the same."""
     if request.param == "by line":
         monkeypatch.setattr("rbnb.formats.tables.row_buffer._MAX_MEMORY_BYTES", 0)
         chunks = TextFile.chunks

@@ -6,7 +6,7 @@ import pytest
 
 import rbnb
 from tests.jobs.conftest import agent_file, reaches, sh
-from tests.jobs.puppet import task
+from tests.jobs.scripted_agent import task
 from tests.processes import until
 
 QUICK = {"command": ["true"]}
@@ -40,10 +40,10 @@ def test_the_agent_must_be_online(jobs, agent, relay):
     reaches(jobs, job, "completed")
 
 
-def test_an_agent_with_a_link_and_no_heartbeat_is_offline(server, jobs, puppet, agent):
+def test_an_agent_with_a_link_and_no_heartbeat_is_offline(server, jobs, scripted_agent, agent):
     server.configure(jobs={"agent_timeout": 0.5})
     agent(idle=QUICK, top=NAMED)
-    silent = puppet()
+    silent = scripted_agent()
     silent.beating = False
     with pytest.raises(rbnb.Unavailable, match="was silent for too long"):
         silent.take()
@@ -110,17 +110,17 @@ def test_the_agent_must_be_under_max_instances(jobs, agent, folder):
     reaches(jobs, job, "completed")
 
 
-def test_a_job_says_what_holds_it_on_each_agent(jobs, puppet):
-    puppet(task(resources=5), name="small", resources=4)
-    puppet(name="night", schedule="* 0 * * *", off_schedule=True)
+def test_a_job_says_what_holds_it_on_each_agent(jobs, scripted_agent):
+    scripted_agent(task(resources=5), name="small", resources=4)
+    scripted_agent(name="night", schedule="* 0 * * *", off_schedule=True)
     assert jobs.add("work").reason == (
         "it needs 5 resources, and agent 'small' has only 4;"
         " agent 'night' is outside its schedule, '* 0 * * *'"
     )
 
 
-def test_jobs_spread_over_agents(jobs, puppet):
-    agents = [puppet(task(max_instances=9), name=name) for name in "ab"]
+def test_jobs_spread_over_agents(jobs, scripted_agent):
+    agents = [scripted_agent(task(max_instances=9), name=name) for name in "ab"]
     for _ in range(4):
         jobs.add("work")
     assert [[each.take().job for _ in range(2)] for each in agents] == [[1, 3], [2, 4]]

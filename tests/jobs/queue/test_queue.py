@@ -13,7 +13,7 @@ from rbnb.store.archive.commit import Commit
 from rbnb.store.checking import check_archive
 from rbnb.wire import rbnb_pb2 as pb
 from tests.jobs.conftest import reaches, states
-from tests.jobs.puppet import Kind, task
+from tests.jobs.scripted_agent import Kind, task
 from tests.processes import until
 
 IMPATIENT = {"agent_timeout": 0.5}
@@ -29,17 +29,17 @@ def test_a_job_is_kept_as_it_was_given(server, jobs):
     assert (job.start, job.end) == (np.datetime64(5, "s"), np.datetime64(6, "s"))
 
 
-def test_jobs_run_oldest_first_across_tasks(jobs, puppet):
+def test_jobs_run_oldest_first_across_tasks(jobs, scripted_agent):
     added = [jobs.add(name).id for name in "abba"]
-    agent = puppet(task("b", resources=1), task("a", resources=1), resources=1)
+    agent = scripted_agent(task("b", resources=1), task("a", resources=1), resources=1)
     assert [agent.run() for _ in added] == added
     assert {tuple(states(job)) for job in jobs.list()} == {("waiting", "running", "completed")}
 
 
-def test_the_list_is_filtered_and_cut(jobs, puppet):
+def test_the_list_is_filtered_and_cut(jobs, scripted_agent):
     for name in ("work", "other", "other", "other"):
         jobs.add(name)
-    puppet().run()
+    scripted_agent().run()
 
     def ids(**given):
         return [job.id for job in jobs.list(**given)]
@@ -49,8 +49,8 @@ def test_the_list_is_filtered_and_cut(jobs, puppet):
     assert ids(state=["waiting", "failed"], limit=2) == [3, 4]
 
 
-def test_a_failure_is_retried_after_pauses_that_double_and_then_stays(server, jobs, puppet):
-    agent, job = puppet(task(retries=2, backoff=0.1)), jobs.add("work")
+def test_a_failure_is_retried_after_pauses_that_double_and_then_stays(server, jobs, scripted_agent):
+    agent, job = scripted_agent(task(retries=2, backoff=0.1)), jobs.add("work")
     for _ in range(3):
         agent.run(Kind.KIND_FAILED, "no luck")
     job = jobs.get(job)
@@ -60,8 +60,8 @@ def test_a_failure_is_retried_after_pauses_that_double_and_then_stays(server, jo
     assert server.problems() == ["1 job has failed: see `rbnb jobs ls --state failed`"]
 
 
-def test_a_pause_outlasts_a_restart_and_a_retry_ends_it(server, jobs, puppet):
-    agent, job = puppet(task(retries=1, backoff="1h")), jobs.add("work")
+def test_a_pause_outlasts_a_restart_and_a_retry_ends_it(server, jobs, scripted_agent):
+    agent, job = scripted_agent(task(retries=1, backoff="1h")), jobs.add("work")
     agent.run(Kind.KIND_FAILED, "no luck")
     server.restart()
     agent.connect()
@@ -71,8 +71,8 @@ def test_a_pause_outlasts_a_restart_and_a_retry_ends_it(server, jobs, puppet):
     assert jobs.get(job).state == "completed"
 
 
-def test_a_hopeless_failure_is_retried_only_by_hand_and_then_afresh(jobs, puppet):
-    agent, job = puppet(task(retries=1)), jobs.add("work")
+def test_a_hopeless_failure_is_retried_only_by_hand_and_then_afresh(jobs, scripted_agent):
+    agent, job = scripted_agent(task(retries=1)), jobs.add("work")
     agent.run(Kind.KIND_HOPELESS)
     assert jobs.get(job).state == "failed"
     jobs.retry(job)
@@ -81,17 +81,19 @@ def test_a_hopeless_failure_is_retried_only_by_hand_and_then_afresh(jobs, puppet
     assert (jobs.get(job).state, jobs.get(job).attempts) == ("completed", 3)
 
 
-def test_a_returned_job_uses_no_retry_and_goes_to_another_agent(jobs, puppet):
-    first, job = puppet(task(retries=0), resources=9), jobs.add("work")
-    attempt, second = first.take(), puppet(name="second")
+def test_a_returned_job_uses_no_retry_and_goes_to_another_agent(jobs, scripted_agent):
+    first, job = scripted_agent(task(retries=0), resources=9), jobs.add("work")
+    attempt, second = first.take(), scripted_agent(name="second")
     first.end(attempt, Kind.KIND_RETURNED)
     second.run()
     assert states(jobs.get(job)) == ["waiting", "running", "returned", "running", "completed"]
 
 
-def test_a_job_that_is_returned_again_and_again_is_a_problem(server, jobs, puppet, monkeypatch):
+def test_a_job_that_is_returned_again_and_again_is_a_problem(
+    server, jobs, scripted_agent, monkeypatch
+):
     monkeypatch.setattr(queue, "MANY_RETURNS", 2)
-    agent, _ = puppet(), jobs.add("work")
+    agent, _ = scripted_agent(), jobs.add("work")
     problem = "1 job has been returned 2 times or more: see `rbnb jobs ls --state returned`"
     for problems in ([], [], [problem]):
         attempt = agent.take()
@@ -101,8 +103,8 @@ def test_a_job_that_is_returned_again_and_again_is_a_problem(server, jobs, puppe
     assert server.problems() == []
 
 
-def test_a_cancelled_job_keeps_its_place_on_the_agent_until_it_has_ended(jobs, puppet):
-    agent, first, second = puppet(), jobs.add("work"), jobs.add("work")
+def test_a_cancelled_job_keeps_its_place_on_the_agent_until_it_has_ended(jobs, scripted_agent):
+    agent, first, second = scripted_agent(), jobs.add("work"), jobs.add("work")
     attempt = agent.take()
     assert jobs.cancel(first).state == "cancelled"
     assert agent.expect("stop") == attempt.key
@@ -111,16 +113,16 @@ def test_a_cancelled_job_keeps_its_place_on_the_agent_until_it_has_ended(jobs, p
     assert (jobs.get(first).state, agent.run()) == ("cancelled", second.id)
 
 
-def test_a_job_that_is_cancelled_or_removed_while_it_waits_never_runs(jobs, puppet):
+def test_a_job_that_is_cancelled_or_removed_while_it_waits_never_runs(jobs, scripted_agent):
     cancelled, removed, kept = (jobs.add("work") for _ in range(3))
     jobs.cancel(cancelled)
     jobs.remove(removed)
-    assert puppet().run() == kept.id
+    assert scripted_agent().run() == kept.id
     assert [job.state for job in jobs.list()] == ["cancelled", "completed"]
 
 
-def test_changes_that_make_no_sense_are_refused(jobs, puppet):
-    agent, job = puppet(), jobs.add("work")
+def test_changes_that_make_no_sense_are_refused(jobs, scripted_agent):
+    agent, job = scripted_agent(), jobs.add("work")
     attempt = agent.take()
     for change in (jobs.retry, jobs.remove):
         with pytest.raises(rbnb.InvalidArgument, match="job 1 is running: cancel it first"):
@@ -139,10 +141,10 @@ def test_an_id_is_never_given_twice(server, jobs):
     assert jobs.add("work").id == 2
 
 
-def test_a_late_result_of_a_replaced_attempt_is_ignored(server, jobs, puppet):
+def test_a_late_result_of_a_replaced_attempt_is_ignored(server, jobs, scripted_agent):
     server.configure(jobs=IMPATIENT)
-    silent, job = puppet(name="silent"), jobs.add("work")
-    late, other = silent.take(), puppet(name="other")
+    silent, job = scripted_agent(name="silent"), jobs.add("work")
+    late, other = silent.take(), scripted_agent(name="other")
     silent.beating = False
     attempt, silent.beating = other.take(), True
     silent.connect()
@@ -154,9 +156,9 @@ def test_a_late_result_of_a_replaced_attempt_is_ignored(server, jobs, puppet):
     assert jobs.get(job).reason == "the one that counts"
 
 
-def test_an_agent_that_is_back_before_its_job_is_replaced_keeps_it(server, jobs, puppet):
+def test_an_agent_that_is_back_before_its_job_is_replaced_keeps_it(server, jobs, scripted_agent):
     server.configure(jobs=IMPATIENT)
-    agent, job = puppet(), jobs.add("work")
+    agent, job = scripted_agent(), jobs.add("work")
     attempt = agent.take()
     agent.disconnect()
     assert "agent 'puppet' was lost during attempt 1" in reaches(jobs, job, "waiting").reason
@@ -165,26 +167,28 @@ def test_an_agent_that_is_back_before_its_job_is_replaced_keeps_it(server, jobs,
     assert (jobs.get(job).state, jobs.get(job).attempts) == ("completed", 1)
 
 
-def test_a_job_that_keeps_losing_its_agent_fails(server, jobs, puppet, monkeypatch):
+def test_a_job_that_keeps_losing_its_agent_fails(server, jobs, scripted_agent, monkeypatch):
     monkeypatch.setattr(queue, "MAX_LOSSES", 2)
     server.configure(jobs=IMPATIENT)
     job = jobs.add("work")
     for _ in range(2):
-        (agent := puppet()).take()
+        (agent := scripted_agent()).take()
         agent.disconnect()
     assert "its agent was lost 2 times" in reaches(jobs, job, "failed").reason
 
 
-def test_a_job_whose_agent_does_not_return_after_a_restart_goes_to_another(server, jobs, puppet):
+def test_a_job_whose_agent_does_not_return_after_a_restart_goes_to_another(
+    server, jobs, scripted_agent
+):
     job = jobs.add("work")
-    puppet().take()
+    scripted_agent().take()
     server.configure(jobs=IMPATIENT)
     assert jobs.get(job).reason.endswith("its agent is out of touch")
-    assert puppet(name="other").run() == job.id
+    assert scripted_agent(name="other").run() == job.id
 
 
-def test_an_assignment_that_never_arrived_is_made_again_at_once(jobs, puppet):
-    agent, job = puppet(task(retries=0)), jobs.add("work")
+def test_an_assignment_that_never_arrived_is_made_again_at_once(jobs, scripted_agent):
+    agent, job = scripted_agent(task(retries=0)), jobs.add("work")
     agent.expect("assignment")
     agent.disconnect()
     agent.connect()
@@ -192,8 +196,10 @@ def test_an_assignment_that_never_arrived_is_made_again_at_once(jobs, puppet):
     assert jobs.get(job).state == "completed"
 
 
-def test_output_is_stored_once_and_in_order_for_the_last_three_attempts(server, jobs, puppet):
-    agent, job = puppet(task(retries=3)), jobs.add("work")
+def test_output_is_stored_once_and_in_order_for_the_last_three_attempts(
+    server, jobs, scripted_agent
+):
+    agent, job = scripted_agent(task(retries=3)), jobs.add("work")
     for letter in "abcd":
         attempt = agent.take()
         for number in (0, 0, 2, 1, 2):
@@ -203,8 +209,8 @@ def test_output_is_stored_once_and_in_order_for_the_last_three_attempts(server, 
     assert jobs.log(job) == "[attempt 2]\nb0 b1 b2 \n[attempt 3]\nc0 c1 c2 \n[attempt 4]\nd0 d1 d2 "
 
 
-def test_the_server_caps_output_too(jobs, puppet):
-    agent, job = puppet(), jobs.add("work")
+def test_the_server_caps_output_too(jobs, scripted_agent):
+    agent, job = scripted_agent(), jobs.add("work")
     attempt = agent.take()
     for number in range(5):
         agent.write(attempt, number, "x" * (300 << 10))
@@ -212,8 +218,8 @@ def test_the_server_caps_output_too(jobs, puppet):
     assert len(jobs.log(job)) == 900 << 10
 
 
-def test_following_and_waiting_outlast_a_restart(server, jobs, puppet):
-    agent, job = puppet(), jobs.add("work")
+def test_following_and_waiting_outlast_a_restart(server, jobs, scripted_agent):
+    agent, job = scripted_agent(), jobs.add("work")
     attempt, pieces = agent.take(), jobs.follow(job)
     agent.write(attempt, 0, "before ")
     assert next(pieces) == "before "
@@ -236,9 +242,9 @@ def test_waiting_ends_when_the_job_is_removed(jobs):
         next(replies)
 
 
-def test_any_sink_can_follow_states_and_output(sink, jobs, puppet):
+def test_any_sink_can_follow_states_and_output(sink, jobs, scripted_agent):
     with sink.subscribe("_jobs/*") as frames:
-        agent = puppet()
+        agent = scripted_agent()
         jobs.add("work")
         agent.write(attempt := agent.take(), 0, "hello")
         agent.end(attempt, Kind.KIND_SKIPPED, "done before")
@@ -252,9 +258,9 @@ def test_any_sink_can_follow_states_and_output(sink, jobs, puppet):
     ]
 
 
-def test_old_jobs_are_pruned_and_successes_push_out_no_failure(server, jobs, puppet):
+def test_old_jobs_are_pruned_and_successes_push_out_no_failure(server, jobs, scripted_agent):
     server.configure(jobs={"keep": 2, **IMPATIENT})
-    agent, waiting = puppet(), jobs.add("other")
+    agent, waiting = scripted_agent(), jobs.add("other")
     for kind in (Kind.KIND_HOPELESS, *[Kind.KIND_COMPLETED] * 4):
         jobs.add("work")
         agent.run(kind)
@@ -263,10 +269,12 @@ def test_old_jobs_are_pruned_and_successes_push_out_no_failure(server, jobs, pup
     until(lambda: [job.id for job in jobs.list()] == [waiting.id])
 
 
-def test_output_counts_towards_pruning_and_leaves_the_archive(server, jobs, puppet, monkeypatch):
+def test_output_counts_towards_pruning_and_leaves_the_archive(
+    server, jobs, scripted_agent, monkeypatch
+):
     monkeypatch.setattr(job_lists, "MAX_BYTES", 1500)
     server.configure(jobs=IMPATIENT)
-    agent = puppet()
+    agent = scripted_agent()
     for _ in range(3):
         jobs.add("work")
         agent.write(attempt := agent.take(), 0, "x" * 1000)
@@ -285,11 +293,13 @@ def test_a_full_queue_refuses_jobs(jobs, monkeypatch):
     assert jobs.add("work").id == 3
 
 
-def test_a_job_that_cannot_be_stored_is_refused_and_never_runs(server, jobs, puppet, monkeypatch):
+def test_a_job_that_cannot_be_stored_is_refused_and_never_runs(
+    server, jobs, scripted_agent, monkeypatch
+):
     def refuse(commit, records):
         raise StorageFull("the disk is full")
 
-    agent = puppet()
+    agent = scripted_agent()
     with monkeypatch.context() as patch:
         patch.setattr(Commit, "save_records", refuse)
         with pytest.raises(rbnb.StorageFull, match="the disk is full"):
@@ -301,9 +311,9 @@ def test_a_job_that_cannot_be_stored_is_refused_and_never_runs(server, jobs, pup
     assert [each.id for each in jobs.list()] == [job.id]
 
 
-def test_jobs_go_on_while_the_archive_takes_no_frames(server, jobs, puppet, caplog):
+def test_jobs_go_on_while_the_archive_takes_no_frames(server, jobs, scripted_agent, caplog):
     server.configure(max_disk="300kB")
-    agent, job = puppet(), jobs.add("work")
+    agent, job = scripted_agent(), jobs.add("work")
     agent.write(attempt := agent.take(), 0, "x" * 500_000)
     agent.end(attempt)
     assert (jobs.get(job).state, len(jobs.log(job))) == ("completed", 500_000)
@@ -322,8 +332,8 @@ def test_a_damaged_job_costs_only_itself_and_is_told_of(server, jobs):
     assert "job 1 is damaged in the archive, and is lost" in server.problems()
 
 
-def test_a_job_waits_for_a_window_that_ends_in_the_future(jobs, puppet):
-    agent, end = puppet(), time.time() + 0.5
+def test_a_job_waits_for_a_window_that_ends_in_the_future(jobs, scripted_agent):
+    agent, end = scripted_agent(), time.time() + 0.5
     job = jobs.add("work", end=end, duration=1)
     assert job.reason.startswith("its window is not complete until it is 20")
     agent.run()
@@ -363,15 +373,15 @@ def test_a_bad_job_is_refused_by_the_client_and_by_the_server(jobs, arguments, m
         ([], {"name": "a\x1bb"}, "printable text"),
     ],
 )
-def test_a_bad_offer_is_refused(jobs, puppet, tasks, fields, message):
+def test_a_bad_offer_is_refused(jobs, scripted_agent, tasks, fields, message):
     with pytest.raises(rbnb.InvalidArgument, match=message):
-        puppet(*tasks, **fields)
+        scripted_agent(*tasks, **fields)
     assert jobs.agents() == []
 
 
-def test_retried_jobs_run_oldest_first(jobs, puppet):
+def test_retried_jobs_run_oldest_first(jobs, scripted_agent):
     added = [jobs.cancel(jobs.add("work")).id for _ in range(3)]
     for job in (2, 3, 1):
         jobs.retry(job)
-    agent = puppet()
+    agent = scripted_agent()
     assert [agent.run() for _ in added] == added

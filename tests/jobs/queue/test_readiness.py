@@ -12,17 +12,17 @@ from tests.processes import until
 
 @pytest.mark.parametrize("rate", [None, 100])
 def test_more_is_expected_of_the_channel_of_events_only_if_it_has_a_rate(
-    server, jobs, puppet, rate
+    server, jobs, scripted_agent, rate
 ):
     server.trigger(on="sample", watch="lab/x", after=0.1, patience=0.1 if rate else 60)
     with rbnb.Source("lab", server) as source:
         source.flush({"x": [1]}, rate=rate)
-        assert jobs.get(puppet().run()).incomplete == (("lab",) if rate else ())
+        assert jobs.get(scripted_agent().run()).incomplete == (("lab",) if rate else ())
 
 
 @pytest.mark.parametrize("patience", [0, 0.2])
 def test_a_job_goes_ahead_when_a_source_stands_still_and_says_so(
-    server, jobs, puppet, caplog, patience
+    server, jobs, scripted_agent, caplog, patience
 ):
     caplog.set_level("INFO", "rbnb.server")
     server.trigger(
@@ -34,17 +34,17 @@ def test_a_job_goes_ahead_when_a_source_stands_still_and_says_so(
         still.sync()
         lab.flush({"slow": 0}, time=1)
         lab.flush({"x": [9, 0]}, times=[5, 6])
-        assert jobs.get(puppet().run()).incomplete == ("still",)
+        assert jobs.get(scripted_agent().run()).incomplete == ("still",)
     assert "job 1 goes ahead, though 'still' had not reached the end of its window" in caplog.text
 
 
 @pytest.mark.parametrize(("end", "incomplete"), [(1500, ()), (1_700_000_000, ("late",))])
 def test_a_source_that_is_behind_is_waited_for_if_it_could_get_there(
-    server, jobs, puppet, monkeypatch, end, incomplete
+    server, jobs, scripted_agent, monkeypatch, end, incomplete
 ):
     monkeypatch.setattr(readiness, "_OVERDUE", 0)
     server.trigger(on="sample", watch="lab/x", patience=0.7, channels="late/x")
-    puppet()
+    scripted_agent()
     with rbnb.Source("late", server) as late:
         push(server, [0], end)
         began, problems = time.monotonic(), set()
@@ -59,7 +59,9 @@ def test_a_source_that_is_behind_is_waited_for_if_it_could_get_there(
     assert incomplete or any(each.startswith("job 1 is overdue, and its") for each in problems)
 
 
-def test_each_job_that_late_samples_miss_is_a_problem_until_it_is_dealt_with(server, jobs, puppet):
+def test_each_job_that_late_samples_miss_is_a_problem_until_it_is_dealt_with(
+    server, jobs, scripted_agent
+):
     trigger = {"task": "work", "on": "sample", "watch": "lab/x", "before": 5, "patience": 0}
     trigger["channels"] = ["logger", "slow"]
     server.configure(jobs={"agent_timeout": 0.5}, triggers={"t": trigger})
@@ -68,7 +70,7 @@ def test_each_job_that_late_samples_miss_is_a_problem_until_it_is_dealt_with(ser
     for second in (10, 30, 50, 70):
         push(server, [0], second)
     made(jobs, 4)
-    agent = puppet()
+    agent = scripted_agent()
     assert [agent.run() for _ in range(4)] == [1, 2, 3, 4]
     push(server, [0], 99, "slow")
     with rbnb.Source("logger", server) as logger:
@@ -83,7 +85,7 @@ def test_each_job_that_late_samples_miss_is_a_problem_until_it_is_dealt_with(ser
     assert (agent.run(), server.problems(), jobs.get(2).reason) == (2, [problem(1)], "")
 
 
-def test_samples_that_come_before_a_job_starts_are_in_time(server, jobs, puppet):
+def test_samples_that_come_before_a_job_starts_are_in_time(server, jobs, scripted_agent):
     server.trigger(on="leave", watch="lab", channels="rig", patience=0)
     with rbnb.Source("rig", server) as rig:
         rig.flush({"x": 0}, time=1)
@@ -92,33 +94,33 @@ def test_samples_that_come_before_a_job_starts_are_in_time(server, jobs, puppet)
         until(lambda: [job.incomplete for job in jobs.list()] == [("rig",)])
         rig.flush({"x": 0}, time=2)
         rig.flush({"x": 0})
-    assignment = puppet().expect("assignment")
+    assignment = scripted_agent().expect("assignment")
     assert (list(assignment.job.incomplete), list(assignment.ring_ids)) == ([], ["rig"])
 
 
-def test_a_job_by_hand_learns_of_the_rings_that_join_its_window(server, jobs, puppet):
+def test_a_job_by_hand_learns_of_the_rings_that_join_its_window(server, jobs, scripted_agent):
     job = jobs.add("work", channels=["a/x", "*/x"], start=0, end=time.time() + 1800)
     push(server, [0], 1, "other", channel="y")
     push(server, [0], 1, "a")
     with rbnb.Source("a", server) as source:
         source.flush({"x": 0}, time=job.end)
-    assert list(puppet().expect("assignment").ring_ids) == ["a"]
+    assert list(scripted_agent().expect("assignment").ring_ids) == ["a"]
 
 
-def test_a_job_by_hand_starts_at_once_if_its_window_is_whole(server, jobs, puppet):
+def test_a_job_by_hand_starts_at_once_if_its_window_is_whole(server, jobs, scripted_agent):
     push(server, [0] * 10, 0)
-    puppet()
+    scripted_agent()
     assert jobs.add("work", channels="lab/x", start=0, end=10).state == "running"
 
 
-def test_late_samples_are_noticed_after_a_restart_too(server, jobs, puppet):
+def test_late_samples_are_noticed_after_a_restart_too(server, jobs, scripted_agent):
     trigger = {"task": "work", "on": "sample", "watch": "lab/x", "before": 5, "patience": 0}
     server.configure(jobs={"agent_timeout": 0.5}, triggers={"t": trigger | {"channels": "logger"}})
     push(server, [0], 7, "logger")
     for second in (10, 30):
         push(server, [0], second)
     made(jobs, 2)
-    agent = puppet()
+    agent = scripted_agent()
     assert [agent.run(), agent.run()] == [1, 2]
     server.restart()
     push(server, [0], 27, "logger")
@@ -128,7 +130,7 @@ def test_late_samples_are_noticed_after_a_restart_too(server, jobs, puppet):
 
 
 def test_a_job_knows_the_rings_of_all_its_sources_and_the_queue_counts_them(
-    server, jobs, puppet, monkeypatch
+    server, jobs, scripted_agent, monkeypatch
 ):
     names = [f"s{number}" for number in range(101)]
     for name in names:
@@ -138,6 +140,6 @@ def test_a_job_knows_the_rings_of_all_its_sources_and_the_queue_counts_them(
     jobs.add("work", channels="*/x", start=0, end=1)
     with pytest.raises(rbnb.StorageFull):
         jobs.add("work")
-    assert set(puppet().expect("assignment").ring_ids) == set(names)
+    assert set(scripted_agent().expect("assignment").ring_ids) == set(names)
     jobs.cancel(1)
     assert jobs.add("work").id == 2

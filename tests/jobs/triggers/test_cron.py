@@ -57,9 +57,9 @@ def windows(jobs, count):
     ]
 
 
-def test_windows_tile_by_the_real_clock(server, jobs, puppet):
+def test_windows_tile_by_the_real_clock(server, jobs, scripted_agent):
     server.trigger(cron="* * * * * *")
-    agent = puppet()
+    agent = scripted_agent()
     agent.run()
     server.restart()
     assert [hours for _, hours in windows(jobs, 2)[:2]] == [1 / 3600] * 2
@@ -227,7 +227,9 @@ def test_a_schedule_covers_whole_minutes_of_its_zone():
     assert [night.covers(to_time(each)) for each in moments] == [False, True, True, False]
 
 
-def test_a_job_knows_the_rings_that_had_samples_in_its_window_and_no_others(server, clock, puppet):
+def test_a_job_knows_the_rings_that_had_samples_in_its_window_and_no_others(
+    server, clock, scripted_agent
+):
     clock.set("2026-01-01T00:10Z")
     server.trigger(cron="0 * * * *", channels="*/x", patience=0)
     with rbnb.Source("other", server) as source:
@@ -237,4 +239,4 @@ def test_a_job_knows_the_rings_that_had_samples_in_its_window_and_no_others(serv
             source.flush({"x": 0}, time=moment)
     server.restart()
     clock.set("2026-01-01T01:00Z")
-    assert list(puppet().expect("assignment").ring_ids) == ["lost"]
+    assert list(scripted_agent().expect("assignment").ring_ids) == ["lost"]

@@ -111,9 +111,9 @@ def test_a_level_suits_every_type_of_number(server, jobs, values, level):
     assert seconds(made(jobs, 1)) == [1]
 
 
-def test_each_line_of_a_detector_makes_a_job_around_its_own_time(server, jobs, puppet):
+def test_each_line_of_a_detector_makes_a_job_around_its_own_time(server, jobs, scripted_agent):
     server.trigger(on="sample", watch="detector/line", before=1, after=2, channels="lab/mic")
-    agent = puppet()
+    agent = scripted_agent()
     push(server, np.zeros(12), 0, channel="mic")
     with rbnb.Source("detector", server) as source:
         source.flush({"line": ["owl", "bat\0", "bat"]}, times=[5, 10, 11])
@@ -172,14 +172,16 @@ def test_a_restored_backup_repeats_no_event(server, jobs, tmp_path, nowhere):
     assert seconds(made(jobs, 3)) == [1, 2, 3]
 
 
-def test_with_no_room_a_trigger_waits_in_the_middle_of_a_frame(server, jobs, puppet, monkeypatch):
+def test_with_no_room_a_trigger_waits_in_the_middle_of_a_frame(
+    server, jobs, scripted_agent, monkeypatch
+):
     monkeypatch.setattr(queue, "MAX_OF_A_TRIGGER", 2)
     server.trigger(on="sample", watch="lab/x")
     push(server, [0] * 5, 0)
     made(jobs, 2)
     assert "trigger 'event': it waits for room, since it has 2 unfinished" in server.problems()[-1]
     server.restart()
-    agent = puppet()
+    agent = scripted_agent()
     assert [agent.run() for _ in range(5)] == [1, 2, 3, 4, 5]
     assert seconds(jobs.list()) == [0, 1, 2, 3, 4]
 
@@ -267,14 +269,14 @@ def test_a_source_leaves_when_its_link_stays_down(server, jobs, short_lease, doo
     assert visits(jobs, 4) == {"connect": ["lab"] * 2, "leave": ["lab"] * 2}
 
 
-def test_sessions_that_wait_for_room_outlast_a_restart(server, jobs, puppet, monkeypatch):
+def test_sessions_that_wait_for_room_outlast_a_restart(server, jobs, scripted_agent, monkeypatch):
     monkeypatch.setattr(queue, "MAX_OF_A_TRIGGER", 1)
     server.trigger(on="leave", watch="lab")
     for second in range(3):
         push(server, [0], second)
     made(jobs, 1)
     server.restart()
-    agent = puppet()
+    agent = scripted_agent()
     assert [(jobs.get(agent.run()).start - EPOCH) / SECOND for _ in range(3)] == [0, 1, 2]
 
 

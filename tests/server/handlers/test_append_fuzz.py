@@ -182,6 +182,7 @@ def test_samples_that_bypass_protobuf_mean_what_it_says(monkeypatch):
     assert sum(lifted) > 500
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::rbnb.DataWarning")
 def test_a_server_stores_a_block_as_it_was_sent_or_not_at_all(server, channel, sink, caplog):
     names = (f"ring{number}" for number in itertools.count())

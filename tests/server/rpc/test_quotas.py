@@ -171,6 +171,7 @@ def test_a_silent_call_loses_its_turn(channel):
     nothing.put(None)
 
 
+@pytest.mark.slow
 def test_a_small_message_of_very_many_fields_is_not_parsed(channel, sink):
     tracks = pb.Block(frame_count=1, tracks=[pb.Track()] * (call.MAX_FIELDS + 1))
     with pytest.raises(grpc.RpcError, match="can have 1,000,000 fields"):

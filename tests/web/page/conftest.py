@@ -5,7 +5,7 @@ from tests.browser import Tab, chromium
 
 @pytest.fixture(scope="module")
 def browser():
-    """Not for the session: Playwright keeps an event loop running in the main thread."""
+    """Chromium. It must not last for the session: Playwright keeps an event loop running."""
     with chromium() as browser:
         yield browser
 

@@ -11,7 +11,7 @@ PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touc
 
 
 def at(seconds, span):
-    """The part of an address for a window that starts so long after START."""
+    """Return the part of the page's address for a window that starts this long after START."""
     return f"span={span}s&end={START + np.timedelta64(round((seconds + span) * 1e9), 'ns')}Z"
 
 

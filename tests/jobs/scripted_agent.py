@@ -1,4 +1,4 @@
-"""An agent whose every message is the test's, over real gRPC."""
+"""A stand-in for an agent, over real gRPC. The test decides each message that it sends."""
 
 import queue
 import secrets
@@ -19,8 +19,8 @@ def task(name="work", *, backoff=0, max_instances=1, **fields):
     )
 
 
-class Puppet:
-    """It sends heartbeats while it is `beating`."""
+class ScriptedAgent:
+    """One connection of such an agent. It sends heartbeats while `beating` is true."""
 
     def __init__(self, server, *tasks, name="puppet", token=None, **fields):
         self.offer = pb.AgentOffer(

@@ -173,6 +173,7 @@ def test_a_ring_with_no_description_is_reported_and_left_on_disk(stopped, sink):
     assert all(after[key] == before[key] for key in before if key.startswith(keys.blocks(LAB)))
 
 
+@pytest.mark.slow
 def test_no_flipped_bit_of_a_key_or_a_value_gives_a_wrong_answer(stopped, sink):
     sound = records(stopped)
     ours = [key for key in sound if key.startswith(tuple(keys.prefixes(LAB)))]

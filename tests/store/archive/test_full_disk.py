@@ -134,6 +134,7 @@ def test_frames_wait_until_there_is_room(cause, server, sink, make_room):
     assert not any("'lab'" in each for each in get_status(server).problems)
 
 
+@pytest.mark.slow
 def test_a_ring_can_be_filled_and_cleared_again_and_again(cause, server, sink):
     count, sizes = 0, []
     with keeping_all("lab", server) as source:

@@ -15,7 +15,7 @@ _SPARE_DISK_BYTES = 256 << 10
 _SPARE_MEMORY_BYTES = 4 << 10
 
 
-class RoomCheck:
+class CapacityCheck:
     """Refuses changes that would not fit, counting those that are logged but not yet applied."""
 
     def __init__(self, local: LocalStore) -> None:
