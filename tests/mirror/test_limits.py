@@ -256,13 +256,13 @@ def test_one_heartbeat_keeps_the_leases_of_all_copies(server, home, mirror, monk
     monkeypatch.setattr(transport, "LEASE_SECONDS", 1.0)
     for name in ("lab", "other"):
         write(server, [0], name)
-    beats, beat = [], copy.CopyWriter.beat
+    beats, beat = [], copy.CopyWriter.send_heartbeat
 
     def only_for_other(self):
         if self.mark.source == "other":
             beats.append(beat(self))
 
-    monkeypatch.setattr(copy.CopyWriter, "beat", only_for_other)
+    monkeypatch.setattr(copy.CopyWriter, "send_heartbeat", only_for_other)
     mirror()
     arrives(home, [0])
     seen = len(beats)
