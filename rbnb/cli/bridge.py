@@ -1,4 +1,7 @@
-"""`rbnb bridge`: runs one program as a source, a sink or a filter."""
+"""`rbnb bridge`: runs one program as a source, a sink or a filter.
+
+Its other commands run or describe a Taskbus module, and play back a recorded run.
+"""
 
 from __future__ import annotations
 

@@ -58,7 +58,7 @@ class Members:
         own: Callable[[], tuple[list[str], list[str]]],
         replica_status: Callable[[str], ReplicaStatus | None],
     ) -> None:
-        self.id = secrets.token_hex(4)  # this server's, which its plugin registry uses too
+        self.id = secrets.token_hex(4)  # this server's id, shared with its plugin registry
         self.handlers: dict[str, Handler] = {"roll": self._answer_poll}
         self.changed = asyncio.Event()  # set it to send a heartbeat at once
         self.present = asyncio.Event()  # set once this server has announced itself

@@ -1,7 +1,8 @@
 """Finds and parses the field in which a reading gives its own time.
 
-A field is a time only if both its name and its value say so. Any other is an ordinary value, so a
-device's `millis()` is stored as a channel, and never becomes a day in 1970.
+Unless the user or a table's header has singled out a field, it is a time only if both its name and
+its value look like one. So a device's `millis()` is stored as a channel, and never becomes a day in
+1970.
 """
 
 import re

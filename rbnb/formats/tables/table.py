@@ -125,7 +125,9 @@ class Table(Protocol):
     point_is_decimal: bool  # a point in a number is surely a decimal point
     first_row: list[str]  # as text, to find the time column by
     titles: list[str]  # the lines above its rows
-    short_intervals: bool  # the file is from a logger that writes rows at short intervals
+    # True for a logger's file. If day and month could be either way, the order is then chosen that
+    # puts its rows closest together.
+    short_intervals: bool
 
     @property
     def notes(self) -> list[str]: ...

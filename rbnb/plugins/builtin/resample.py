@@ -93,7 +93,7 @@ def _half_width(ratio: Fraction) -> int:
 
 @lru_cache(maxsize=4)
 def _taps(up: int, down: int) -> np.ndarray:
-    """Return the taps that `resample_poly` would design, scaled to pass a level unchanged.
+    """Return the taps that `resample_poly` would design, scaled so that a constant stays so.
 
     Each output uses one of `up` sets of taps: every `up`-th tap. In scipy's design the sums of
     these sets differ by about 0.1%, which would put a ripple of 1 hPa on a constant air pressure.

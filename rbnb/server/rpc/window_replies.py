@@ -88,7 +88,7 @@ async def send_merged(
     call: ServerCall,
     channels: list[pb.WindowChannel],
     merger: Merger,
-    ahead: Callable[[], int] = int,
+    ahead: Callable[[], int] = lambda: 0,
 ) -> None:
     """Send the channels' descriptions, and then the merger's chunks.
 

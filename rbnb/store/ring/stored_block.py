@@ -13,9 +13,10 @@ from rbnb.model.frame_layout import as_array
 from rbnb.model.times import Int64s
 from rbnb.model.timing import Timing
 
-# Roughly what Python's objects take in a cached block: for each track with its first column, for
-# each further column, and for each further name with its entry in `ChannelPositions`.
-_TRACK_BYTES, _COLUMN_BYTES, _NAME_BYTES = 1024, 512, 200
+# Estimates of the memory that Python's objects take in a cached block.
+_TRACK_BYTES = 1024  # for a track with one column
+_COLUMN_BYTES = 512  # for each further column
+_NAME_BYTES = 200  # for each further channel's name
 
 _Names: TypeAlias = list[list[tuple[str, ...]]]  # of a block, by track and by column
 

@@ -1,10 +1,12 @@
 """The thread that moves batches between a source's outbox and its spool.
 
-It writes only when a frame has gone without an ack for half a second, and then writes all frames
-that have none. So it writes nothing while acks keep up. If many batches are waiting, some are then
-kept only on disk. Those are the spill, which is read back when its turn comes.
+It writes when a frame has gone without an ack for half a second, when the outbox is full, when the
+times of spooled frames change, or when a caller forces it. It then writes all frames that have no
+ack. So it writes nothing while acks keep up. If many batches are waiting, some are then kept only
+on disk. Those are the spill, which is read back when its turn comes.
 
-Frames that the ring refuses are saved as files in the spool's folder.
+Frames that the ring refuses are saved as files in the spool's folder. "The lock" here is the
+outbox's.
 """
 
 import threading
@@ -47,7 +49,8 @@ class Spooler:
         self._io_lock = threading.RLock()  # held while the database is in use
         self._wakeup = Wakeup()
         self._is_urgent = self._closed = False
-        self._tentative: set[Batch] = set()  # spooled, but a `LagJump` may yet move their times
+        # Spooled batches whose times may still change, once a delay proves to be a pause.
+        self._tentative: set[Batch] = set()
         self._refused = RefusedFiles(folder, source)
         try:
             backlogs = self._spool.backlogs()
@@ -145,7 +148,7 @@ class Spooler:
             self._reports.add_loss(0, text)
 
     def _write(self, everything: bool) -> None:
-        """Write the batches and notes that are due. The lock is not held during the I/O."""
+        """Write the batches and notes that are due. The outbox's lock is free during the I/O."""
         outbox = self._outbox
         with outbox.lock:
             batches = self._due(everything)
@@ -204,7 +207,7 @@ class Spooler:
         if writing and own.shift is None:
             own.timescale.note(self._clock)
         changed = {}
-        for session in {*self._notes, *[own] * writing}:
+        for session in {*self._notes, own} if writing else {*self._notes}:
             known = self._notes.get(session, {})
             notes = self._spool.notes_on(session).items()
             if new := {key: note for key, note in notes if known.get(key) != note}:

@@ -93,7 +93,7 @@ def zone_that_repeats(local: int, offset: timedelta | None, *, any_zone: bool) -
     Well-known zones are tried first, and without `any_zone` only they are tried.
     """
     others = sorted(filter(_PLACE.fullmatch, available_timezones())) if any_zone else []
-    # A header more often gives the offset at the file's start, which is that of the first pass.
+    # Try the offset from before the clocks went back first, since headers usually give that one.
     for names, fold in product([[*_ZONES_BY_PAIR.values()], others], (0, 1)):
         for name in names:
             early = wall_clock(local).replace(tzinfo=ZoneInfo(name))
