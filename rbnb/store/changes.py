@@ -104,12 +104,17 @@ class Change:
         raise NotImplementedError
 
     @property
+    def has_data(self) -> bool:
+        """Whether it stores frames or channel metadata."""
+        return bool(self.block or self.channels)
+
+    @property
     def purpose(self) -> Purpose:
         """What it needs the disk for, which decides how much of the reserve it may use.
 
         By default, a change with nothing to store counts as one that frees room.
         """
-        return Purpose.FRAMES if self.block or self.channels else Purpose.DELETING
+        return Purpose.FRAMES if self.has_data else Purpose.DELETING
 
     @property
     def blocks(self) -> Iterable[Block]:
@@ -124,7 +129,7 @@ class Change:
 
     def demand(self, ring: Ring | None) -> Demand:
         """Estimate the room that it needs. A cluster checks this before it logs the change."""
-        if not (ring and ring.archived and (self.block or self.channels)):
+        if not (ring and ring.archived and self.has_data):
             return Demand()
         return Demand(self.disk_bytes, _wrapping(ring, self.block) if self.block else None)
 
@@ -134,7 +139,7 @@ class Change:
         Old frames normally expire only when newer ones are stored. Without an explicit `Expire`, a
         ring whose frames are refused would never shrink.
         """
-        can_expire = (self.block or self.channels) and ring.limits.max_age != UNLIMITED
+        can_expire = self.has_data and ring.limits.max_age != UNLIMITED
         return Expire(self.name) if can_expire else None
 
     def to_record(self) -> dict[str, Any]:
@@ -220,7 +225,7 @@ class Append(Change):
 
     @property
     def purpose(self) -> Purpose:
-        return Purpose.FRAMES if self.block or self.channels else Purpose.BOOKKEEPING
+        return Purpose.FRAMES if self.has_data else Purpose.BOOKKEEPING
 
     def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
         ring = self._existing(ring)
