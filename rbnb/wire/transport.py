@@ -103,6 +103,7 @@ _ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
 _UNAVAILABLE_TRAILERS = {"rbnb-busy": errors.Busy, "rbnb-unreachable": errors.Unreachable}
 _PLUGIN = "rbnb-plugin"
 # The trailer that says at which character of a status's text the error's hint begins.
+# Only rbnb's own clients read it, so it is no part of the public protocol.
 _HINT_AT = "rbnb-hint-at"
 # The metadata that carries a work item's ticket, with which a plugin worker reads channels with the
 # rights of the work item's sender.
