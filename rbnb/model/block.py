@@ -5,18 +5,26 @@ layout (which frames hold samples), their timing and their columns of values.
 
 - A block never changes once it is shared, so threads read it with no lock.
 - A channel is in at most one track of a block, and no track is empty.
+- A track's times may go back from one frame to the next, but not within a frame.
 - Python code loops over a block's tracks and columns, never over its frames or samples.
 """
 
 from collections.abc import Collection, Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rbnb.model.column import Column, Strings, join_columns, stack_columns
 from rbnb.model.frame_layout import FrameLayout, as_array
 from rbnb.model.times import Int64s
 from rbnb.model.timing import Timing
+
+# The flags of a frame. A late frame had a sample before its channel's newest when it arrived.
+LATE, BACKFILL = 1, 2
+
+Flags = NDArray[np.uint8]
 
 
 class Track(NamedTuple):
@@ -48,23 +56,55 @@ class Track(NamedTuple):
         picked = [rows[name][0].pick(rows[name][1], name) for name in names]
         return Track(self.layout, self.timing, stack_columns(picked))
 
+    def take(self, indices: Int64s) -> "Track":
+        """Return the samples with these indices, which must keep the order of the frames."""
+        layout = FrameLayout.of_samples(self.layout.sample_frames()[indices])
+        columns = tuple(column.take(indices) for column in self.columns)
+        return Track(layout, self.timing.take(indices), columns)
+
+    def keep(self, kept: NDArray[np.bool_]) -> "Track | None":
+        """Return the samples for which `kept` is true, or None if there are none."""
+        if kept.all():
+            return self
+        return self.take(np.flatnonzero(kept)) if kept.any() else None
+
+    def with_sorted_frames(self) -> "Track":
+        """Return the track with the samples of each frame in order of time."""
+        if self.timing.is_sorted or len(self.layout.frames) == self.timing.count:
+            return self
+        if np.isin(self.timing.steps_back(), as_array(self.layout.bounds)).all():
+            return self
+        return self.take(np.lexsort((self.timing.to_array(), self.layout.sample_frames())))
+
+    def frame_times(self) -> tuple[Int64s, Int64s]:
+        """Return the first and the last time of each frame that holds the track."""
+        bounds = as_array(self.layout.bounds)
+        return self.timing.times_at(bounds[:-1]), self.timing.times_at(bounds[1:] - 1)
+
 
 class Block:
     """The frames of one source that are numbered from `first` up to, but not including, `end`.
 
-    Its tracks count frames from 0, so a block can be renumbered without touching them.
+    Its tracks count frames from 0, so a block can be renumbered without touching them. `flags` has
+    the flags of each frame, or is None if no frame has any.
     """
 
-    __slots__ = ("_places", "_sizes", "count", "end", "first", "tracks")
+    __slots__ = ("_places", "_sizes", "count", "end", "first", "flags", "tracks")
 
     def __init__(
-        self, first: int, count: int, tracks: Iterable[Track], sizes: tuple[int, int] | None = None
+        self,
+        first: int,
+        count: int,
+        tracks: Iterable[Track],
+        sizes: tuple[int, int] | None = None,
+        flags: Flags | None = None,
     ) -> None:
         """Pass `sizes` as (`nbytes`, `sample_bytes`) if they are known, to save measuring them."""
         self.first = first
         self.count = count
         self.end = first + count
         self.tracks = tuple(tracks)
+        self.flags = flags
         self._sizes = sizes
         self._places: dict[str, tuple[Track, Column, int]] | None = None
 
@@ -131,7 +171,7 @@ class Block:
         frames = [
             track.layout.frame_of(index)
             for track in self.tracks
-            if (index := track.timing.count_before(time)) < track.timing.count
+            if (index := track.timing.first_from(time)) < track.timing.count
         ]
         return self.first + min(frames, default=self.count)
 
@@ -145,11 +185,34 @@ class Block:
         for track in self.tracks:
             frames = places.searchsorted(as_array(track.layout.frames))
             tracks.append(track._replace(layout=FrameLayout(frames, track.layout.bounds)))
-        return Block(self.first, len(places), tracks)
+        flags = None if self.flags is None else self.flags[places]
+        return Block(self.first, len(places), tracks, flags=flags)
+
+    def with_tracks(self, tracks: Iterable[Track]) -> "Block":
+        """Return the same frames with other tracks."""
+        return Block(self.first, self.count, tracks, flags=self.flags)
+
+    def with_flags(self, flags: Flags | None) -> "Block":
+        """Return the same frames with other flags."""
+        return Block(self.first, self.count, self.tracks, self._sizes, flags)
+
+    def flagged(self, flag: int) -> NDArray[np.bool_]:
+        """Return for each frame whether it has this flag."""
+        return np.zeros(self.count, bool) if self.flags is None else self.flags & flag != 0
+
+    def only_frames(self, kept: NDArray[np.bool_]) -> "Block":
+        """Return the same frames, with those emptied for which `kept` is false."""
+        tracks = [
+            track.keep(kept[as_array(track.layout.frames)].repeat(track.layout.counts))
+            for track in self.tracks
+        ]
+        return self.with_tracks(filter(None, tracks))
 
     def renumbered(self, first: int) -> "Block":
         """Return the same frames, numbered from `first`."""
-        return self if first == self.first else Block(first, self.count, self.tracks, self._sizes)
+        if first == self.first:
+            return self
+        return Block(first, self.count, self.tracks, self._sizes, self.flags)
 
     def slice(self, first: int, end: int | None = None) -> "Block":
         """Return the frames numbered from `first` up to `end`. The samples are not copied."""
@@ -163,7 +226,8 @@ class Block:
             if start < stop:
                 columns = tuple(column.slice(start, stop) for column in track.columns)
                 tracks.append(Track(layout, track.timing.slice(start, stop), columns))
-        return Block(first, end - first, tracks)
+        flags = None if self.flags is None else self.flags[first - self.first : end - self.first]
+        return Block(first, end - first, tracks, flags=flags)
 
     def select(self, names: Collection[str]) -> "Block":
         """Return the same frames with only these channels. Some frames may become empty."""
@@ -172,7 +236,7 @@ class Block:
             kept = [name for name in track.names if name in names]
             if kept:
                 tracks.append(track if len(kept) == len(track.names) else track.select(kept))
-        return Block(self.first, self.count, tracks)
+        return self.with_tracks(tracks)
 
 
 def merge(blocks: Sequence[Block]) -> Block:
@@ -204,7 +268,27 @@ def merge(blocks: Sequence[Block]) -> Block:
             parts.sort(key=lambda part: part[0])
             parts = [(offset, track.select(names)) for offset, track in parts]
         tracks.append(_join_tracks(parts))
-    return Block(first, blocks[-1].end - first, tracks)
+    flags = None
+    for block in blocks:
+        if block.flags is not None:
+            flags = np.zeros(blocks[-1].end - first, np.uint8) if flags is None else flags
+            flags[block.first - first : block.end - first] = block.flags
+    return Block(first, blocks[-1].end - first, tracks, flags=flags)
+
+
+def interleave(tracks: Sequence[Track]) -> Track:
+    """Join tracks that have the same columns, and lie in different frames of one block."""
+    tracks = sorted(tracks, key=lambda track: track.layout.frames[0])
+    if all(a.layout.frames[-1] < b.layout.frames[0] for a, b in pairwise(tracks)):
+        return _join_tracks([(0, track) for track in tracks])
+    frames = np.concatenate([track.layout.sample_frames() for track in tracks])
+    order = frames.argsort(kind="stable")
+    columns = zip(*(track.columns for track in tracks), strict=True)
+    return Track(
+        FrameLayout.of_samples(frames[order]),
+        Timing.join(track.timing for track in tracks).take(order),
+        tuple(join_columns(same).take(order) for same in columns),
+    )
 
 
 def _join_tracks(parts: Sequence[tuple[int, Track]]) -> Track:

@@ -2,14 +2,17 @@
 
 import json
 import math
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rbnb.model.errors import InvalidFrame, with_hint
 from rbnb.model.nesting import MAX_DEPTH, is_too_deep
+from rbnb.model.times import MAX_TIME
 
 MAX_CHANNELS = 10_000
 # If a value does not fit its channel, a device stores it as text in `CHANNEL/unfit`. If a limit
@@ -20,6 +23,7 @@ MAX_FRAME_BYTES = 64 << 20
 MAX_BLOCK_FRAMES = 1 << 18
 MAX_RUNS = 100_000  # runs of samples at a steady rate, in one frame
 MAX_METADATA_BYTES = 4096
+MAX_VERSIONS = 1_000  # of one channel's metadata
 MAX_DIMENSIONS = 8
 
 STRING_DTYPES = ("text", "blob")
@@ -49,6 +53,9 @@ class Channel:
     """A channel's type and metadata, or a change to them.
 
     A field that is None is not known yet. In a change, None leaves the field as it is.
+
+    The metadata is that of the newest samples. `history` has the earlier versions, oldest first,
+    each with the time before which it held. They have no type, and no history of their own.
     """
 
     dtype: str | None = None
@@ -57,6 +64,7 @@ class Channel:
     description: str | None = None
     mime: str | None = None
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    history: tuple[tuple[int, "Channel"], ...] = ()
 
     @property
     def type(self) -> SampleType:
@@ -69,6 +77,43 @@ class Channel:
     def retyped(self, kind: SampleType) -> "Channel":
         """Return a channel with the same metadata and another sample type."""
         return replace(self, dtype=kind.dtype, shape=kind.shape)
+
+    @property
+    def metadata(self) -> "Channel":
+        """Its newest metadata, without its type and its history."""
+        return Channel(None, None, self.unit, self.description, self.mime, self.attributes)
+
+    @property
+    def versions(self) -> list[tuple[int, "Channel"]]:
+        """Each version of its metadata, the newest too, with the time before which it holds."""
+        return [*self.history, (MAX_TIME + 1, self.metadata)]
+
+    @property
+    def units(self) -> list[str]:
+        """The different units that it has had, oldest first."""
+        units = (each.unit for _, each in self.versions)
+        return [unit for unit in dict.fromkeys(units) if unit is not None]
+
+    @property
+    def sole_unit(self) -> str | None:
+        """Its unit, or None if that has changed."""
+        return None if self.history and len(self.units) > 1 else self.unit
+
+    def with_versions(self, versions: Sequence[tuple[int, "Channel"]]) -> "Channel":
+        """Return a channel of the same type with these versions of its metadata."""
+        *history, (_, newest) = versions
+        return replace(newest, dtype=self.dtype, shape=self.shape, history=tuple(history))
+
+    def during(self, low: int, high: int) -> "Channel":
+        """Return the channel with only the metadata that holds from `low` to `high` inclusive."""
+        if not self.history:
+            return self
+        first = bisect_right(self.history, min(low, high), key=itemgetter(0))
+        last = bisect_right(self.history, high, key=itemgetter(0))
+        if last == len(self.history) and not first:
+            return self
+        newest = self.history[last][1] if last < len(self.history) else self.metadata
+        return self.with_versions([*self.history[first:last], (MAX_TIME + 1, newest)])
 
     def updated(self, name: str, change: "Channel") -> "Channel":
         """Return the channel with a change applied. The dtype and shape can be set only once."""
@@ -85,6 +130,7 @@ class Channel:
             self.description if change.description is None else change.description,
             self.mime if change.mime is None else change.mime,
             {**self.attributes, **change.attributes},
+            self.history,
         )
         channel._check(name)
         return channel

@@ -44,6 +44,11 @@ class Numbers:
     def slice(self, start: int, stop: int) -> "Numbers":
         return Numbers(self.names, self.type, self.array[:, start:stop])
 
+    def take(self, indices: Int64s) -> "Numbers":
+        """Return a copy of the samples with these indices."""
+        places = indices.astype(np.intp, copy=False)  # on 32 bits, `take` refuses int64
+        return Numbers(self.names, self.type, self.array.take(places, axis=1))
+
     def pick(self, row: int, name: str) -> "Numbers":
         """Return one channel as a column of its own, under this name."""
         return Numbers((name,), self.type, self.array[row : row + 1])
@@ -69,7 +74,7 @@ class Strings:
         self.bounds = bounds
 
     @classmethod
-    def of(cls, name: str, kind: SampleType, samples: Sequence[bytes]) -> "Strings":
+    def of(cls, name: str, kind: SampleType, samples: Sequence[Buffer]) -> "Strings":
         return cls(name, kind, b"".join(samples), bounds_of([len(each) for each in samples]))
 
     def __len__(self) -> int:
@@ -86,6 +91,11 @@ class Strings:
         bounds = self.bounds[start : stop + 1]
         data = memoryview(self.data)[bounds[0] : bounds[-1]]
         return Strings(self.names[0], self.type, data, bounds - bounds[0])
+
+    def take(self, indices: Int64s) -> "Strings":
+        data = memoryview(self.data)
+        spans = zip(self.bounds[indices].tolist(), self.bounds[indices + 1].tolist(), strict=True)
+        return Strings.of(self.names[0], self.type, [data[start:stop] for start, stop in spans])
 
     def pick(self, row: int, name: str) -> "Strings":
         return Strings(name, self.type, self.data, self.bounds)

@@ -31,6 +31,12 @@ class FrameLayout(NamedTuple):
         return cls(range(frame_count), range(0, frame_count * samples_each + 1, samples_each))
 
     @classmethod
+    def of_samples(cls, frames: Int64s) -> "FrameLayout":
+        """Return the layout of samples, given the frame of each."""
+        starts = np.flatnonzero(np.concatenate([[True], frames[1:] != frames[:-1]]))
+        return cls(_simplest(frames[starts]), _simplest(np.append(starts, len(frames))))
+
+    @classmethod
     def join(cls, parts: Sequence[tuple[int, "FrameLayout"]]) -> "FrameLayout":
         """Concatenate layouts, each given with the offset of its block in the joined block."""
         if even := _join_even(parts):
@@ -77,6 +83,16 @@ class FrameLayout(NamedTuple):
         return int(self.bounds[-1])
 
     @property
+    def counts(self) -> Int64s:
+        """The number of samples in each listed frame."""
+        return np.diff(as_array(self.bounds))
+
+    def sample_frames(self) -> Int64s:
+        """Return the frame of each sample."""
+        frames = as_array(self.frames)
+        return frames if len(frames) == self.samples else frames.repeat(self.counts)
+
+    @property
     def nbytes(self) -> int:
         frames, bounds = self
         listed = 0 if isinstance(frames, range) else frames.nbytes
@@ -117,6 +133,14 @@ def as_array(indices: Indices) -> Int64s:
     if isinstance(indices, range):
         return np.arange(indices.start, indices.stop, indices.step, dtype=np.int64)
     return indices
+
+
+def _simplest(indices: Int64s) -> Indices:
+    """Return indices as a range if they rise evenly."""
+    step = int(indices[1] - indices[0]) if len(indices) > 1 else 1
+    if step > 0 and (np.diff(indices) == step).all():
+        return range(int(indices[0]), int(indices[-1]) + 1, step)
+    return indices.astype(np.int64, copy=False)
 
 
 def _shift(indices: Indices, by: int) -> Indices:

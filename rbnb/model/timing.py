@@ -7,7 +7,7 @@ run's anchor, so rounding gives a sample the same time however it is read.
 import math
 import numbers
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
@@ -21,6 +21,10 @@ from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, Int64s, as_datetime64, 
 
 MAX_RATE_TERM = 2**53  # the largest numerator or denominator of a rate
 _RUN_BYTES = 40  # the size that a run counts for: five numbers of 8 bytes
+# If `Timing.take` cuts runs into more parts than `_FEW_CUTS`, the parts that are shorter than
+# `_MIN_CUT_RUN` get explicit times.
+_FEW_CUTS, _MIN_CUT_RUN = 256, 16
+_TIMES_PER_CALL = 200  # numpy computes about this many times while Python computes one
 _MIN_TIMES_PER_SEGMENT = 4  # with fewer times per segment, a Python loop is quicker than numpy
 
 
@@ -151,14 +155,19 @@ def _expand(run: Run) -> Int64s:
 
 
 class Timing:
-    """The times of consecutive samples, as a sequence of segments, none of which is empty."""
+    """The times of consecutive samples, as a sequence of segments, none of which is empty.
 
-    __slots__ = ("_starts", "count", "segments")
+    The methods that count the samples before a time need the times to be sorted. They always are,
+    except in a track with late frames.
+    """
+
+    __slots__ = ("_is_sorted", "_starts", "count", "segments")
 
     def __init__(self, segments: Iterable[Segment] = ()) -> None:
         self.segments = segments = tuple(segments)
         self._starts = [0, *accumulate(map(len, segments))]
         self.count = self._starts[-1]
+        self._is_sorted: bool | None = None
 
     @classmethod
     def join(cls, timings: Iterable["Timing"]) -> "Timing":
@@ -197,6 +206,77 @@ class Timing:
         """The rate of the samples, or None unless all belong to runs with the same rate."""
         rates = {each.rate if isinstance(each, Run) else None for each in self.segments}
         return rates.pop() if len(rates) == 1 else None
+
+    @property
+    def is_sorted(self) -> bool:
+        """Whether time never goes back."""
+        if self._is_sorted is None:
+            self._is_sorted = self.count <= 1 or not len(self.steps_back())
+        return self._is_sorted
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The earliest and the latest time."""
+        if self.is_sorted:
+            return self.first, self.last
+        times = [
+            (time_in(each, 0), time_in(each, each.count - 1))
+            if isinstance(each, Run)
+            else (int(each.min()), int(each.max()))
+            for each in self.segments
+        ]
+        return min(low for low, _ in times), max(high for _, high in times)
+
+    def steps_back(self) -> Sequence[int] | Int64s:
+        """Return the index of each sample that is earlier than the one before it."""
+        found: list[Any] = []
+        last = None
+        for start, segment in zip(self._starts, self.segments, strict=False):
+            if last is not None and time_in(segment, 0) < last:
+                found.append([start])
+            if not isinstance(segment, Run) and (back := segment[1:] < segment[:-1]).any():
+                found.append(np.flatnonzero(back) + start + 1)
+            last = time_in(segment, len(segment) - 1)
+        return np.concatenate(found) if found else ()
+
+    def first_from(self, time: int) -> int:
+        """Return the index of the first sample at or after `time`, or else `count`."""
+        if self.is_sorted:
+            return self.count_before(time)
+        later = self.to_array() >= min(max(time, MIN_TIME), MAX_TIME + 1)
+        return int(later.argmax()) if later.any() else self.count
+
+    def times_at(self, indices: Int64s) -> Int64s:
+        """Return the times of the samples with these indices."""
+        if len(indices) * _TIMES_PER_CALL < self.count:
+            return np.array([*map(self.at, indices.tolist())], np.int64)
+        return self.to_array()[indices]
+
+    def take(self, indices: Int64s) -> "Timing":
+        """Return the times of the samples with these indices. Runs stay runs where they can."""
+        is_run = np.array([isinstance(each, Run) for each in self.segments])
+        if not is_run.any():
+            return Timing([self.times_at(indices)])
+        # A part is samples that follow each other in one segment, both before and after.
+        begins_segment = np.zeros(self.count + 1, bool)
+        begins_segment[self._starts] = True
+        cuts = (np.diff(indices) != 1) | begins_segment[indices[1:]]
+        bounds = np.concatenate([[0], np.flatnonzero(cuts) + 1, [len(indices)]])
+        starts, firsts, lengths = np.array(self._starts), indices[bounds[:-1]], np.diff(bounds)
+        places = starts.searchsorted(firsts, "right") - 1
+        stays_run = is_run[places]
+        if (is_cut := stays_run & (lengths < np.diff(starts)[places])).sum() > _FEW_CUTS:
+            stays_run &= ~is_cut | (lengths >= _MIN_CUT_RUN)
+        times = self.times_at(indices) if not stays_run.all() else indices
+        segments, done = list[Segment](), 0
+        parts = (each[stays_run].tolist() for each in (bounds[:-1], places, firsts, lengths))
+        for at, place, first, length in zip(*parts, strict=True):
+            segments += [times[done:at]] if done < at else []
+            first -= self._starts[place]
+            segments.append(cut_segment(self.segments[place], first, first + length))
+            done = at + length
+        segments += [times[done:]] if done < len(indices) else []
+        return Timing.join([Timing(segments)])
 
     def at(self, index: int) -> int:
         """Return the time of the sample with this index."""
@@ -265,6 +345,12 @@ class Timing:
         except InvalidFrame:
             return False
         return True
+
+    def check_range(self, channel: str) -> None:
+        """Raise `InvalidFrame` if a time does not fit in int64."""
+        low, high = self.limits
+        if low < MIN_TIME or high > MAX_TIME:
+            raise out_of_range(channel)
 
     def check(self, channel: str) -> None:
         """Raise `InvalidFrame` if the times go back, or do not fit in int64."""

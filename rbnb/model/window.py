@@ -70,6 +70,7 @@ class Window:
     duration: int = 0
     offset: int = 0
     end: int | None = None
+    hidden: bool = False  # whether hidden samples count
 
     def __post_init__(self) -> None:
         name = f"reference {self.reference!r}"
@@ -102,6 +103,7 @@ class Window:
         last: object = None,
         reference: str | None = None,
         offset: object = 0,
+        hidden: bool = False,
     ) -> "Window":
         """Return the window that the arguments of `Sink.request` describe."""
         if last is not None:
@@ -122,7 +124,7 @@ class Window:
             length = 0
         if reference is None:
             reference = "newest" if begin is None else "absolute"
-        return cls(reference, begin, length, to_duration(offset, "offset"), stop)
+        return cls(reference, begin, length, to_duration(offset, "offset"), stop, bool(hidden))
 
     def span(self, history: ChannelHistory, aligned_to: int | None = None) -> Span:
         """Resolve the window for one channel.
@@ -156,8 +158,9 @@ class Window:
         if newest is None or (span := self._backward(newest - self.offset)).high < MIN_TIME:
             return Window("absolute", 0, end=0)
         if span.single:
-            return Window("absolute", span.high)
-        return Window("absolute", max(span.low, MIN_TIME), end=min(span.high + 1, MAX_TIME))
+            return Window("absolute", span.high, hidden=self.hidden)
+        start, end = max(span.low, MIN_TIME), min(span.high + 1, MAX_TIME)
+        return Window("absolute", start, end=end, hidden=self.hidden)
 
     def due(self, history: ChannelHistory) -> int:
         """Return the time that a channel must reach before a waiting request is answered."""

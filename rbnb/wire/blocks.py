@@ -73,6 +73,8 @@ def _template_for(block: Block) -> Template | None:
 def _encode_fields(block: Block) -> Parts:
     """Encode a block field by field, without a template."""
     parts: Parts = [_frame_count(block.count)]
+    if block.flags is not None:
+        parts += field(pb.Block.FLAGS_FIELD_NUMBER, block.flags.tobytes())
     for layout, timing, columns in block.tracks:
         frames, each, counts = layout.to_bytes(block.count)
         track: Parts = [_samples_per_frame(each)] if each else []
@@ -104,7 +106,11 @@ def decode_block(message: pb.Block, first: int, sample_bytes: SampleBytes) -> Bl
         if not columns:
             raise InvalidFrame("a track needs at least one column")
         tracks.append(Track(layout, timing, columns))
-    return Block(first, count, tracks)
+    if not (flags := message.flags):
+        return Block(first, count, tracks)
+    if len(flags) != count:
+        raise InvalidFrame(f"a block has {count} frames, but flags for {len(flags)}")
+    return Block(first, count, tracks, flags=np.frombuffer(flags, np.uint8))
 
 
 def encode_piece(timing: Timing, column: Column) -> Parts:

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
 
-from rbnb.model.channel import MAX_METADATA_BYTES, Channel
+from rbnb.model.channel import MAX_METADATA_BYTES, MAX_VERSIONS, Channel
 from rbnb.model.clocks import ClockDisagreement, ServerClock
 from rbnb.model.errors import InvalidArgument, InvalidFrame
 from rbnb.model.info import ChannelInfo, SourceInfo
@@ -24,18 +24,55 @@ _FIELDS = {"min": "<f8", "max": "<f8", "mean": "<f8", "count": "<i8"}  # an over
 
 
 def encode_channel(name: str, channel: Channel) -> pb.Channel:
-    return pb.Channel(
+    message = pb.Channel(
         name=name,
         dtype=channel.dtype,
         shape=None if channel.shape is None else pb.Shape(sizes=channel.shape),
-        unit=channel.unit,
-        description=channel.description,
-        mime=channel.mime,
-        attributes_json=json.dumps(channel.attributes) if channel.attributes else "",
+        **_metadata_fields(channel),
     )
+    for until, version in channel.versions if channel.history else ():
+        message.history.add(until=until if until <= MAX_TIME else None, **_metadata_fields(version))
+    return message
+
+
+def encode_window_channel(name: str, channel: Channel, truncated: bool) -> pb.WindowChannel:
+    """Describe a channel of a window. A client that reads no history gets no wrong unit."""
+    message = pb.WindowChannel(channel=encode_channel(name, channel), truncated=truncated)
+    if channel.sole_unit is None:
+        message.channel.ClearField("unit")
+    return message
 
 
 def decode_channel(message: pb.Channel) -> Channel:
+    shape = tuple(message.shape.sizes) if message.HasField("shape") else None
+    channel = _decode_metadata(message.name, message, _optional(message, "dtype"), shape)
+    if not message.history:
+        return channel
+    untils = [each.until for each in message.history[: MAX_VERSIONS + 1]]
+    if len(untils) > MAX_VERSIONS or any(a >= b for a, b in pairwise(untils[:-1])):
+        raise InvalidFrame(
+            f"channel {message.name!r}: its history must be in order of time, and have at most"
+            f" {MAX_VERSIONS:,} versions"
+        )
+    versions = [(each.until, _decode_metadata(message.name, each)) for each in message.history]
+    return channel.with_versions(versions)
+
+
+def _metadata_fields(channel: Channel) -> dict[str, Any]:
+    return {
+        "unit": channel.unit,
+        "description": channel.description,
+        "mime": channel.mime,
+        "attributes_json": json.dumps(channel.attributes) if channel.attributes else "",
+    }
+
+
+def _decode_metadata(
+    name: str,
+    message: pb.Channel | pb.ChannelVersion,
+    dtype: str | None = None,
+    shape: tuple[int, ...] | None = None,
+) -> Channel:
     text = message.attributes_json
     try:
         # Escapes can make JSON six times as long as the text that it stands for.
@@ -44,17 +81,11 @@ def decode_channel(message: pb.Channel) -> Channel:
         attributes = None
     if not isinstance(attributes, dict):
         raise InvalidFrame(
-            f"channel {message.name!r}: its attributes are not a JSON object"
+            f"channel {name!r}: its attributes are not a JSON object"
             f" of at most {MAX_METADATA_BYTES:,} bytes"
         )
-    return Channel(
-        _optional(message, "dtype"),
-        tuple(message.shape.sizes) if message.HasField("shape") else None,
-        _optional(message, "unit"),
-        _optional(message, "description"),
-        _optional(message, "mime"),
-        attributes,
-    )
+    unit, description, mime = (_optional(message, each) for each in ("unit", "description", "mime"))
+    return Channel(dtype, shape, unit, description, mime, attributes)
 
 
 def encode_limits(limits: Limits | LimitsRequest) -> pb.Limits:
@@ -81,6 +112,7 @@ def encode_window(window: Window, patterns: list[str], wait: int) -> pb.WindowRe
         offset=window.offset,
         end=window.end,
         wait=wait,
+        hidden=window.hidden,
     )
 
 
@@ -93,6 +125,7 @@ def decode_window(message: pb.WindowRequest) -> Window:
         message.duration,
         message.offset,
         _optional(message, "end"),
+        message.hidden,
     )
 
 
@@ -185,8 +218,9 @@ def encode_overviews(overviews: Iterable[Overview]) -> Iterator[pb.OverviewReply
                 yield reply
                 reply, size = pb.OverviewReply(), 0
             buckets = reply.buckets.add(start=start + at * width, width=width)
-            buckets.channel.channel.CopyFrom(encode_channel(overview.name, channel))
-            buckets.channel.truncated = overview.truncated
+            buckets.channel.CopyFrom(
+                encode_window_channel(overview.name, channel, overview.truncated)
+            )
             for field, dtype in _FIELDS.items():
                 values = getattr(overview, field)[at : at + step].astype(dtype, copy=False)
                 setattr(buckets, field, values.tobytes())

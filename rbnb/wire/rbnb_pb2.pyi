@@ -6,6 +6,12 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Late(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    LATE_UNSPECIFIED: _ClassVar[Late]
+    LATE_MERGE: _ClassVar[Late]
+    LATE_REPLACE: _ClassVar[Late]
+
 class Reference(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     REFERENCE_NEWEST: _ClassVar[Reference]
@@ -16,6 +22,9 @@ class Reference(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REFERENCE_MODIFIED: _ClassVar[Reference]
     REFERENCE_NEXT: _ClassVar[Reference]
     REFERENCE_PREVIOUS: _ClassVar[Reference]
+LATE_UNSPECIFIED: Late
+LATE_MERGE: Late
+LATE_REPLACE: Late
 REFERENCE_NEWEST: Reference
 REFERENCE_ABSOLUTE: Reference
 REFERENCE_OLDEST: Reference
@@ -26,12 +35,14 @@ REFERENCE_NEXT: Reference
 REFERENCE_PREVIOUS: Reference
 
 class Block(_message.Message):
-    __slots__ = ("frame_count", "tracks")
+    __slots__ = ("frame_count", "tracks", "flags")
     FRAME_COUNT_FIELD_NUMBER: _ClassVar[int]
     TRACKS_FIELD_NUMBER: _ClassVar[int]
+    FLAGS_FIELD_NUMBER: _ClassVar[int]
     frame_count: int
     tracks: _containers.RepeatedCompositeFieldContainer[Track]
-    def __init__(self, frame_count: _Optional[int] = ..., tracks: _Optional[_Iterable[_Union[Track, _Mapping]]] = ...) -> None: ...
+    flags: bytes
+    def __init__(self, frame_count: _Optional[int] = ..., tracks: _Optional[_Iterable[_Union[Track, _Mapping]]] = ..., flags: _Optional[bytes] = ...) -> None: ...
 
 class Track(_message.Message):
     __slots__ = ("frames", "samples_per_frame", "sample_counts", "timing", "columns")
@@ -84,7 +95,7 @@ class Column(_message.Message):
     def __init__(self, channels: _Optional[_Iterable[str]] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., lengths: _Optional[bytes] = ...) -> None: ...
 
 class Channel(_message.Message):
-    __slots__ = ("name", "dtype", "shape", "unit", "description", "mime", "attributes_json")
+    __slots__ = ("name", "dtype", "shape", "unit", "description", "mime", "attributes_json", "history")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
@@ -92,6 +103,7 @@ class Channel(_message.Message):
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     MIME_FIELD_NUMBER: _ClassVar[int]
     ATTRIBUTES_JSON_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
     name: str
     dtype: str
     shape: Shape
@@ -99,7 +111,22 @@ class Channel(_message.Message):
     description: str
     mime: str
     attributes_json: str
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., unit: _Optional[str] = ..., description: _Optional[str] = ..., mime: _Optional[str] = ..., attributes_json: _Optional[str] = ...) -> None: ...
+    history: _containers.RepeatedCompositeFieldContainer[ChannelVersion]
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., unit: _Optional[str] = ..., description: _Optional[str] = ..., mime: _Optional[str] = ..., attributes_json: _Optional[str] = ..., history: _Optional[_Iterable[_Union[ChannelVersion, _Mapping]]] = ...) -> None: ...
+
+class ChannelVersion(_message.Message):
+    __slots__ = ("until", "unit", "description", "mime", "attributes_json")
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    UNIT_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    MIME_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_JSON_FIELD_NUMBER: _ClassVar[int]
+    until: int
+    unit: str
+    description: str
+    mime: str
+    attributes_json: str
+    def __init__(self, until: _Optional[int] = ..., unit: _Optional[str] = ..., description: _Optional[str] = ..., mime: _Optional[str] = ..., attributes_json: _Optional[str] = ...) -> None: ...
 
 class Shape(_message.Message):
     __slots__ = ("sizes",)
@@ -134,7 +161,7 @@ class WriteRequest(_message.Message):
     def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., close: _Optional[_Union[Close, _Mapping]] = ..., clock: _Optional[_Union[ClockReport, _Mapping]] = ...) -> None: ...
 
 class Open(_message.Message):
-    __slots__ = ("source", "session", "limits", "takeover", "ring_id", "wait", "mirror", "append", "skips", "asked_before")
+    __slots__ = ("source", "session", "limits", "takeover", "ring_id", "wait", "mirror", "append", "skips", "asked_before", "leaseless", "backfill")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
@@ -145,6 +172,8 @@ class Open(_message.Message):
     APPEND_FIELD_NUMBER: _ClassVar[int]
     SKIPS_FIELD_NUMBER: _ClassVar[int]
     ASKED_BEFORE_FIELD_NUMBER: _ClassVar[int]
+    LEASELESS_FIELD_NUMBER: _ClassVar[int]
+    BACKFILL_FIELD_NUMBER: _ClassVar[int]
     source: str
     session: str
     limits: Limits
@@ -155,7 +184,9 @@ class Open(_message.Message):
     append: bool
     skips: bool
     asked_before: bool
-    def __init__(self, source: _Optional[str] = ..., session: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., takeover: bool = ..., ring_id: _Optional[str] = ..., wait: _Optional[int] = ..., mirror: _Optional[_Union[Mark, _Mapping]] = ..., append: bool = ..., skips: bool = ..., asked_before: bool = ...) -> None: ...
+    leaseless: bool
+    backfill: bool
+    def __init__(self, source: _Optional[str] = ..., session: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., takeover: bool = ..., ring_id: _Optional[str] = ..., wait: _Optional[int] = ..., mirror: _Optional[_Union[Mark, _Mapping]] = ..., append: bool = ..., skips: bool = ..., asked_before: bool = ..., leaseless: bool = ..., backfill: bool = ...) -> None: ...
 
 class Mark(_message.Message):
     __slots__ = ("source", "lineage", "ring_id", "channels", "mirror", "next_frame", "not_before", "lost", "breaks", "lag_frames", "lag", "as_of", "limits")
@@ -188,20 +219,26 @@ class Mark(_message.Message):
     def __init__(self, source: _Optional[str] = ..., lineage: _Optional[_Iterable[str]] = ..., ring_id: _Optional[str] = ..., channels: _Optional[str] = ..., mirror: _Optional[str] = ..., next_frame: _Optional[int] = ..., not_before: _Optional[int] = ..., lost: _Optional[int] = ..., breaks: _Optional[int] = ..., lag_frames: _Optional[int] = ..., lag: _Optional[int] = ..., as_of: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
 
 class Append(_message.Message):
-    __slots__ = ("sequence", "block", "channels", "allow_future", "mark", "defer_ack")
+    __slots__ = ("sequence", "block", "channels", "allow_future", "mark", "defer_ack", "late", "corrections", "hidden")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     BLOCK_FIELD_NUMBER: _ClassVar[int]
     CHANNELS_FIELD_NUMBER: _ClassVar[int]
     ALLOW_FUTURE_FIELD_NUMBER: _ClassVar[int]
     MARK_FIELD_NUMBER: _ClassVar[int]
     DEFER_ACK_FIELD_NUMBER: _ClassVar[int]
+    LATE_FIELD_NUMBER: _ClassVar[int]
+    CORRECTIONS_FIELD_NUMBER: _ClassVar[int]
+    HIDDEN_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     block: Block
     channels: _containers.RepeatedCompositeFieldContainer[Channel]
     allow_future: bool
     mark: Mark
     defer_ack: bool
-    def __init__(self, sequence: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., allow_future: bool = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., defer_ack: bool = ...) -> None: ...
+    late: Late
+    corrections: _containers.RepeatedCompositeFieldContainer[Correction]
+    hidden: _containers.RepeatedCompositeFieldContainer[HiddenSpan]
+    def __init__(self, sequence: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., allow_future: bool = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., defer_ack: bool = ..., late: _Optional[_Union[Late, str]] = ..., corrections: _Optional[_Iterable[_Union[Correction, _Mapping]]] = ..., hidden: _Optional[_Iterable[_Union[HiddenSpan, _Mapping]]] = ...) -> None: ...
 
 class ClockReport(_message.Message):
     __slots__ = ("ahead", "server_unset", "stamps_by_server")
@@ -267,20 +304,22 @@ class Opened(_message.Message):
     def __init__(self, ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., last_times: _Optional[_Mapping[str, int]] = ..., server_time: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirror_known: bool = ..., sequence: _Optional[int] = ..., latest_arrival: _Optional[int] = ..., unsynchronised: bool = ..., stepped: _Optional[int] = ..., arrival: _Optional[int] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ...) -> None: ...
 
 class Ack(_message.Message):
-    __slots__ = ("sequence", "pause", "server_time", "unsynchronised", "stepped", "deferred")
+    __slots__ = ("sequence", "pause", "server_time", "unsynchronised", "stepped", "deferred", "repeats")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     PAUSE_FIELD_NUMBER: _ClassVar[int]
     SERVER_TIME_FIELD_NUMBER: _ClassVar[int]
     UNSYNCHRONISED_FIELD_NUMBER: _ClassVar[int]
     STEPPED_FIELD_NUMBER: _ClassVar[int]
     DEFERRED_FIELD_NUMBER: _ClassVar[int]
+    REPEATS_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     pause: int
     server_time: int
     unsynchronised: bool
     stepped: int
     deferred: int
-    def __init__(self, sequence: _Optional[int] = ..., pause: _Optional[int] = ..., server_time: _Optional[int] = ..., unsynchronised: bool = ..., stepped: _Optional[int] = ..., deferred: _Optional[int] = ...) -> None: ...
+    repeats: int
+    def __init__(self, sequence: _Optional[int] = ..., pause: _Optional[int] = ..., server_time: _Optional[int] = ..., unsynchronised: bool = ..., stepped: _Optional[int] = ..., deferred: _Optional[int] = ..., repeats: _Optional[int] = ...) -> None: ...
 
 class Cursor(_message.Message):
     __slots__ = ("source", "ring_id", "next_frame")
@@ -374,7 +413,7 @@ class StreamReply(_message.Message):
     def __init__(self, started: _Optional[_Union[Position, _Mapping]] = ..., truncated: _Optional[_Iterable[str]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., held: _Optional[int] = ..., credit_lasts: bool = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("source", "ring_id", "first_frame", "next_frame", "block", "channels", "lost", "ring_changed", "waited", "damage", "lag_frames", "as_of", "limits")
+    __slots__ = ("source", "ring_id", "first_frame", "next_frame", "block", "channels", "lost", "ring_changed", "waited", "damage", "lag_frames", "as_of", "limits", "corrections", "hidden")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     RING_ID_FIELD_NUMBER: _ClassVar[int]
     FIRST_FRAME_FIELD_NUMBER: _ClassVar[int]
@@ -388,6 +427,8 @@ class Delivery(_message.Message):
     LAG_FRAMES_FIELD_NUMBER: _ClassVar[int]
     AS_OF_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
+    CORRECTIONS_FIELD_NUMBER: _ClassVar[int]
+    HIDDEN_FIELD_NUMBER: _ClassVar[int]
     source: str
     ring_id: str
     first_frame: int
@@ -401,10 +442,12 @@ class Delivery(_message.Message):
     lag_frames: int
     as_of: int
     limits: Limits
-    def __init__(self, source: _Optional[str] = ..., ring_id: _Optional[str] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., lost: _Optional[int] = ..., ring_changed: bool = ..., waited: _Optional[int] = ..., damage: _Optional[str] = ..., lag_frames: _Optional[int] = ..., as_of: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
+    corrections: _containers.RepeatedCompositeFieldContainer[Correction]
+    hidden: _containers.RepeatedCompositeFieldContainer[HiddenSpan]
+    def __init__(self, source: _Optional[str] = ..., ring_id: _Optional[str] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., lost: _Optional[int] = ..., ring_changed: bool = ..., waited: _Optional[int] = ..., damage: _Optional[str] = ..., lag_frames: _Optional[int] = ..., as_of: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., corrections: _Optional[_Iterable[_Union[Correction, _Mapping]]] = ..., hidden: _Optional[_Iterable[_Union[HiddenSpan, _Mapping]]] = ...) -> None: ...
 
 class WindowRequest(_message.Message):
-    __slots__ = ("patterns", "reference", "start", "duration", "offset", "end", "wait")
+    __slots__ = ("patterns", "reference", "start", "duration", "offset", "end", "wait", "hidden")
     PATTERNS_FIELD_NUMBER: _ClassVar[int]
     REFERENCE_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
@@ -412,6 +455,7 @@ class WindowRequest(_message.Message):
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     END_FIELD_NUMBER: _ClassVar[int]
     WAIT_FIELD_NUMBER: _ClassVar[int]
+    HIDDEN_FIELD_NUMBER: _ClassVar[int]
     patterns: _containers.RepeatedScalarFieldContainer[str]
     reference: Reference
     start: int
@@ -419,7 +463,8 @@ class WindowRequest(_message.Message):
     offset: int
     end: int
     wait: int
-    def __init__(self, patterns: _Optional[_Iterable[str]] = ..., reference: _Optional[_Union[Reference, str]] = ..., start: _Optional[int] = ..., duration: _Optional[int] = ..., offset: _Optional[int] = ..., end: _Optional[int] = ..., wait: _Optional[int] = ...) -> None: ...
+    hidden: bool
+    def __init__(self, patterns: _Optional[_Iterable[str]] = ..., reference: _Optional[_Union[Reference, str]] = ..., start: _Optional[int] = ..., duration: _Optional[int] = ..., offset: _Optional[int] = ..., end: _Optional[int] = ..., wait: _Optional[int] = ..., hidden: bool = ...) -> None: ...
 
 class WindowReply(_message.Message):
     __slots__ = ("channels", "pieces", "continues")
@@ -490,7 +535,7 @@ class ListSourcesRequest(_message.Message):
     def __init__(self, patterns: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SourceInfo(_message.Message):
-    __slots__ = ("name", "ring_id", "limits", "first_frame", "next_frame", "sample_bytes", "channel_count", "oldest", "newest", "writer", "sink_count", "lineage", "counts_times")
+    __slots__ = ("name", "ring_id", "limits", "first_frame", "next_frame", "sample_bytes", "channel_count", "oldest", "newest", "writer", "sink_count", "lineage", "counts_times", "disk_bytes", "repeats")
     NAME_FIELD_NUMBER: _ClassVar[int]
     RING_ID_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
@@ -504,6 +549,8 @@ class SourceInfo(_message.Message):
     SINK_COUNT_FIELD_NUMBER: _ClassVar[int]
     LINEAGE_FIELD_NUMBER: _ClassVar[int]
     COUNTS_TIMES_FIELD_NUMBER: _ClassVar[int]
+    DISK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    REPEATS_FIELD_NUMBER: _ClassVar[int]
     name: str
     ring_id: str
     limits: Limits
@@ -517,7 +564,9 @@ class SourceInfo(_message.Message):
     sink_count: int
     lineage: _containers.RepeatedScalarFieldContainer[str]
     counts_times: bool
-    def __init__(self, name: _Optional[str] = ..., ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., sample_bytes: _Optional[int] = ..., channel_count: _Optional[int] = ..., oldest: _Optional[int] = ..., newest: _Optional[int] = ..., writer: _Optional[str] = ..., sink_count: _Optional[int] = ..., lineage: _Optional[_Iterable[str]] = ..., counts_times: bool = ...) -> None: ...
+    disk_bytes: int
+    repeats: int
+    def __init__(self, name: _Optional[str] = ..., ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., sample_bytes: _Optional[int] = ..., channel_count: _Optional[int] = ..., oldest: _Optional[int] = ..., newest: _Optional[int] = ..., writer: _Optional[str] = ..., sink_count: _Optional[int] = ..., lineage: _Optional[_Iterable[str]] = ..., counts_times: bool = ..., disk_bytes: _Optional[int] = ..., repeats: _Optional[int] = ...) -> None: ...
 
 class ListChannelsRequest(_message.Message):
     __slots__ = ("patterns",)
@@ -573,6 +622,104 @@ class DeleteRingReply(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class RenameRequest(_message.Message):
+    __slots__ = ("source", "channel", "new_name")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    CHANNEL_FIELD_NUMBER: _ClassVar[int]
+    NEW_NAME_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    channel: str
+    new_name: str
+    def __init__(self, source: _Optional[str] = ..., channel: _Optional[str] = ..., new_name: _Optional[str] = ...) -> None: ...
+
+class DescribeChannelsRequest(_message.Message):
+    __slots__ = ("source", "channel", "since")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    CHANNEL_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    channel: Channel
+    since: int
+    def __init__(self, source: _Optional[str] = ..., channel: _Optional[_Union[Channel, _Mapping]] = ..., since: _Optional[int] = ...) -> None: ...
+
+class DropChannelRequest(_message.Message):
+    __slots__ = ("source", "channel")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    CHANNEL_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    channel: str
+    def __init__(self, source: _Optional[str] = ..., channel: _Optional[str] = ...) -> None: ...
+
+class Corrected(_message.Message):
+    __slots__ = ("channels",)
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    channels: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, channels: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class HideRequest(_message.Message):
+    __slots__ = ("source", "patterns", "start", "end", "reason")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    patterns: _containers.RepeatedScalarFieldContainer[str]
+    start: int
+    end: int
+    reason: str
+    def __init__(self, source: _Optional[str] = ..., patterns: _Optional[_Iterable[str]] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class UnhideRequest(_message.Message):
+    __slots__ = ("source", "id")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    id: str
+    def __init__(self, source: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
+
+class ListHiddenRequest(_message.Message):
+    __slots__ = ("patterns", "id")
+    PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    patterns: _containers.RepeatedScalarFieldContainer[str]
+    id: str
+    def __init__(self, patterns: _Optional[_Iterable[str]] = ..., id: _Optional[str] = ...) -> None: ...
+
+class HiddenSpan(_message.Message):
+    __slots__ = ("id", "source", "channels", "start", "end", "reason", "before_frame", "created", "number")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    BEFORE_FRAME_FIELD_NUMBER: _ClassVar[int]
+    CREATED_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    source: str
+    channels: _containers.RepeatedScalarFieldContainer[str]
+    start: int
+    end: int
+    reason: str
+    before_frame: int
+    created: int
+    number: int
+    def __init__(self, id: _Optional[str] = ..., source: _Optional[str] = ..., channels: _Optional[_Iterable[str]] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., reason: _Optional[str] = ..., before_frame: _Optional[int] = ..., created: _Optional[int] = ..., number: _Optional[int] = ...) -> None: ...
+
+class Correction(_message.Message):
+    __slots__ = ("number", "kind", "subject", "new_name")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    NEW_NAME_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    kind: str
+    subject: str
+    new_name: str
+    def __init__(self, number: _Optional[int] = ..., kind: _Optional[str] = ..., subject: _Optional[str] = ..., new_name: _Optional[str] = ...) -> None: ...
+
 class StatusRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
@@ -616,7 +763,7 @@ class Status(_message.Message):
     def __init__(self, version: _Optional[str] = ..., started: _Optional[int] = ..., file_bytes: _Optional[int] = ..., used_bytes: _Optional[int] = ..., room_bytes: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., rings: _Optional[_Iterable[_Union[RingStatus, _Mapping]]] = ..., clients: _Optional[_Iterable[_Union[ClientStatus, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ..., links: _Optional[_Iterable[str]] = ..., server_time: _Optional[int] = ..., latest_arrival: _Optional[int] = ..., unsynchronised: bool = ..., stepped: _Optional[int] = ..., seconds_until_full: _Optional[float] = ..., default_max_bytes: _Optional[int] = ...) -> None: ...
 
 class RingStatus(_message.Message):
-    __slots__ = ("name", "limits", "frames", "sample_bytes", "frames_per_second", "bytes_per_second", "mark", "mirror_connected", "holds_seconds", "time_bytes")
+    __slots__ = ("name", "limits", "frames", "sample_bytes", "frames_per_second", "bytes_per_second", "mark", "mirror_connected", "holds_seconds", "time_bytes", "disk_bytes", "repeats")
     NAME_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     FRAMES_FIELD_NUMBER: _ClassVar[int]
@@ -627,6 +774,8 @@ class RingStatus(_message.Message):
     MIRROR_CONNECTED_FIELD_NUMBER: _ClassVar[int]
     HOLDS_SECONDS_FIELD_NUMBER: _ClassVar[int]
     TIME_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DISK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    REPEATS_FIELD_NUMBER: _ClassVar[int]
     name: str
     limits: Limits
     frames: int
@@ -637,7 +786,9 @@ class RingStatus(_message.Message):
     mirror_connected: bool
     holds_seconds: float
     time_bytes: int
-    def __init__(self, name: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., frames: _Optional[int] = ..., sample_bytes: _Optional[int] = ..., frames_per_second: _Optional[float] = ..., bytes_per_second: _Optional[float] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirror_connected: bool = ..., holds_seconds: _Optional[float] = ..., time_bytes: _Optional[int] = ...) -> None: ...
+    disk_bytes: int
+    repeats: int
+    def __init__(self, name: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., frames: _Optional[int] = ..., sample_bytes: _Optional[int] = ..., frames_per_second: _Optional[float] = ..., bytes_per_second: _Optional[float] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirror_connected: bool = ..., holds_seconds: _Optional[float] = ..., time_bytes: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., repeats: _Optional[int] = ...) -> None: ...
 
 class ClientStatus(_message.Message):
     __slots__ = ("role", "address", "token_name", "since", "sources", "source_count", "lag_frames", "lag")

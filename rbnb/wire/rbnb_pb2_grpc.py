@@ -89,6 +89,41 @@ class RingsStub(object):
                 request_serializer=rbnb_dot_wire_dot_rbnb__pb2.DeleteRingRequest.SerializeToString,
                 response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.DeleteRingReply.FromString,
                 _registered_method=True)
+        self.RenameRing = channel.unary_unary(
+                '/rbnb.v1.Rings/RenameRing',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.RenameRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.SourceInfo.FromString,
+                _registered_method=True)
+        self.DescribeChannels = channel.unary_unary(
+                '/rbnb.v1.Rings/DescribeChannels',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.DescribeChannelsRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.Corrected.FromString,
+                _registered_method=True)
+        self.RenameChannel = channel.unary_unary(
+                '/rbnb.v1.Rings/RenameChannel',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.RenameRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.Corrected.FromString,
+                _registered_method=True)
+        self.DropChannel = channel.unary_unary(
+                '/rbnb.v1.Rings/DropChannel',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.DropChannelRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.Corrected.FromString,
+                _registered_method=True)
+        self.Hide = channel.unary_unary(
+                '/rbnb.v1.Rings/Hide',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.HideRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.HiddenSpan.FromString,
+                _registered_method=True)
+        self.Unhide = channel.unary_unary(
+                '/rbnb.v1.Rings/Unhide',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.UnhideRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.HiddenSpan.FromString,
+                _registered_method=True)
+        self.ListHidden = channel.unary_stream(
+                '/rbnb.v1.Rings/ListHidden',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.ListHiddenRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.HiddenSpan.FromString,
+                _registered_method=True)
         self.GetStatus = channel.unary_unary(
                 '/rbnb.v1.Rings/GetStatus',
                 request_serializer=rbnb_dot_wire_dot_rbnb__pb2.StatusRequest.SerializeToString,
@@ -181,6 +216,56 @@ class RingsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RenameRing(self, request, context):
+        """Gives a ring another name. A connected source goes on in a new ring of the old name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DescribeChannels(self, request, context):
+        """Corrections. They take effect at once, also while a source is connected.
+
+        Sets the metadata of the matching channels, for all their samples or from a time on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RenameChannel(self, request, context):
+        """Gives a channel another name within its source. Its samples and metadata go with it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DropChannel(self, request, context):
+        """Removes a channel with all its samples, for good.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Hide(self, request, context):
+        """Leaves the samples that some channels now hold in a span of time out of every window.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Unhide(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListHidden(self, request, context):
+        """The spans that hide any matching channel: by source, and then oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStatus(self, request, context):
         """Reports on the disk, and on the rings that the caller may read, with their rates and clients.
         """
@@ -245,6 +330,41 @@ def add_RingsServicer_to_server(servicer, server):
                     servicer.DeleteRing,
                     request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.DeleteRingRequest.FromString,
                     response_serializer=rbnb_dot_wire_dot_rbnb__pb2.DeleteRingReply.SerializeToString,
+            ),
+            'RenameRing': grpc.unary_unary_rpc_method_handler(
+                    servicer.RenameRing,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.RenameRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.SourceInfo.SerializeToString,
+            ),
+            'DescribeChannels': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeChannels,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.DescribeChannelsRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.Corrected.SerializeToString,
+            ),
+            'RenameChannel': grpc.unary_unary_rpc_method_handler(
+                    servicer.RenameChannel,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.RenameRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.Corrected.SerializeToString,
+            ),
+            'DropChannel': grpc.unary_unary_rpc_method_handler(
+                    servicer.DropChannel,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.DropChannelRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.Corrected.SerializeToString,
+            ),
+            'Hide': grpc.unary_unary_rpc_method_handler(
+                    servicer.Hide,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.HideRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.HiddenSpan.SerializeToString,
+            ),
+            'Unhide': grpc.unary_unary_rpc_method_handler(
+                    servicer.Unhide,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.UnhideRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.HiddenSpan.SerializeToString,
+            ),
+            'ListHidden': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListHidden,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.ListHiddenRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.HiddenSpan.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -549,6 +669,195 @@ class Rings(object):
             '/rbnb.v1.Rings/DeleteRing',
             rbnb_dot_wire_dot_rbnb__pb2.DeleteRingRequest.SerializeToString,
             rbnb_dot_wire_dot_rbnb__pb2.DeleteRingReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenameRing(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbnb.v1.Rings/RenameRing',
+            rbnb_dot_wire_dot_rbnb__pb2.RenameRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.SourceInfo.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeChannels(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbnb.v1.Rings/DescribeChannels',
+            rbnb_dot_wire_dot_rbnb__pb2.DescribeChannelsRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.Corrected.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenameChannel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbnb.v1.Rings/RenameChannel',
+            rbnb_dot_wire_dot_rbnb__pb2.RenameRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.Corrected.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DropChannel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbnb.v1.Rings/DropChannel',
+            rbnb_dot_wire_dot_rbnb__pb2.DropChannelRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.Corrected.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Hide(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbnb.v1.Rings/Hide',
+            rbnb_dot_wire_dot_rbnb__pb2.HideRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.HiddenSpan.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Unhide(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbnb.v1.Rings/Unhide',
+            rbnb_dot_wire_dot_rbnb__pb2.UnhideRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.HiddenSpan.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListHidden(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rbnb.v1.Rings/ListHidden',
+            rbnb_dot_wire_dot_rbnb__pb2.ListHiddenRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.HiddenSpan.FromString,
             options,
             channel_credentials,
             insecure,

@@ -23,10 +23,10 @@ _TIME = np.dtype("<i8")
 def shape_of(block: Block) -> Hashable | None:
     """Return a key that is equal for blocks that can share a template, or None if none applies.
 
-    A template needs a small block with one track of numbers, explicit times, and the same number of
-    samples in every frame.
+    A template needs a small block with no flags, one track of numbers, explicit times, and the same
+    number of samples in every frame.
     """
-    if len(block.tracks) != 1:
+    if len(block.tracks) != 1 or block.flags is not None:
         return None
     (frames, bounds), timing, columns = block.tracks[0]
     if type(bounds) is not range or len(frames) != block.count or len(timing.segments) != 1:
