@@ -13,8 +13,8 @@ from benchmarks.delay_relay import DelayRelay
 from benchmarks.frames import BULK_BYTES
 from benchmarks.systems import ours
 from benchmarks.table import alternate
-from rbnb.client.admin import delete_ring
 from tests.processes import RBNB
+from tools.administration import delete_ring
 
 
 @contextmanager

@@ -13,8 +13,8 @@ import rbnb
 from benchmarks.frames import BULK_BYTES
 from benchmarks.systems import jetstream, ours
 from benchmarks.table import alternate
-from rbnb.client.admin import get_status
 from tests.processes import ServerProcess, until
+from tools.administration import get_status
 from tools.nats_nodes import Nodes
 
 ROUNDS = 5

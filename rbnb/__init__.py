@@ -27,16 +27,26 @@ from rbnb.model.errors import (
 
 if TYPE_CHECKING:
     from rbnb.bridge.taskbus.helper import TaskbusModule, TaskbusPacket
+    from rbnb.client.admin import Admin
     from rbnb.client.channel_map import ChannelMap
     from rbnb.client.jobs import Jobs
     from rbnb.client.sink import Sink
     from rbnb.client.source.source import Source
     from rbnb.client.stream.rolling import Rolling
     from rbnb.client.stream.stream import Stream
-    from rbnb.model.info import ChannelInfo, ServiceInfo, SourceInfo, WorkerInfo
+    from rbnb.model.info import (
+        ChannelInfo,
+        ChannelVersion,
+        HiddenSpan,
+        ResizePreview,
+        ServiceInfo,
+        SourceInfo,
+        WorkerInfo,
+    )
     from rbnb.model.jobs import AgentInfo, JobInfo
     from rbnb.model.overview import Overview
     from rbnb.model.series import Series
+    from rbnb.model.status import ClientStatus, MirrorStatus, RingStatus, Status
     from rbnb.model.timing import Run
     from rbnb.plugins.handler_api import Call, Request, Sender
     from rbnb.plugins.plugin import Plugin
@@ -47,19 +57,24 @@ __version__ = "0.1.0"
 
 __all__ = [
     "TLS",
+    "Admin",
     "AgentInfo",
     "Call",
     "ChannelInfo",
     "ChannelMap",
+    "ChannelVersion",
+    "ClientStatus",
     "Closed",
     "Damaged",
     "DataWarning",
     "Denied",
     "Error",
+    "HiddenSpan",
     "InvalidArgument",
     "InvalidFrame",
     "JobInfo",
     "Jobs",
+    "MirrorStatus",
     "NoResponse",
     "NotFound",
     "Overrun",
@@ -68,6 +83,8 @@ __all__ = [
     "PluginError",
     "QueueFull",
     "Request",
+    "ResizePreview",
+    "RingStatus",
     "Rolling",
     "Run",
     "Sender",
@@ -78,6 +95,7 @@ __all__ = [
     "Source",
     "SourceBusy",
     "SourceInfo",
+    "Status",
     "StorageFull",
     "Stream",
     "TaskbusModule",
@@ -89,15 +107,22 @@ __all__ = [
 
 # Loaded on first use, so that `rbnb --help` needs neither numpy nor gRPC, and a client no LMDB.
 _HOMES = {
+    "Admin": "rbnb.client.admin",
     "AgentInfo": "rbnb.model.jobs",
     "Call": "rbnb.plugins.handler_api",
     "ChannelInfo": "rbnb.model.info",
     "ChannelMap": "rbnb.client.channel_map",
+    "ChannelVersion": "rbnb.model.info",
+    "ClientStatus": "rbnb.model.status",
+    "HiddenSpan": "rbnb.model.info",
     "JobInfo": "rbnb.model.jobs",
     "Jobs": "rbnb.client.jobs",
+    "MirrorStatus": "rbnb.model.status",
     "Overview": "rbnb.model.overview",
     "Plugin": "rbnb.plugins.plugin",
     "Request": "rbnb.plugins.handler_api",
+    "ResizePreview": "rbnb.model.info",
+    "RingStatus": "rbnb.model.status",
     "Rolling": "rbnb.client.stream.rolling",
     "Run": "rbnb.model.timing",
     "Sender": "rbnb.plugins.handler_api",
@@ -107,6 +132,7 @@ _HOMES = {
     "Sink": "rbnb.client.sink",
     "Source": "rbnb.client.source.source",
     "SourceInfo": "rbnb.model.info",
+    "Status": "rbnb.model.status",
     "Stream": "rbnb.client.stream.stream",
     "TLS": "rbnb.wire.tls",
     "TaskbusModule": "rbnb.bridge.taskbus.helper",

@@ -19,12 +19,11 @@ from hypothesis.stateful import (
 )
 
 import rbnb
-from rbnb.client.admin import clear_ring, resize_ring
-from rbnb.model.limits import LimitsRequest
 from rbnb.store.archive import record_parts
 from rbnb.store.query import request as query
 from tests.conftest import Restartable
 from tests.oracle import ListRing, contents, nanoseconds, size_of
+from tools.administration import clear_ring, resize_ring
 
 VALUES = {
     "a": float,
@@ -125,8 +124,7 @@ class RingMachine(RuleBasedStateMachine):
     @rule(count=st.integers(1, 40), max_bytes=st.sampled_from([math.inf, math.inf, 30, 500]))
     def resize(self, count, max_bytes):
         self.source.sync()
-        wish = LimitsRequest.parse(**self.limits(count), max_bytes=max_bytes, max_age=None)
-        resize_ring(self.server, "lab", wish)
+        resize_ring(self.server, "lab", **self.limits(count), max_bytes=max_bytes)
         self.model.max_frames, self.model.max_bytes = count, max_bytes
         self.model.trim()
 
@@ -147,10 +145,10 @@ class RingMachine(RuleBasedStateMachine):
         if not self.archived:  # it survives only by way of the archive
             if not reopen:
                 self.source.sync()
-            resize_ring(self.server, "lab", LimitsRequest(archive=self.model.max_frames))
+            resize_ring(self.server, "lab", archive=self.model.max_frames)
         self.server.restart()
         if not self.archived:
-            resize_ring(self.server, "lab", LimitsRequest(archive=0))
+            resize_ring(self.server, "lab", archive=0)
         if reopen:
             self.source = rbnb.Source("lab", self.server)
             self.runs.clear()

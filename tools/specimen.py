@@ -19,7 +19,6 @@ from typing import Any
 import numpy as np
 
 import rbnb
-from rbnb.client.admin import clear_ring
 from rbnb.jobs.agent.agent import Agent
 from rbnb.model.jobs import as_json
 from rbnb.store.archive import record_parts
@@ -27,6 +26,7 @@ from rbnb.store.archive.environment import DATA
 from rbnb.store.maintenance import backup
 from rbnb.store.ring import ring
 from rbnb.wire.endpoint import resolve
+from tools.administration import clear_ring
 
 T0 = 1_740_830_400 * 10**9
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

@@ -26,6 +26,7 @@ from rbnb.wire import rbnb_pb2
 
 # The classes whose constructors' parameters are public.
 _MADE_BY_USERS = (
+    "Admin",
     "ChannelMap",
     "Jobs",
     "NoResponse",

@@ -95,7 +95,7 @@ def import_(
     **table: Any,
 ) -> None:
     """Store tables, sound files or exports in a ring. A folder stands for its files."""
-    from rbnb.client.admin import TrueClock, get_status
+    from rbnb.client.true_clock import TrueClock
     from rbnb.formats.tables.hints import Hints
     from rbnb.importer.file_import import Importer
     from rbnb.model.limits import LimitsRequest
@@ -113,7 +113,8 @@ def import_(
     connect = partial(rbnb.Source, name, server, allow_future=allow_future, **sizes)
 
     def default_bytes() -> int:
-        return get_status(server).default_max_bytes
+        with rbnb.Admin(server) as admin:
+            return admin.status().default_max_bytes
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with rbnb.Sink(server) if name else nullcontext() as sink:

@@ -9,7 +9,7 @@ import click
 import rbnb
 from rbnb.cli import options
 from rbnb.cli.lookups import check_exact_names
-from rbnb.cli.output import describe_limits, note, print_json, print_table
+from rbnb.cli.output import describe_limits, describe_size, note, print_json, print_table
 
 
 @click.command()
@@ -31,7 +31,8 @@ def ls(patterns: tuple[str, ...], sources: bool, as_json: bool, server: options.
         whose = "that this token may read" if server.token else "yet"
         note("Nothing matches." if patterns else f"The server has no data {whose}.")
     elif sources:
-        header = ["SOURCE", "FRAMES", "SIZE", "KEEPS", "WRITER", "SINKS", "OLDEST", "NEWEST"]
+        header = ["SOURCE", "FRAMES", "SIZE", "DISK", "KEEPS", "REPEATS"]
+        header += ["WRITER", "SINKS", "OLDEST", "NEWEST"]
         print_table(header, [_source_row(info) for info in found])
     else:
         header = ["CHANNEL", "TYPE", "UNIT", "RATE", "SAMPLES", "OLDEST", "NEWEST"]
@@ -43,10 +44,9 @@ def _oldest_and_newest(info: rbnb.SourceInfo | rbnb.ChannelInfo) -> list[str]:
 
 
 def _source_row(info: rbnb.SourceInfo) -> list[str]:
-    from rbnb.model.limits import format_size
-
-    size = [f"{len(info.frames):,}", format_size(info.bytes), describe_limits(info)]
-    return [info.name, *size, info.writer or "-", str(info.sinks), *_oldest_and_newest(info)]
+    size = [f"{len(info.frames):,}", *describe_size(info.bytes, info), describe_limits(info)]
+    use = [f"{info.repeats:,}", info.writer or "-", str(info.sinks)]
+    return [info.name, *size, *use, *_oldest_and_newest(info)]
 
 
 def _channel_row(info: rbnb.ChannelInfo) -> list[str]:
@@ -54,4 +54,7 @@ def _channel_row(info: rbnb.ChannelInfo) -> list[str]:
 
     kind = str(SampleType(info.dtype or "-", info.shape or ()))
     rate = "-" if info.rate is None else f"{info.rate:.10g} Hz"
-    return [info.name, kind, info.unit or "-", rate, f"{info.samples:,}", *_oldest_and_newest(info)]
+    unit = info.unit or "-"
+    if former := [each for each in info.units if each and each != info.unit]:
+        unit += f" (was {', '.join(former[-3:])})"
+    return [info.name, kind, unit, rate, f"{info.samples:,}", *_oldest_and_newest(info)]

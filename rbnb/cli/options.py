@@ -57,6 +57,7 @@ clock = click.option(
 )
 allow_future = click.option("--allow-future", is_flag=True, help="Accept times over an hour ahead.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 device = click.option(
     "--device",
     metavar="NUMBER|NAME",

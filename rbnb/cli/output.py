@@ -45,6 +45,16 @@ def warn(text: object) -> None:
     note(f"rbnb: warning: {text}")
 
 
+def confirm(question: str, subject: str) -> None:
+    """Ask before data is destroyed, and fail unless the user agrees."""
+    try:
+        if click.confirm(question):
+            return
+    except click.Abort:
+        click.echo()
+    raise click.ClickException(f"{subject} is unchanged; answer yes, or pass --yes")
+
+
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -90,7 +100,7 @@ def _for_json(value: Any) -> Any:
     return value
 
 
-def describe_limits(info: rbnb.SourceInfo) -> str:
+def describe_limits(info: rbnb.SourceInfo | rbnb.RingStatus) -> str:
     """Describe how much a ring keeps: its limits in frames, bytes and age, or "all"."""
     from rbnb.model.limits import format_size
     from rbnb.model.times import format_duration, to_duration
@@ -105,6 +115,13 @@ def describe_limits(info: rbnb.SourceInfo) -> str:
     if info.max_age is not None:
         limits.append(format_duration(to_duration(info.max_age)))
     return ", ".join(limits) or "all"
+
+
+def describe_size(sample_bytes: int, info: rbnb.SourceInfo | rbnb.RingStatus) -> list[str]:
+    """Return a ring's cells for the columns SIZE and DISK, which mean the same in every table."""
+    from rbnb.model.limits import format_size
+
+    return [format_size(sample_bytes), format_size(info.disk_bytes) if info.archive else "-"]
 
 
 def describe_stored(readings: ReadingWriter, noun: str) -> str:

@@ -1,46 +1,40 @@
-"""`rbnb ring resize`, `clear` and `delete`."""
+"""`rbnb ring resize`, `clear`, `delete` and `rename`."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import rbnb
 from rbnb.cli import options
 from rbnb.cli.lookups import find_source
-from rbnb.cli.output import describe_limits
+from rbnb.cli.output import confirm, describe_limits, say
 from rbnb.model.names import source_name
 from rbnb.model.plurals import counted
-
-if TYPE_CHECKING:
-    from rbnb.model.limits import LimitsRequest
-
-_yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 
 
 @click.group()
 def ring() -> None:
-    """Resize, clear or delete a source's ring."""
+    """Resize, clear, delete or rename a source's ring."""
 
 
 @ring.command()
 @click.argument("source")
 @options.ring_sizes
-@_yes
+@options.yes
 @options.server
 def resize(source: str, yes: bool, server: options.Endpoint, **sizes: Any) -> None:
     """Set a ring's limits. If frames would no longer fit, it asks before it drops them."""
-    from rbnb.client.admin import resize_ring
     from rbnb.model.limits import LimitsRequest
 
-    limits = LimitsRequest.parse(**sizes)
-    if not limits.given():
+    if not LimitsRequest.parse(**sizes).given():
         raise click.UsageError("give --cache, --archive, --max-bytes or --max-age")
     before = _find(server, source)
-    if not yes and (loss := _loss_by_resizing(server, before, limits)):
-        _confirm(f"Resize ring {before.name!r}, and {loss}?", before.name)
-    after = resize_ring(server, source, limits)
+    with rbnb.Admin(server) as admin:
+        if not yes and (loss := _loss_by_resizing(admin, before, sizes)):
+            confirm(f"Resize ring {before.name!r}, and {loss}?", f"ring {before.name!r}")
+        after = admin.resize(source, **sizes)
     click.echo(
         f"Ring {after.name!r} keeps {describe_limits(after)}. It holds"
         f" {counted(len(after.frames), 'frame')}, and has dropped"
@@ -50,28 +44,45 @@ def resize(source: str, yes: bool, server: options.Endpoint, **sizes: Any) -> No
 
 @ring.command()
 @click.argument("source")
-@_yes
+@options.yes
 @options.server
 def clear(source: str, yes: bool, server: options.Endpoint) -> None:
     """Drop all of a ring's frames. Its limits and its channels stay."""
-    from rbnb.client.admin import clear_ring
-
     name = _confirmed("Clear", server, source, yes)
-    clear_ring(server, name)
+    with rbnb.Admin(server) as admin:
+        admin.clear(name)
     click.echo(f"Cleared ring {name!r}.")
 
 
 @ring.command()
 @click.argument("source")
-@_yes
+@options.yes
 @options.server
 def delete(source: str, yes: bool, server: options.Endpoint) -> None:
     """Remove a ring, with its frames and its channels."""
-    from rbnb.client.admin import delete_ring
-
     name = _confirmed("Delete", server, source, yes)
-    delete_ring(server, name)
+    with rbnb.Admin(server) as admin:
+        admin.delete(name)
     click.echo(f"Deleted ring {name!r}.")
+
+
+@ring.command()
+@click.argument("source")
+@click.argument("new")
+@options.server
+def rename(source: str, new: str, server: options.Endpoint) -> None:
+    """Give a ring another name. Its frames, its channels and its limits go with it."""
+    if "/" in source:
+        raise click.UsageError(f"{source!r} is no source: for a channel, use `rbnb channel rename`")
+    before = _find(server, source)
+    with rbnb.Admin(server) as admin:
+        admin.rename(source, new)
+    say(f"Renamed ring {before.name!r} to {new!r}.")
+    if before.writer:
+        say(
+            f"Its writer, at {before.writer}, will start a new ring {before.name!r} unless you"
+            " change the name there too."
+        )
 
 
 def _find(server: options.Endpoint, source: str) -> rbnb.SourceInfo:
@@ -80,19 +91,16 @@ def _find(server: options.Endpoint, source: str) -> rbnb.SourceInfo:
         return find_source(sink, name)
 
 
-def _loss_by_resizing(
-    server: options.Endpoint, info: rbnb.SourceInfo, limits: LimitsRequest
-) -> str:
+def _loss_by_resizing(admin: rbnb.Admin, info: rbnb.SourceInfo, sizes: dict[str, Any]) -> str:
     """Describe the frames that these limits would drop, or return "" if there are none."""
-    from rbnb.client.admin import preview_resize
     from rbnb.model.times import format_time
 
-    preview, losses = preview_resize(server, info.name, limits), []
+    preview, losses = admin.preview_resize(info.name, **sizes), []
     if preview.frames:
         held = counted(max(len(info.frames), preview.frames + 1), "frame")
-        until = f", up to {format_time(preview.until)}" if preview.HasField("until") else ""
+        until = "" if preview.until is None else f", up to {format_time(preview.until)}"
         losses.append(f"lose the oldest {preview.frames:,} of its {held}{until}")
-    if limits.archive == 0 and info.archive != 0 and info.frames:
+    if sizes["archive"] == 0 and info.archive != 0 and info.frames:
         losses.append("lose all its frames when the server stops")
     return ", and ".join(losses)
 
@@ -102,14 +110,5 @@ def _confirmed(verb: str, server: options.Endpoint, source: str, yes: bool) -> s
     info = _find(server, source)
     if not yes:
         frames = counted(len(info.frames), "frame")
-        _confirm(f"{verb} ring {info.name!r}, and lose its {frames}?", info.name)
+        confirm(f"{verb} ring {info.name!r}, and lose its {frames}?", f"ring {info.name!r}")
     return info.name
-
-
-def _confirm(question: str, name: str) -> None:
-    try:
-        if click.confirm(question):
-            return
-    except click.Abort:
-        click.echo()
-    raise click.ClickException(f"ring {name!r} is unchanged; answer yes, or pass --yes")

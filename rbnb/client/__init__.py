@@ -11,7 +11,8 @@
 | `calls` | Sends messages to workers on the bus |
 | `channel_map` | `ChannelMap`, which holds the samples that are written or read |
 | `jobs` | `Jobs`, the client of the job queue |
-| `admin` | The calls behind `rbnb ring` and `rbnb status` |
+| `admin`, `admin_requests` | `Admin`, and the checks of its arguments |
+| `true_clock` | The time that a source would stamp, for `rbnb import` |
 | `connection` | The gRPC connection through which all the others reach the server |
 | `exit_hooks` | Closes sources and plugins when the process ends |
 | `thread_waits` | Waits that Ctrl-C can interrupt safely |

@@ -1,69 +1,183 @@
-"""An administrator's calls: a server's status, and resizing, clearing or deleting a ring.
+"""`Admin`, the public class that reports on a server, manages its rings and corrects their data."""
 
-Resizing, clearing and deleting are the only ways to remove data before it expires.
-"""
+import time
+from collections.abc import Mapping
+from typing import Any, Literal
 
-from typing import Any, TypeAlias
-
+from rbnb.client import admin_requests
 from rbnb.client.connection import Connection
-from rbnb.client.source.timing.clock import SourceClock
-from rbnb.model.clocks import TOLERANCE
-from rbnb.model.info import SourceInfo
-from rbnb.model.limits import LimitsRequest
+from rbnb.client.opening_messages import Patterns
+from rbnb.model.info import HiddenSpan, ResizePreview, SourceInfo
 from rbnb.model.names import source_name
-from rbnb.system.clocks import steady_ns
+from rbnb.model.status import Status
+from rbnb.model.times import DurationLike, TimeLike, to_timeout
+from rbnb.system.context_manager import ClosedOnExit
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.endpoint import HasAddress, resolve
-from rbnb.wire.messages import decode_clock, decode_source_info, encode_limits
-
-_Server: TypeAlias = str | HasAddress | None
-
-
-def resize_ring(server: _Server, source: str, limits: LimitsRequest) -> SourceInfo:
-    request = pb.ResizeRingRequest(source=source_name(source), limits=encode_limits(limits))
-    return decode_source_info(_call(server, "ResizeRing", request))
+from rbnb.wire.admin import decode_hidden_span, decode_resize_preview, decode_status
+from rbnb.wire.endpoint import HasAddress, TLSLike, resolve
+from rbnb.wire.messages import decode_source_info
 
 
-def preview_resize(server: _Server, source: str, limits: LimitsRequest) -> pb.ResizePreview:
-    """Return what `resize_ring` would do with these limits, without changing the ring."""
-    request = pb.ResizeRingRequest(source=source_name(source), limits=encode_limits(limits))
-    preview: pb.ResizePreview = _call(server, "PreviewResize", request)
-    return preview
+class Admin(ClosedOnExit):
+    """Reports on a server, resizes and removes its rings, and corrects what they hold.
 
+    It connects on first use, and is thread-safe. Each change takes the right `admin` on its source,
+    is logged in `_log`, and is stored when its call returns. No call asks before it destroys data.
 
-def clear_ring(server: _Server, source: str) -> None:
-    _call(server, "ClearRing", pb.ClearRingRequest(source=source_name(source)))
+    Each call takes a `timeout`. A change that raises `Timeout` or `Unavailable` may have been made.
 
-
-def delete_ring(server: _Server, source: str) -> None:
-    _call(server, "DeleteRing", pb.DeleteRingRequest(source=source_name(source)))
-
-
-def get_status(server: _Server) -> pb.Status:
-    status: pb.Status = _call(server, "GetStatus", pb.StatusRequest())
-    return status
-
-
-class TrueClock:
-    """Tells the time by the clock that a `Source` would trust: this machine's or the server's.
-
-    `rbnb import` needs that time before it opens a source.
+    Parameters
+    ----------
+    server, token, tls
+        As for a `Sink`.
     """
 
-    def __init__(self, server: _Server) -> None:
-        self._server = server
-        self._clock = SourceClock("auto", lambda warning: None)  # the source will warn
-        # When to ask the server for its time again, by the steady clock.
-        self._stale_at = steady_ns()
+    def __init__(
+        self,
+        server: str | HasAddress | None = None,
+        *,
+        token: str | None = None,
+        tls: TLSLike = None,
+    ) -> None:
+        self._connection = Connection(resolve(server, token, tls))
 
-    def read(self) -> tuple[int, int]:
-        """Return the time, and the latest time that a sample may have, in nanoseconds."""
-        if (asked := steady_ns()) >= self._stale_at:
-            self._clock.note_server_time(decode_clock(get_status(self._server)), asked, steady_ns())
-            self._stale_at = asked + TOLERANCE
-        return self._clock.true_offset() + steady_ns(), self._clock.true_horizon()
+    def status(self, *, timeout: DurationLike | None = None) -> Status:
+        """Return the server's disk, rings, clients and problems.
 
+        Each server of a cluster has a status of its own. This is that of the first that answers.
+        """
+        return decode_status(self._call("GetStatus", pb.StatusRequest(), timeout))
 
-def _call(server: _Server, method: str, request: Any) -> Any:
-    with Connection(resolve(server), routing_source=getattr(request, "source", "")) as connection:
-        return connection.unary(method, request)
+    def resize(
+        self,
+        name: str,
+        *,
+        cache: int | None = None,
+        archive: int | Literal["all"] | None = None,
+        max_bytes: int | str | None = None,
+        max_age: DurationLike | None = None,
+        timeout: DurationLike | None = None,
+    ) -> SourceInfo:
+        """Set a ring's limits, drop the frames that no longer fit, and describe the ring.
+
+        The limits are those of a `Source`, and one that is not given stays as it is. "inf" removes
+        `max_bytes` or `max_age`. `archive="all"` removes both, unless they are given too.
+        """
+        request = admin_requests.resizing(name, cache, archive, max_bytes, max_age)
+        return decode_source_info(self._call("ResizeRing", request, timeout))
+
+    def preview_resize(
+        self,
+        name: str,
+        *,
+        cache: int | None = None,
+        archive: int | Literal["all"] | None = None,
+        max_bytes: int | str | None = None,
+        max_age: DurationLike | None = None,
+        timeout: DurationLike | None = None,
+    ) -> ResizePreview:
+        """Return what `resize` would drop with these limits, and change nothing."""
+        request = admin_requests.resizing(name, cache, archive, max_bytes, max_age)
+        return decode_resize_preview(self._call("PreviewResize", request, timeout))
+
+    def clear(self, name: str, *, timeout: DurationLike | None = None) -> None:
+        """Drop all of a ring's frames. Its channels, its limits and its numbering stay."""
+        self._call("ClearRing", pb.ClearRingRequest(source=source_name(name)), timeout)
+
+    def delete(self, name: str, *, timeout: DurationLike | None = None) -> None:
+        """Remove a ring with its channels. Raises `SourceBusy` while its source is connected."""
+        self._call("DeleteRing", pb.DeleteRingRequest(source=source_name(name)), timeout)
+
+    def describe(
+        self,
+        name: str,
+        *,
+        unit: str | None = None,
+        description: str | None = None,
+        mime: str | None = None,
+        attributes: Mapping[str, Any] | None = None,
+        since: TimeLike | None = None,
+        timeout: DurationLike | None = None,
+    ) -> list[str]:
+        """Correct the metadata of some channels, and return their full names.
+
+        Parameters
+        ----------
+        name : str
+            A channel, or a pattern within one source. A source's name stands for all its channels.
+        unit, description, mime : str, optional
+            One that is not given stays as it is.
+        attributes : mapping, optional
+            JSON values. These keys are set, and the others stay.
+        since : time, optional
+            Change only the metadata of the samples from this time on. By default, that of all.
+        """
+        request = admin_requests.describing(name, unit, description, mime, attributes, since)
+        return list(self._call("DescribeChannels", request, timeout).channels)
+
+    def rename(self, old: str, new: str, *, timeout: DurationLike | None = None) -> None:
+        """Rename a source, or a channel within its source. The new name must be free.
+
+        A channel's names are both given in full, as in `rename("lab/tmep", "lab/temp")`. A writer
+        that goes on with the old name starts a new channel or ring of that name.
+        """
+        self._call(*admin_requests.renaming(old, new), timeout)
+
+    def drop(self, channel: str, *, timeout: DurationLike | None = None) -> None:
+        """Remove a channel with all its samples, for good. This takes an exact name."""
+        self._call("DropChannel", admin_requests.dropping(channel), timeout)
+
+    def hide(
+        self,
+        names: Patterns,
+        start: TimeLike | None,
+        end: TimeLike | None,
+        reason: str = "",
+        *,
+        timeout: DurationLike | None = None,
+    ) -> HiddenSpan:
+        """Leave some samples out of every window, until `unhide` is given the span or its id.
+
+        Parameters
+        ----------
+        names : str or iterable of str
+            Channels or patterns, all of one source. A source's name stands for all its channels.
+        start, end : time or None
+            The samples in `[start, end)` that the ring holds now are hidden, and none that arrives
+            later. None leaves that side open.
+        reason : str
+            A note for whoever lists the span, of at most 1,024 bytes.
+        """
+        request = admin_requests.hiding(names, start, end, reason)
+        return decode_hidden_span(self._call("Hide", request, timeout))
+
+    def hidden(
+        self, patterns: Patterns = "**", *, timeout: DurationLike | None = None
+    ) -> list[HiddenSpan]:
+        """List the spans that hide any matching channel: by source, and then oldest first."""
+        request = admin_requests.span_listing(patterns)
+        replies = self._connection.read_all("ListHidden", request, to_timeout(timeout))
+        return [*map(decode_hidden_span, replies)]
+
+    def unhide(self, id: str | HiddenSpan, *, timeout: DurationLike | None = None) -> HiddenSpan:
+        """Undo a hidden span, which is given by its id or itself, and return it.
+
+        A sample that another span covers too stays hidden.
+        """
+        search = admin_requests.span_search(id.id if isinstance(id, HiddenSpan) else id)
+        deadline = time.monotonic() + (seconds := to_timeout(timeout))
+        found = [*self._connection.read_all("ListHidden", search, seconds)]
+        request = admin_requests.unhiding(search.id, found)
+        left = max(deadline - time.monotonic(), 0)
+        return decode_hidden_span(self._call("Unhide", request, left))
+
+    def close(self) -> None:
+        """End any call that is under way, also in another thread."""
+        self._connection.close()
+
+    def __repr__(self) -> str:
+        return f"<Admin at {self._connection.address}{', closed' * self._connection.closed}>"
+
+    def _call(self, method: str, request: Any, timeout: DurationLike | None) -> Any:
+        source = getattr(request, "source", "")
+        return self._connection.unary(method, request, to_timeout(timeout), routing_source=source)

@@ -152,9 +152,11 @@ class Connection(ClosedOnExit):
         with self.read(method, request, timeout) as replies:
             yield from replies
 
-    def unary(self, method: str, request: Any) -> Any:
+    def unary(
+        self, method: str, request: Any, timeout: float = math.inf, *, routing_source: str = ""
+    ) -> Any:
         """Make a call that has one reply, and return that reply."""
-        call, explain = self._start(method, request, math.inf, (), "", math.inf)
+        call, explain = self._start(method, request, timeout, (), routing_source, math.inf)
         try:
             return call.result()
         except grpc.RpcError as failure:

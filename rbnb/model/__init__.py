@@ -8,8 +8,8 @@
 - Summaries: `summary_cells` reduces samples to statistics, and `overview` puts those in buckets.
 - Names and access: `names` checks the names of sources and channels, `patterns` matches them
   against wildcards, `address` parses `HOST:PORT`, and `rights` says what a token may do.
-- Records: `limits` has a ring's limits, `info` and `jobs` have what listings return, and `errors`
-  has the exceptions.
+- Records: `limits` has a ring's limits, `info` and `jobs` have what listings return, `status`
+  has a server's status, and `errors` the exceptions.
 - Small helpers: `time_arguments` parses typed times and zones without numpy, `nesting` limits the
   depth of JSON and TOML values, and `plurals` words counts for messages.
 """

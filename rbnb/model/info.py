@@ -1,7 +1,8 @@
-"""The records that users get when they list sources, channels and plugin services."""
+"""The records that users get when they list sources, channels, hidden spans and plugins."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -18,7 +19,13 @@ class SourceInfo:
     frames : range
         The numbers of the frames that the ring holds.
     bytes : int
-        The size of their samples, which `max_bytes` limits.
+        The size of their samples, before compression and without their times. `max_bytes` limits
+        this.
+    disk_bytes : int
+        About what the ring takes in the archive: after compression, and with its times, its index
+        and its summaries. It is 0 for a ring in memory only.
+    repeats : int
+        How many samples the ring has passed over, because it held them already.
     channels : int
         How many channels the source has.
     oldest, newest : numpy.datetime64 or None
@@ -37,6 +44,8 @@ class SourceInfo:
     ring_id: str
     frames: range
     bytes: int
+    disk_bytes: int
+    repeats: int
     channels: int
     oldest: np.datetime64 | None
     newest: np.datetime64 | None
@@ -54,6 +63,37 @@ class SourceInfo:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class ResizePreview:
+    """What a resize would drop.
+
+    Attributes
+    ----------
+    frames : int
+        How many of the ring's oldest frames.
+    until : numpy.datetime64 or None
+        The time of the last sample in the last of those frames.
+    """
+
+    frames: int
+    until: np.datetime64 | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChannelVersion:
+    """The metadata of a channel's samples in `[since, until)`.
+
+    A channel's first version has no `since`, and its last has no `until`.
+    """
+
+    since: np.datetime64 | None
+    until: np.datetime64 | None
+    unit: str | None
+    description: str | None
+    mime: str | None
+    attributes: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ChannelInfo:
     """A description of a channel, and of the samples that its ring holds.
 
@@ -63,10 +103,16 @@ class ChannelInfo:
         The full name.
     dtype, shape
         The type of one sample. None if the channel is registered but its type is not fixed yet.
+    unit, description, mime, attributes
+        The newest metadata.
+    units : list of str
+        The different units that it has had, oldest first.
+    history : tuple of ChannelVersion
+        Every version of its metadata, oldest first. It is empty if there has been only one.
     samples : int
-        How many samples the ring holds.
+        How many samples the ring holds, hidden ones included.
     oldest, newest : numpy.datetime64 or None
-        The times of the first and the last sample, if there are any.
+        The times of the first and the last sample that is not hidden, if there are any.
     rate : float or None
         Samples a second, if the newest sample belongs to a run.
     computed : bool
@@ -80,11 +126,37 @@ class ChannelInfo:
     description: str | None
     mime: str | None
     attributes: Mapping[str, Any]
+    units: list[str]
+    history: tuple[ChannelVersion, ...]
     samples: int
     oldest: np.datetime64 | None
     newest: np.datetime64 | None
     rate: float | None
     computed: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HiddenSpan:
+    """Samples that are left out of every window, until `Admin.unhide` undoes that.
+
+    Attributes
+    ----------
+    id : str
+        What `Admin.unhide` takes.
+    channels : tuple of str
+        Their full names, which are all of one source.
+    start, end : numpy.datetime64 or None
+        It hides what the channels held in `[start, end)` when it was created. None is an open side.
+    reason : str
+        The note that was given, or "replaced" if a writer has replaced the samples.
+    """
+
+    id: str
+    channels: tuple[str, ...]
+    start: np.datetime64 | None
+    end: np.datetime64 | None
+    reason: str
+    created: np.datetime64
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -138,13 +210,20 @@ class ServiceInfo:
     waiting: int
 
 
-def fields_of(info: SourceInfo | ChannelInfo | ServiceInfo) -> dict[str, Any]:
-    """Return a record's fields as JSON values."""
-    fields = {name: getattr(info, name) for name in info.__slots__}  # `asdict` would recurse
-    if isinstance(info, ServiceInfo):
-        fields["workers"] = [*map(asdict, info.workers)]
-    for name in fields.keys() & {"oldest", "newest"}:
-        fields[name] = None if fields[name] is None else format_time(fields[name])
-    if isinstance(info, SourceInfo):
-        fields |= {"frames": len(info.frames), "first_frame": info.frames.start}
+def fields_of(record: Any) -> dict[str, Any]:
+    """Return the fields of a record, from here or from `status`, as JSON values."""
+    fields = {name: _for_json(getattr(record, name)) for name in record.__slots__}
+    if isinstance(record, SourceInfo):
+        fields |= {"frames": len(record.frames), "first_frame": record.frames.start}
     return fields
+
+
+def _for_json(value: Any) -> Any:
+    """Convert one field. A mapping holds JSON values already, and is not searched."""
+    if isinstance(value, tuple):
+        return [*map(_for_json, value)]
+    if isinstance(value, np.datetime64):
+        return format_time(value)
+    if isinstance(value, float) and math.isinf(value):
+        return None
+    return fields_of(value) if is_dataclass(value) else value

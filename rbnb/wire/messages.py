@@ -10,7 +10,7 @@ import numpy as np
 from rbnb.model.channel import MAX_METADATA_BYTES, MAX_VERSIONS, Channel
 from rbnb.model.clocks import ClockDisagreement, ServerClock
 from rbnb.model.errors import InvalidArgument, InvalidFrame
-from rbnb.model.info import ChannelInfo, SourceInfo
+from rbnb.model.info import ChannelInfo, ChannelVersion, SourceInfo
 from rbnb.model.limits import UNLIMITED, Limits, LimitsRequest
 from rbnb.model.overview import Overview, parts_of
 from rbnb.model.summary_cells import numbers_in
@@ -129,20 +129,28 @@ def decode_window(message: pb.WindowRequest) -> Window:
     )
 
 
+def limit_fields(limits: pb.Limits) -> dict[str, Any]:
+    """Return a ring's limits as keyword arguments for a `SourceInfo` or a `RingStatus`."""
+    return {
+        "cache": limits.cache,
+        "archive": "all" if limits.archive == UNLIMITED else limits.archive,
+        "max_bytes": None if limits.max_bytes == UNLIMITED else limits.max_bytes,
+        "max_age": None if limits.max_age == UNLIMITED else limits.max_age / SECOND,
+    }
+
+
 def decode_source_info(message: pb.SourceInfo) -> SourceInfo:
-    limits = message.limits
     return SourceInfo(
         name=message.name,
         ring_id=message.ring_id,
         frames=range(message.first_frame, message.next_frame),
         bytes=message.sample_bytes,
+        disk_bytes=message.disk_bytes,
+        repeats=message.repeats,
         channels=message.channel_count,
         oldest=optional_time(message, "oldest"),
         newest=optional_time(message, "newest"),
-        cache=limits.cache,
-        archive="all" if limits.archive == UNLIMITED else limits.archive,
-        max_bytes=None if limits.max_bytes == UNLIMITED else limits.max_bytes,
-        max_age=None if limits.max_age == UNLIMITED else limits.max_age / SECOND,
+        **limit_fields(message.limits),
         counts_times=message.counts_times,
         writer=message.writer or None,
         sinks=message.sink_count,
@@ -159,12 +167,27 @@ def decode_channel_info(message: pb.ChannelInfo) -> ChannelInfo:
         description=channel.description,
         mime=channel.mime,
         attributes=channel.attributes,
+        units=channel.units,
+        history=tuple(_plain_history(channel)) if channel.history else (),
         samples=message.sample_count,
         oldest=optional_time(message, "oldest"),
         newest=optional_time(message, "newest"),
         rate=plain_rate(message.rate) if message.HasField("rate") else None,
         computed=message.computed,
     )
+
+
+def _plain_history(channel: Channel) -> Iterator[ChannelVersion]:
+    bounds = [None, *(as_datetime64(until) for until, _ in channel.history), None]
+    for (since, until), (_, each) in zip(pairwise(bounds), channel.versions, strict=True):
+        yield ChannelVersion(
+            since=since,
+            until=until,
+            unit=each.unit,
+            description=each.description,
+            mime=each.mime,
+            attributes=each.attributes,
+        )
 
 
 def clock_fields(clock: ServerClock) -> dict[str, Any]:

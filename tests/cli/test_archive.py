@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.admin import clear_ring
 from rbnb.store.archive import keys
 from rbnb.store.checking import check_archive
 from rbnb.store.maintenance import backup
 from rbnb.store.maintenance.backup import compact_archive
 from tests.processes import RBNB, ServerProcess, run, until
 from tests.store.archives import LAB, flip, values, write
+from tools.administration import clear_ring
 
 
 @pytest.fixture

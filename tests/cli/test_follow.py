@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from rbnb.cli.output import progress
-from rbnb.client.admin import TrueClock
+from rbnb.client.true_clock import TrueClock
 from rbnb.formats.tables.hints import Hints
 from rbnb.importer.file_import import Importer
 from rbnb.importer.growing_files import FileFollower

@@ -11,12 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rbnb
-from rbnb.client.admin import clear_ring, resize_ring
-from rbnb.model.limits import LimitsRequest
 from rbnb.model.window import REFERENCES
 from rbnb.store.query import overview
 from rbnb.store.summary import summary
 from tests.buckets import check_overview
+from tools.administration import clear_ring, resize_ring
 
 T0 = np.datetime64("2025-03-01T12:00:00", "ns")
 NAMES = (f"ring{number}" for number in itertools.count())
@@ -115,7 +114,7 @@ def test_it_equals_the_request_reduced(server, sink, small_summaries, names, lim
             if between == "clear":
                 clear_ring(server, name)
             elif between:
-                resize_ring(server, name, LimitsRequest(**between))
+                resize_ring(server, name, **between)
 
 
 @pytest.mark.parametrize("limits", [{"archive": "all"}, {"archive": 0, "cache": 1000}])

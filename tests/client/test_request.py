@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.admin import clear_ring, delete_ring
 from tests.processes import until
+from tools.administration import clear_ring, delete_ring
 
 INF = math.inf
 

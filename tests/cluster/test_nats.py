@@ -10,12 +10,12 @@ import pytest
 
 import rbnb
 from rbnb import server_lifecycle
-from rbnb.client.admin import get_status
 from rbnb.cluster import jetstream, service
 from tests.conftest import Pair, Restartable
 from tests.mirror.mirrors import held, write
 from tests.processes import run, until
 from tests.web.requests import Client
+from tools.administration import get_status
 from tools.children import ROOT
 from tools.nats_nodes import Nodes
 from tools.relay import Relay

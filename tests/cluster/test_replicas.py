@@ -12,17 +12,16 @@ import pytest
 
 import rbnb
 from rbnb import server_lifecycle
-from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
 from rbnb.cluster import log_trimmer, replica
 from rbnb.cluster.jetstream import JetStream
 from rbnb.cluster.log import EntryPart, StreamLog, joined
 from rbnb.model.info import fields_of
-from rbnb.model.limits import LimitsRequest
 from rbnb.store import Change, Purpose, budget
 from rbnb.store.checking import check_archive
 from tests.conftest import Restartable
 from tests.mirror.mirrors import held, write
 from tests.processes import until
+from tools.administration import clear_ring, delete_ring, get_status, resize_ring
 from tools.relay import Relay
 
 
@@ -171,7 +170,7 @@ def test_an_entry_counts_only_if_its_parts_follow_each_other(parts, entries):
 
 def test_any_server_resizes_clears_and_deletes(server, sink, nats):
     write(server, range(5))
-    resize_ring(server.other, "lab", LimitsRequest(archive=3))
+    resize_ring(server.other, "lab", archive=3)
     assert held(server) == [2, 3, 4]
     clear_ring(server, "lab")
     assert held(server.other) == []

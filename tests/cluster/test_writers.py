@@ -8,7 +8,6 @@ import pytest
 
 import rbnb
 from rbnb import server_lifecycle
-from rbnb.client.admin import get_status
 from rbnb.cluster.entries import LogEntry
 from rbnb.cluster.log import StreamLog, new_tag
 from rbnb.cluster.members import Members
@@ -22,6 +21,7 @@ from tests.conftest import Restartable
 from tests.mirror.mirrors import Mirrors, arrives, held, write
 from tests.processes import until
 from tests.web.requests import Client
+from tools.administration import get_status
 
 
 def both(server):

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import rbnb
-from rbnb.client.admin import get_status
 from rbnb.config.server import read_config
 from tests.processes import RBNB, ServerProcess, run
+from tools.administration import get_status
 
 HASH = "sha256:" + "0" * 64
 TEXT = f"""# Température

@@ -4,12 +4,12 @@ from contextlib import ExitStack, closing
 import pytest
 
 import rbnb
-from rbnb.client import admin
 from rbnb.jobs.agent.agent import Agent
 from rbnb.wire.endpoint import resolve
 from tests.conftest import Restartable
 from tests.jobs.scripted_agent import ScriptedAgent
 from tests.processes import until
+from tools.administration import get_status
 
 
 class Configurable(Restartable):
@@ -22,7 +22,7 @@ class Configurable(Restartable):
         self.configure(triggers={name: {"task": task, **keys}})
 
     def problems(self):
-        return list(admin.get_status(resolve(self)).problems)
+        return list(get_status(resolve(self)).problems)
 
 
 @pytest.fixture

@@ -6,13 +6,13 @@ from contextlib import ExitStack
 import pytest
 
 import rbnb
-from rbnb.client.admin import get_status
 from rbnb.model.rights import Caller
 from rbnb.wire.endpoint import resolve
 from tests.jobs.conftest import Configurable
 from tests.jobs.scripted_agent import Kind, task
 from tests.processes import RBNB, run, until
 from tests.tokens import secret, tokens
+from tools.administration import get_status
 
 CONFIG = tokens(
     root={"admin": ["*", "_*"], "submit": ["*"], "agent": ["*"], "serve": ["*"]},

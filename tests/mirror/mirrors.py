@@ -6,13 +6,13 @@ import math
 
 import rbnb
 from rbnb import server_lifecycle
-from rbnb.client.admin import get_status
 from rbnb.config.mirror_spec import MirrorSpec, to_selection
 from rbnb.mirror.log import MirrorLog
 from rbnb.mirror.mirror import Mirror
 from rbnb.wire.endpoint import resolve
 from rbnb.wire.links import Remote
 from tests.processes import until
+from tools.administration import status_message
 
 
 class Mirrors:
@@ -66,4 +66,4 @@ def arrives(server, values, channel="lab/x"):
 
 
 def mark(server, name="lab"):
-    return next(ring.mark for ring in get_status(server).rings if ring.name == name)
+    return next(ring.mark for ring in status_message(server).rings if ring.name == name)

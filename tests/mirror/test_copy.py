@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
 from rbnb.mirror import copy
 from rbnb.model.limits import LimitsRequest
 from rbnb.model.times import SECOND
 from rbnb.server.handlers import append_checks
 from tests.mirror.mirrors import arrives, held, mark, write
 from tests.processes import until
+from tools.administration import clear_ring, delete_ring, get_status, resize_ring
 from tools.relay import Relay
 
 
@@ -70,7 +70,7 @@ def test_a_resize_of_the_copy_outlasts_a_lost_link(server, home, mirror):
     write(server, range(5))
     mirror(limits=LimitsRequest(archive=100))
     arrives(home, range(5))
-    resize_ring(home, "lab", LimitsRequest(archive=2))
+    resize_ring(home, "lab", archive=2)
     home.restart()
     write(server, [5])
     arrives(home, [4, 5])

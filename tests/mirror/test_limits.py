@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.admin import resize_ring
 from rbnb.mirror import copy
 from rbnb.model.limits import FORMER_DEFAULTS, UNLIMITED, Limits, LimitsRequest
 from rbnb.server.handlers import subscribe
@@ -12,6 +11,7 @@ from rbnb.store.archive import disk_space
 from rbnb.wire import transport
 from tests.mirror.mirrors import arrives, held, mark, write
 from tests.processes import until
+from tools.administration import resize_ring
 
 
 def limits(server, name="lab"):
@@ -89,7 +89,7 @@ def test_so_does_a_mirror_in_a_config(server, way):
 def test_a_later_run_raises_the_limits_and_never_lowers_them(server, home, mirror):
     write(server, range(3), archive=3)
     for archive, end in ((3, 3), (9, 6), (2, 8)):
-        resize_ring(server, "lab", LimitsRequest(archive=archive))
+        resize_ring(server, "lab", archive=archive)
         mirror()
         write(server, range(int(held(server)[-1]) + 1, end))
         arrives(home, range(end))
@@ -111,11 +111,11 @@ def test_a_running_mirror_follows_a_resize(server, home, mirror, monkeypatch):
     write(server, range(3), archive=3, max_bytes=5000)
     mirror()
     arrives(home, range(3))
-    resize_ring(server, "lab", LimitsRequest(archive=UNLIMITED, max_bytes=5000))
+    resize_ring(server, "lab", archive="all", max_bytes=5000)
     write(server, range(3, 9))
     arrives(home, range(9))
     assert limits(home) == limits(server)
-    resize_ring(server, "lab", LimitsRequest(archive=2, max_bytes=7000))  # and no frame follows
+    resize_ring(server, "lab", archive=2, max_bytes=7000)  # and no frame follows
     until(lambda: limits(home)[1:] == ("all", 7000, None))
     assert held(home) == [*range(9)]
 
@@ -128,10 +128,10 @@ def test_a_copy_keeps_limits_of_its_own(server, home, mirror, caplog, how):
     mirror(limits=LimitsRequest(archive=3) if how == "earlier run" else LimitsRequest())
     arrives(home, range(2))
     if how == "resize":
-        resize_ring(home, "lab", LimitsRequest(archive=3))
+        resize_ring(home, "lab", archive=3)
     for last in (4, 6):
         mirror.stop()
-        resize_ring(server, "lab", LimitsRequest(archive=10 * last))
+        resize_ring(server, "lab", archive=10 * last)
         mirror()
         write(server, range(int(held(server)[-1]) + 1, last + 1))
         arrives(home, range(last - 2, last + 1))

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.admin import get_status
 from rbnb.config.mirror_spec import to_bandwidth
 from rbnb.mirror import holds
 from rbnb.mirror.round import Round
@@ -22,6 +21,7 @@ from tests.conftest import Restartable
 from tests.mirror.mirrors import arrives, held, mark, write
 from tests.processes import RBNB, environment, run, until
 from tests.tokens import secret, tokens
+from tools.administration import get_status
 from tools.relay import Relay
 
 
@@ -196,7 +196,7 @@ def test_a_mirror_in_the_config_needs_no_token_for_its_own_server(tmp_path, way,
     try:
         write(origin, range(3))
         arrives(destination, range(3))
-        assert get_status(here).links == [f"mirror 'm' {way} {there.address} is running"]
+        assert get_status(here).links == (f"mirror 'm' {way} {there.address} is running",)
         there.stop()
         until(lambda: "is down" in "".join(get_status(here).problems))
         if way == "to":

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rbnb
-from rbnb.client.admin import clear_ring, get_status
 from rbnb.cluster import entries
 from rbnb.server import clock_watch
 from rbnb.server.clock_watch import RECORD_KEY
@@ -22,6 +21,7 @@ from tests.clocks import DAY, HOUR, MINUTE, MS, T0, YEAR, S
 from tests.oracle import nanoseconds
 from tests.processes import until
 from tests.store.archives import LAB, overwrite, records, values, write
+from tools.administration import clear_ring, status_message
 
 pytestmark = pytest.mark.filterwarnings("ignore:the clock of source:rbnb.DataWarning")
 
@@ -185,12 +185,12 @@ def test_a_run_with_the_clock_ahead_leaves_no_trace_in_the_next(server, sink, cl
             clocks.reboot_server()
         server.start()
     until(lambda: log_of(sink)[-1][0] == clocks.now)
-    assert get_status(server).latest_arrival == clocks.now
+    assert status_message(server).latest_arrival == clocks.now
 
 
 def test_the_log_follows_a_clock_that_stays_far_behind(server, sink, clocks):
     clocks.server_error = -YEAR
-    get_status(server)
+    status_message(server)
     clocks.tick(HOUR)
     until(lambda: log_of(sink)[-1][0] == clocks.now - YEAR)
 
@@ -238,7 +238,7 @@ def test_a_source_does_not_follow_a_server_that_steps_away_from_it(server, sink,
 
 def test_a_source_follows_a_server_that_a_time_service_sets(server, sink, clocks):
     clocks.source_synchronised = clocks.server_synchronised = False
-    get_status(server)
+    status_message(server)
     clocks.server_error, clocks.server_synchronised = DAY, True
     with rbnb.Source("lab", server) as source:
         source.flush({"x": 1.0})
@@ -248,7 +248,7 @@ def test_a_source_follows_a_server_that_a_time_service_sets(server, sink, clocks
 @pytest.mark.parametrize("by", ["a time service", "lasting"])
 def test_a_clock_that_is_behind_its_archive_comes_to_be_believed(server, clocks, by):
     def is_behind():
-        status = get_status(server)
+        status = status_message(server)
         return status.server_time < status.latest_arrival - MS
 
     clocks.server_error, clocks.server_synchronised = -YEAR, False

@@ -2,12 +2,10 @@
 
 import re
 from contextlib import aclosing
-from dataclasses import fields
 from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Path, Query, Response
-from pydantic import create_model
 
 from rbnb.client.opening_messages import channel_listing, service_listing, source_listing
 from rbnb.model.info import ChannelInfo, ServiceInfo, SourceInfo, fields_of
@@ -15,6 +13,7 @@ from rbnb.model.times import to_timeout
 from rbnb.web.arguments import ListArguments, ReadArguments
 from rbnb.web.downloads import MEDIA_TYPES, download
 from rbnb.web.responses import ResponseParts, StreamedResponse, json_list
+from rbnb.web.schemas import answers
 from rbnb.web.web_client import Authenticated
 from rbnb.wire.bus import decode_service_info
 from rbnb.wire.messages import decode_channel_info, decode_source_info
@@ -42,30 +41,21 @@ _WINDOW: dict[int | str, dict[str, Any]] = {
 }
 
 
-def _listing_of(info: Any, name: str, **more: Any) -> dict[int | str, dict[str, Any]]:
-    """Build the OpenAPI response for a list of this dataclass, as `fields_of` gives it."""
-    kinds = {each.name: each.type for each in fields(info)} | more
-    kinds |= dict.fromkeys(kinds.keys() & {"oldest", "newest"}, str | None)
-    required: dict[str, Any] = {field: (kind, ...) for field, kind in kinds.items()}
-    model = create_model(name, **required)
-    return {200: {"model": list[model]}}  # type: ignore[valid-type]
-
-
-@router.get("/sources", responses=_listing_of(SourceInfo, "Source", frames=int, first_frame=int))
+@router.get("/sources", responses=answers(list[SourceInfo]))
 async def sources(client: Authenticated, given: Annotated[ListArguments, Query()]) -> Response:
     """The sources and their rings, as `rbnb ls --sources --json` prints them."""
     replies = client.replies("ListSources", source_listing(given.pattern))
     return json_list(replies, lambda reply: [fields_of(decode_source_info(reply))])
 
 
-@router.get("/channels", responses=_listing_of(ChannelInfo, "Channel"))
+@router.get("/channels", responses=answers(list[ChannelInfo]))
 async def channels(client: Authenticated, given: Annotated[ListArguments, Query()]) -> Response:
     """The channels, with their types, units and extents, as `rbnb ls --json` prints them."""
     replies = client.replies("ListChannels", channel_listing(given.pattern))
     return json_list(replies, lambda reply: [fields_of(decode_channel_info(reply))])
 
 
-@router.get("/services", responses=_listing_of(ServiceInfo, "Service"))
+@router.get("/services", responses=answers(list[ServiceInfo]))
 async def services(client: Authenticated, given: Annotated[ListArguments, Query()]) -> Response:
     """The plugins, with their options and their workers, as `rbnb services --json` prints them."""
     replies = client.replies("ListServices", service_listing(given.pattern))

@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.admin import clear_ring, delete_ring
 from rbnb.client.replay import replay, resumable_request
 from rbnb.server.rpc.quotas import ReplyQuota
 from rbnb.store.query import request
 from tests.oracle import nanoseconds, samples_of
 from tests.processes import until
+from tools.administration import clear_ring, delete_ring
 
 INF = math.inf
 

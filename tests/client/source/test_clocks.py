@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.admin import get_status
 from rbnb.client.source.timing.clock import SourceClock
 from rbnb.model.clocks import ServerClock
 from tests.client.stored import stored
 from tests.clocks import DAY, HOUR, MINUTE, MS, T0, YEAR, S
 from tests.oracle import nanoseconds
 from tests.processes import until
+from tools.administration import get_status
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_a_source_with_a_wrong_clock_takes_the_servers_and_says_so(
         lab.flush({"mic": [0, 0]}, rate=1)
         assert lab.now() == np.datetime64(clocks.now, "ns")
         lab.sync()
-        assert get_status(server).problems == [text]
+        assert get_status(server).problems == (text,)
     assert nanoseconds(stored(sink)) == truth
     assert nanoseconds(stored(sink, "lab/mic")) == truth[-2:]
     assert warned() == [text]
@@ -95,7 +95,7 @@ def test_one_stamp_from_a_wrong_clock_spoils_nothing(server, sink, clocks, warne
         if away:
             server.start()
         lab.sync()
-        assert get_status(server).problems == []
+        assert get_status(server).problems == ()
     with rbnb.Source("lab", server) as another:
         truth += flush_each_second(another, clocks, 2)
     assert nanoseconds(stored(sink)) == truth

@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.admin import clear_ring
 from rbnb.client.source import closer
 from rbnb.client.source.queue import outbox
 from rbnb.client.source.sender import send_policy
 from rbnb.wire import rbnb_pb2
 from tests.client.stored import values
 from tests.processes import ServerProcess, environment, run, until
+from tools.administration import clear_ring
 
 
 def frames(sink):

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rbnb
-from rbnb.client.admin import clear_ring, delete_ring
 from rbnb.client.stream.rolling import WindowUpdater
 from rbnb.client.stream.rolling_buffer import ChannelBuffer
 from rbnb.model.channel import Channel
@@ -16,6 +15,7 @@ from rbnb.model.timing import Run, Timing, to_rate
 from tests.oracle import contents, samples_of
 from tests.processes import until
 from tests.tokens import tokens
+from tools.administration import clear_ring, delete_ring
 
 
 def write(server, numbers, name="lab", **limits):

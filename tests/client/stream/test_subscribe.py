@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.admin import clear_ring, delete_ring
 from rbnb.client.stream.position import parse_position
 from rbnb.server.handlers.follower import RingFollower
 from tests.oracle import contents
 from tests.processes import until
+from tools.administration import clear_ring, delete_ring
 
 
 def write(server, numbers, name="lab", **limits):

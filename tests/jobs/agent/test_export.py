@@ -9,12 +9,12 @@ import pyarrow.parquet
 import pytest
 
 import rbnb
-from rbnb.client import admin
 from rbnb.jobs.agent.export import export
 from rbnb.model.errors import Overrun
 from rbnb.wire.endpoint import resolve
 from tests.jobs.conftest import agent_file
 from tests.processes import until
+from tools.administration import clear_ring, delete_ring
 
 RATE = 1000
 
@@ -117,7 +117,7 @@ def test_an_event_whose_window_reaches_into_a_lost_ring_fails(server, jobs, agen
     if is_a_restart:
         server.restart()
     else:
-        admin.delete_ring(resolve(server), "lab")
+        delete_ring(resolve(server), "lab")
     with rbnb.Source("lab", server) as source:
         source.flush({"x": 2})
         source.flush({"y": 3}, time=first.end + np.timedelta64(20, "m"))
@@ -131,7 +131,7 @@ def test_a_ring_that_was_lost_long_before_is_no_loss_whatever_the_datas_clock(se
     server.trigger(task="export", on="threshold", watch="lab/x", above=12, before=0.1, patience=0)
     fill(server)
     until(lambda: not server.problems())
-    admin.delete_ring(resolve(server), "lab")
+    delete_ring(resolve(server), "lab")
     until(server.problems)  # that it has nothing to watch
     later = time.time() + 0.1
     until(lambda: time.time() > later)
@@ -150,7 +150,7 @@ def test_a_channel_that_was_never_written_costs_no_other(server, jobs, here):
 
 def test_a_cleared_ring_fails_too(server, jobs, here):
     fill(server)
-    admin.clear_ring(resolve(server), "lab")
+    clear_ring(resolve(server), "lab")
     with pytest.raises(Overrun, match="has expired"):
         here(jobs.add("export", channels="lab/x", start=4, end=8), "{id}.csv")
 

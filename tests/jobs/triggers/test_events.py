@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rbnb
-from rbnb.client import admin
 from rbnb.jobs.queue import queue
 from rbnb.jobs.triggers.event_search import Levels, find_events
 from rbnb.model.block import Block, Track
@@ -16,6 +15,7 @@ from rbnb.model.frame_layout import FrameLayout
 from rbnb.model.timing import Timing
 from rbnb.wire.endpoint import resolve
 from tests.processes import RBNB, run, until
+from tools.administration import delete_ring
 
 SECOND = np.timedelta64(1, "s")
 EPOCH = np.datetime64(0, "ns")
@@ -156,7 +156,7 @@ def test_a_ring_that_is_made_anew_is_watched_from_its_start(server, jobs):
     server.restart()
     push(server, [9], 1)
     made(jobs, 3)
-    admin.delete_ring(resolve(server), "lab")
+    delete_ring(resolve(server), "lab")
     push(server, [9], 7)
     assert seconds(made(jobs, 4)) == [1, 2, 1, 7]
 

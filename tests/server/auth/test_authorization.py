@@ -11,7 +11,6 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 import rbnb
-from rbnb.client import admin
 from rbnb.config.server import read_config
 from rbnb.server.auth import authorization
 from rbnb.server.auth.authentication import Authenticator, hash_token
@@ -22,6 +21,7 @@ from rbnb.wire.transport import METHODS
 from tests.conftest import Restartable
 from tests.processes import until
 from tests.tokens import secret, tokens
+from tools.administration import clear_ring, get_status
 
 Code = grpc.StatusCode
 
@@ -200,7 +200,7 @@ def test_near_names_are_offered_only_among_readable_sources(server):
     with sink_of(server, "other") as sink, pytest.raises(rbnb.NotFound) as requested:
         sink.request("buoy-2/x")
     with pytest.raises(rbnb.NotFound) as cleared:
-        admin.clear_ring(resolve(server, secret("other")), "buoy-2")
+        clear_ring(resolve(server, secret("other")), "buoy-2")
     for caught in (requested, cleared):
         assert "buoy-1" in str(caught.value)
         assert "buoy_2" not in str(caught.value)
@@ -222,7 +222,7 @@ def test_the_status_names_no_problem_of_a_hidden_ring(server):
     store = server._server._hub.store
     store.refused, store.unopened = {"lab": "no room"}, {9: "ring 'old' is damaged"}
     seen = {
-        name: len(admin.get_status(resolve(server, secret(name))).problems)
+        name: len(get_status(resolve(server, secret(name))).problems)
         for name in ("root", "read", "other")
     }
     assert seen == {"root": 2, "read": 1, "other": 0}
@@ -252,7 +252,7 @@ def test_the_status_shows_only_clients_of_readable_sources(server):
         seen = {
             name: {
                 (each.role, *each.sources)
-                for each in admin.get_status(resolve(server, secret(name))).clients
+                for each in get_status(resolve(server, secret(name))).clients
             }
             for name in ("root", "other", "write")
         }
@@ -280,9 +280,9 @@ def test_no_token_is_logged_stored_or_repeated(server, caplog):
         with pytest.raises(rbnb.Error) as caught:
             rbnb.Source("lab", server, token=token)
         said.append(str(caught.value))
-    admin.clear_ring(resolve(server, secret("admin")), "lab")
+    clear_ring(resolve(server, secret("admin")), "lab")
     with sink_of(server, "root") as sink, rbnb.Source("lab", server, token=secret("write")) as one:
-        said += [repr(sink), repr(one), str(admin.get_status(resolve(server, secret("root"))))]
+        said += [repr(sink), repr(one), str(get_status(resolve(server, secret("root"))))]
     server.stop()
     assert "no valid token" in caplog.text
     assert "with token 'admin'" in caplog.text

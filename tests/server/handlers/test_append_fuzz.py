@@ -15,7 +15,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rbnb
-from rbnb.client import admin
 from rbnb.server.handlers.append_checks import AppendChecker
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import zero_copy
@@ -23,6 +22,7 @@ from rbnb.wire.blocks import decode_block, encode_block
 from rbnb.wire.field_count import has_more_fields
 from tests.oracle import nanoseconds
 from tests.server.appends import column, packed, run, strings, times, write
+from tools.administration import delete_ring
 
 NUMBERS = [
     0,
@@ -208,7 +208,7 @@ def test_a_server_stores_a_block_as_it_was_sent_or_not_at_all(server, channel, s
             if len(series)
         }
         if not expected:
-            admin.delete_ring(server, name)
+            delete_ring(server, name)
 
     check()
     before = sink.channels()

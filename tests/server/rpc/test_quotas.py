@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client import admin
 from rbnb.model.patterns import Selection
 from rbnb.server.rpc import call, quotas
 from rbnb.store import budget
@@ -20,6 +19,7 @@ from rbnb.wire import rbnb_pb2_grpc
 from tests.processes import until
 from tests.server.appends import append, write
 from tests.tokens import secret, tokens
+from tools.administration import delete_ring
 
 TWO = tokens(one={"admin": "*"}, two={"admin": "*"})
 
@@ -69,7 +69,7 @@ def test_sources_and_their_channels_are_limited(server, sink, monkeypatch):
         with pytest.raises(rbnb.InvalidFrame, match="3 channels in all"):
             b.sync()
         b.flush({"x": 1})
-    admin.delete_ring(server, "a")
+    delete_ring(server, "a")
     rbnb.Source("c", server).close()
     assert [each.name for each in sink.channels()] == ["b/x"]
 

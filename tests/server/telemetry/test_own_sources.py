@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client import admin
-from rbnb.model.limits import LimitsRequest
 from rbnb.server.telemetry import log_buffer, own_sources
 from rbnb.store import budget
 from tests.processes import RBNB, run, until
+from tools.administration import clear_ring, delete_ring, resize_ring
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +27,7 @@ def test_the_log_is_a_source_that_outlives_a_restart(server, sink, caplog):
     caplog.set_level(logging.INFO, "rbnb.server")
     with rbnb.Source("lab", server) as source:
         source.flush({"x": 1})
-    admin.clear_ring(server, "lab")
+    clear_ring(server, "lab")
     server.restart()
     stored = lines(sink)
     words = [message.split(" ")[-1] for _, message in stored]
@@ -86,10 +85,10 @@ def test_they_stay_out_of_wildcards_and_cannot_be_written(server, sink):
 
 
 def test_a_resize_holds_and_a_deleted_one_comes_back(server, sink):
-    admin.resize_ring(server, "_log", LimitsRequest(archive=7))
+    resize_ring(server, "_log", archive=7)
     server.restart()
     assert sink.sources("_log")[0].archive == 7
-    admin.delete_ring(server, "_log")
+    delete_ring(server, "_log")
     until(lambda: sink.channels("_log/*") and "was deleted" in str(lines(sink)))
 
 

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.admin import clear_ring, delete_ring, get_status
 from rbnb.store import checking
 from rbnb.store.archive import keys
 from rbnb.store.checking import check_archive
 from tests.store.archives import LAB, flip, overwrite, records, values, write
+from tools.administration import clear_ring, delete_ring, get_status
 
 DAMAGE = "ring 'lab': frames 9 to 17 are damaged"
 IN_SAMPLES, IN_OUTLINE, IN_HEADER = -3, 20, 0

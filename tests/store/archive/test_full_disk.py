@@ -13,15 +13,14 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
 from rbnb.jobs.agent.agent import Agent
-from rbnb.model.limits import LimitsRequest
 from rbnb.model.times import HOUR, SECOND
 from rbnb.store import LocalStore
 from rbnb.store.archive import memory_map, record_parts
 from rbnb.wire.endpoint import resolve
 from tests.conftest import Restartable
 from tests.processes import until
+from tools.administration import clear_ring, delete_ring, get_status, resize_ring
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*queues its frames:rbnb.DataWarning")
 
@@ -111,7 +110,7 @@ def take_every_byte(path):
     [
         clear_ring,
         delete_ring,
-        lambda server, name: resize_ring(server, name, LimitsRequest(archive=1)),
+        lambda server, name: resize_ring(server, name, archive=1),
     ],
     ids=["clear", "delete", "resize"],
 )
@@ -314,5 +313,5 @@ def test_an_export_can_still_save_the_data(server, tmp_path_factory):
         fill(source)
         with closing(Agent(folder / "agent.toml", resolve(server), {}, print)):
             job = jobs.wait(jobs.add("export", channels="lab"), 60)
-        resize_ring(server, "lab", LimitsRequest(archive=5))
+        resize_ring(server, "lab", archive=5)
     assert (job.state, (folder / "1.npz").is_file()) == ("completed", True)

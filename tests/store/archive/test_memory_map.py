@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.admin import delete_ring, get_status
 from rbnb.store.archive import memory_map
 from rbnb.store.checking import check_archive
 from tests.conftest import Restartable
 from tests.processes import RBNB, ServerProcess, run, until
+from tools.administration import delete_ring, get_status
 
 
 @pytest.fixture

@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.admin import clear_ring, delete_ring, preview_resize, resize_ring
 from rbnb.model import limits
-from rbnb.model.limits import LimitsRequest
 from rbnb.server import clock_watch
 from rbnb.store.archive import commit, keys
 from tests.clocks import HOUR, T0
 from tests.store.archives import LAB, records, values, write
+from tools.administration import clear_ring, delete_ring, resize_ring
 
 
 @pytest.mark.parametrize("every", [1, 7, 1000])
@@ -50,17 +49,13 @@ def test_a_preview_tells_what_a_resize_drops(clocks, server, sink, small_blocks,
     for first in range(0, 100, 20):
         clocks.tick(HOUR)
         write(server, range(first, first + 20), every=3, **sizes)
-    wishes = [
-        LimitsRequest(max_age=9 * HOUR),
-        LimitsRequest(max_bytes=700),
-        LimitsRequest(max_age=2 * HOUR),
-        LimitsRequest(max_bytes=1),
-    ]
+    wishes = [{"max_age": "9h"}, {"max_bytes": 700}, {"max_age": "2h"}, {"max_bytes": 1}]
     for wish, first in zip(wishes, (0, 13, 40, 99), strict=True):
-        before, preview = values(sink), preview_resize(server, "lab", wish)
+        with rbnb.Admin(server) as admin:
+            before, preview = values(sink), admin.preview_resize("lab", **wish)
         assert (values(sink), preview.frames) == (before, first - before[0])
-        assert preview.until == max(first - 1, 0) * 10**9
-        assert resize_ring(server, "lab", wish).frames.start == first
+        assert preview.until == (np.datetime64(first - 1, "s") if first else None)
+        assert resize_ring(server, "lab", **wish).frames.start == first
 
 
 def test_the_server_warns_once_when_a_default_limit_drops_data(server, monkeypatch, caplog):
@@ -86,7 +81,7 @@ def test_opening_again_grows_a_ring_and_never_shrinks_it(server, sink):
 
 def test_a_reconnect_does_not_undo_a_resize(server, sink):
     with rbnb.Source("lab", server, archive=9) as source:
-        resize_ring(server, "lab", LimitsRequest(archive=2))
+        resize_ring(server, "lab", archive=2)
         server.restart()
         source.flush({"x": 1})
     assert sink.sources()[0].archive == 2
@@ -116,7 +111,7 @@ def test_the_archive_keeps_nothing_that_is_gone(server, small_blocks):
     write(server, range(50), "deleted")
     write(server, range(50), "in memory")
     delete_ring(server, "deleted")
-    resize_ring(server, "in memory", LimitsRequest(archive=0))
+    resize_ring(server, "in memory", archive=0)
     server.stop()
     found = [
         key

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.admin import get_status, resize_ring
 from rbnb.model import limits
-from rbnb.model.limits import LimitsRequest, default_max_bytes
+from rbnb.model.limits import default_max_bytes
 from rbnb.store.archive import doubled, keys
 from tests.store.archives import LAB, overwrite, records, values, write
+from tools.administration import get_status, resize_ring
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_the_default_counts_times_too(server, sink, small_default, value, each):
 
 def test_a_size_that_is_given_counts_samples_alone(server, sink, small_default):
     write(server, range(100))
-    resize_ring(server, "lab", LimitsRequest(max_bytes=80))
+    resize_ring(server, "lab", max_bytes=80)
     assert values(sink) == [*range(90, 100)]
     assert not sink.sources()[0].counts_times
 

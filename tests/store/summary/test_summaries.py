@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.admin import clear_ring, delete_ring, resize_ring
-from rbnb.model.limits import LimitsRequest
 from rbnb.model.patterns import Selection
 from rbnb.model.window import Window
 from rbnb.store.archive import time_index
@@ -21,6 +19,7 @@ from rbnb.store.summary.tree import SummaryNode
 from tests.buckets import check_overview
 from tests.processes import RBNB, run
 from tests.store.archives import LAB, flip, records
+from tools.administration import clear_ring, delete_ring, resize_ring
 
 EACH = 20_000
 
@@ -67,8 +66,8 @@ def check(sink):
 @pytest.mark.parametrize("limits", [{"archive": 40, "cache": 1}, {"archive": 0, "cache": 40}])
 def test_samples_are_read_only_at_the_edges(server, sink, samples_read, limits):
     write(server, range(50), **limits)
-    for wish in (LimitsRequest(), LimitsRequest(archive=0, cache=40), LimitsRequest(archive=40)):
-        resize_ring(server, "lab", wish)
+    for wish in (limits, {"archive": 0, "cache": 40}, {"archive": 40}):
+        resize_ring(server, "lab", **wish)
         samples_read.clear()
         check(sink)
         assert 0 < sum(samples_read) < 2000

@@ -7,9 +7,9 @@ import numpy as np
 from playwright.sync_api import expect
 
 import rbnb
-from rbnb.client.admin import clear_ring, delete_ring
 from tests.processes import until
 from tests.web.page.plots import START, at, highest, of_kind
+from tools.administration import clear_ring, delete_ring
 
 
 def test_the_plots_follow_a_ring_that_wraps_is_cleared_or_replaced(server, web, tab):

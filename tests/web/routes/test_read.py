@@ -15,9 +15,9 @@ import soundfile
 from prometheus_client.parser import text_string_to_metric_families
 
 import rbnb
-from rbnb.client.admin import clear_ring, get_status
 from rbnb.web import downloads, two_pass_reader, web_client
 from tests.processes import until
+from tools.administration import clear_ring, get_status
 
 T0 = "2025-03-01T12:00:00Z"
 SECONDS = 1_740_830_400

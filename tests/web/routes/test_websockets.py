@@ -7,9 +7,9 @@ import pytest
 from websockets import InvalidStatus
 
 import rbnb
-from rbnb.client.admin import get_status
 from tests.processes import until
 from tests.web.requests import strictly
+from tools.administration import get_status
 
 
 def receive(socket):

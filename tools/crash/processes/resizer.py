@@ -5,8 +5,7 @@ import sys
 from functools import partial
 
 import rbnb
-from rbnb.client.admin import resize_ring
-from rbnb.model.limits import LimitsRequest
+from tools.administration import resize_ring
 from tools.children import stop_event
 from tools.crash import journal
 from tools.crash.journal import Listed, Resized
@@ -25,8 +24,8 @@ def main(address: str, seed: str) -> None:
             for info in infos:
                 journal.write(Listed(info.name, info.frames.start, info.frames.stop))
             archive = rng.choice([size for size in _SIZES if size != archive])
-            wish = LimitsRequest(cache=rng.choice([0, 1, 20, 500]), archive=archive)
-            info = retry_until_available(partial(resize_ring, address, RESIZED, wish))
+            wish = {"cache": rng.choice([0, 1, 20, 500]), "archive": archive}
+            info = retry_until_available(partial(resize_ring, address, RESIZED, **wish))
             journal.write(Resized(archive))
             journal.write(Listed(info.name, info.frames.start, info.frames.stop))
 

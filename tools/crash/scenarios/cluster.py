@@ -25,8 +25,8 @@ from statistics import median
 from typing import NamedTuple
 
 import rbnb
-from rbnb.client.admin import get_status
 from rbnb.config.links import ClusterConfig
+from tools.administration import get_status
 from tools.children import TIMEOUT_SECONDS
 from tools.crash.audit import audit
 from tools.crash.checks.checker import Checker

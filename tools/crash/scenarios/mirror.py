@@ -16,8 +16,8 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from rbnb.client.admin import get_status
 from rbnb.wire import rbnb_pb2 as pb
+from tools.administration import status_message
 from tools.crash.audit import audit
 from tools.crash.checks.checker import Checker, format_counts
 from tools.crash.checks.history import RingHistory, check_frames
@@ -188,7 +188,7 @@ class MirrorScenario(Supervisor):
             self.kill(host)
 
     def _marks(self) -> dict[str, pb.Mark]:
-        rings = get_status(self._destination.address).rings
+        rings = status_message(self._destination.address).rings
         return {ring.name: ring.mark for ring in rings if ring.HasField("mark")}
 
 
