@@ -3,7 +3,8 @@
 A request goes through these, in this order:
 
 - `http_server` and `connections` accept it, and `cross_site` refuses it if another site sent it.
-- `app` finds its route in `routes`, whose arguments are declared in `arguments`.
+- `app` finds its route in `routes`, whose arguments are declared in `arguments`, and whose
+  answers in `schemas`. `request_body` reads its body.
 - `web_client` checks its token. The route then makes the same calls as a gRPC client would, inside
   the process.
 - `responses` and `streams` send the answer over HTTP or a WebSocket, and `errors` any error.

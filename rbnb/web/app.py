@@ -7,11 +7,11 @@ from pydantic import BaseModel
 import rbnb
 from rbnb.model.errors import InvalidArgument, Unavailable
 from rbnb.web import errors
-from rbnb.web.routes import jobs, metrics, plots, read, websockets, write
+from rbnb.web.routes import admin, jobs, metrics, plots, read, websockets, write
 from rbnb.web.routes.page_files import add_page
 from rbnb.web.web_client import AppState, Authenticated
 
-_DESCRIPTION = """Read and write the rings of a time-series server.
+_DESCRIPTION = """Read, write and manage the rings of a time-series server.
 
 OpenAPI cannot describe its two WebSockets. `/api/subscribe` takes `channel` and one of `start`,
 `last` and `after`. `/api/monitor` takes `channel`, `max_lag` and `paced`. Both send JSON objects
@@ -67,7 +67,7 @@ def make_app(app_state: AppState) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.app_state = app_state
-    for router in (read.router, write.router, jobs.router, _tickets, metrics.router):
+    for router in (read.router, write.router, admin.router, jobs.router, _tickets, metrics.router):
         app.include_router(
             router,
             dependencies=[Depends(_Bearer(scheme_name="token"))],

@@ -3,6 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
+from fastapi import Query
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from rbnb.model.errors import InvalidArgument
@@ -92,6 +93,9 @@ class WriteArguments(Arguments):
 
     def limits(self) -> LimitsRequest:
         return LimitsRequest.parse(self.cache, self.archive, self.max_bytes, self.max_age)
+
+
+NoArguments = Annotated[Arguments, Query()]
 
 
 class JobListArguments(Arguments):

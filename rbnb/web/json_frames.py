@@ -5,10 +5,8 @@ rows give them, if the channel has the matching type.
 """
 
 import base64
-import json
 import math
 import re
-from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -24,6 +22,7 @@ from rbnb.model.times import as_datetime64, to_time
 from rbnb.server.rpc.call import MAX_FIELDS
 from rbnb.store import Ring
 from rbnb.web.errors import TooLarge
+from rbnb.web.request_body import parse_json
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_block
 from rbnb.wire.zero_copy import field
@@ -76,12 +75,7 @@ def _objects(body: bytes) -> list[dict[str, Any]]:
     # Values are counted before parsing, since a parsed one takes a hundred times its size as text.
     if body.count(b",") + body.count(b"[") > MAX_FIELDS:
         raise TooLarge(f"a body can have {MAX_FIELDS:,} values: send it in parts")
-    try:
-        content = json.loads(body, object_pairs_hook=_once_each, parse_float=_DecimalText)
-    except InvalidFrame:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise InvalidArgument(f"the body is not JSON: {error}") from None
+    content = parse_json(body, parse_float=_DecimalText)
     objects = content if isinstance(content, list) else [content]
     if not all(isinstance(each, dict) for each in objects):
         raise InvalidArgument(
@@ -90,14 +84,6 @@ def _objects(body: bytes) -> list[dict[str, Any]]:
     if len(objects) > MAX_BLOCK_FRAMES:
         raise TooLarge(f"a body can have {MAX_BLOCK_FRAMES:,} frames: send it in parts")
     return objects
-
-
-def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Build a JSON object, and refuse a key that is given twice."""
-    if len(found := dict(pairs)) < len(pairs):
-        twice = Counter(name for name, _ in pairs).most_common(1)[0][0]
-        raise InvalidFrame(f"{twice!r} is given twice in one object")
-    return found
 
 
 def _time(given: Any) -> Any:

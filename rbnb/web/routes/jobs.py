@@ -7,7 +7,7 @@ from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import PlainTextResponse
 
 from rbnb.model.jobs import as_json
-from rbnb.web.arguments import Arguments, JobListArguments
+from rbnb.web.arguments import JobListArguments, NoArguments
 from rbnb.web.responses import ResponseParts, StreamedResponse, json_list
 from rbnb.web.web_client import Authenticated, WebClient
 from rbnb.wire import rbnb_pb2 as pb
@@ -20,7 +20,6 @@ page_router = APIRouter(prefix="/page")
 _PART_BYTES = 64 << 10
 
 Id = Annotated[int, Path(ge=1, lt=2**63)]
-NoArguments = Annotated[Arguments, Query()]
 _Count = Annotated[int, Query(ge=0, lt=2**32)]
 
 

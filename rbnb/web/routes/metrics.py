@@ -52,11 +52,15 @@ class _Collector(NamedTuple):
         yield clients
 
         received = CounterMetricFamily("rbnb_frames", "Frames stored so far.", labels=["source"])
-        frames, nbytes, newest, connected = (
+        repeats = CounterMetricFamily(
+            "rbnb_repeats", "Samples passed over as repeats so far.", labels=["source"]
+        )
+        frames, nbytes, disk, newest, connected = (
             GaugeMetricFamily(f"rbnb_ring_{name}", text, labels=["source"])
             for name, text in (
                 ("frames", "Frames that the ring holds."),
                 ("bytes", "The size of their samples."),
+                ("disk_bytes", "About what the ring takes on disk, after compression."),
                 ("newest_time_seconds", "The time of the newest sample."),
                 ("connected", "1 while a source is connected."),
             )
@@ -65,7 +69,9 @@ class _Collector(NamedTuple):
             received.add_metric([each.name], each.next_frame)
             frames.add_metric([each.name], each.next_frame - each.first_frame)
             nbytes.add_metric([each.name], each.sample_bytes)
+            disk.add_metric([each.name], each.disk_bytes)
+            repeats.add_metric([each.name], each.repeats)
             connected.add_metric([each.name], bool(each.writer))
             if each.HasField("newest"):
                 newest.add_metric([each.name], each.newest / SECOND)
-        yield from (received, frames, nbytes, newest, connected)
+        yield from (received, repeats, frames, nbytes, disk, newest, connected)

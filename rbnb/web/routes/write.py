@@ -9,25 +9,19 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request
 from pydantic import BaseModel, Field
-from starlette.requests import ClientDisconnect
 
-from rbnb.model.errors import Busy, InvalidArgument, SourceBusy, cause_of
-from rbnb.model.limits import format_size
+from rbnb.model.errors import SourceBusy, cause_of
 from rbnb.model.names import writable_source_name
-from rbnb.server.rpc.call import MAX_FIRST_BYTES
 from rbnb.server.rpc.in_process import LocalCall
 from rbnb.web.arguments import WriteArguments
-from rbnb.web.errors import TooLarge
 from rbnb.web.json_frames import to_append
+from rbnb.web.request_body import read_body
 from rbnb.web.web_client import Authenticated, WebClient
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import encode_limits
 
 router = APIRouter(prefix="/api")
 
-MAX_BODY_BYTES = MAX_FIRST_BYTES
-# How long to wait for the next part of a body, whose sender may have lost power.
-BODY_TIMEOUT_SECONDS = 30
 _LIGHT_BYTES = 4 << 10  # up to this size, a body is parsed on the event loop
 
 _FRAME = {
@@ -64,7 +58,7 @@ async def write(
     opening = pb.Open(source=source, session=secrets.token_hex(16), limits=limits, wait=0)
     state = client.app_state
     with client.holding_call_slot(), ExitStack() as held:
-        body = await _body(client, request, held)
+        body = await read_body(client, request, held)
         async with state.write_locks.setdefault(source, asyncio.Lock()):
             # The body is checked before the ring is opened, since opening may create the ring, grow
             # it, or displace a writer that is away.
@@ -75,25 +69,6 @@ async def write(
             if frames:
                 warnings += await _store(client, opening, append)
     return Stored(frames=frames, warnings=warnings)
-
-
-async def _body(client: WebClient, request: Request, held: ExitStack) -> bytes:
-    """Read the body, which is charged to the client's quota until `held` is closed."""
-    too_large = TooLarge(f"a body can have {format_size(MAX_BODY_BYTES)}: send it in parts")
-    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        raise too_large
-    body, parts = bytearray(), request.stream()
-    try:
-        while part := await asyncio.wait_for(anext(parts, b""), BODY_TIMEOUT_SECONDS):
-            body += part
-            if len(body) > MAX_BODY_BYTES:
-                raise too_large
-            if not client.quota.has_room:
-                raise Busy("this client has too much under way: let some of that end first")
-            held.enter_context(client.quota.holding(len(part)))
-    except (ClientDisconnect, TimeoutError):
-        raise InvalidArgument(f"the body stopped after {len(body):,} bytes") from None
-    return bytes(body)
 
 
 async def _store(client: WebClient, opening: pb.Open, append: bytes) -> Sequence[str]:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.web.routes import write
+from rbnb.web import request_body
 from tests.mirror import mirrors
 from tests.processes import until
 
@@ -119,10 +119,10 @@ def test_a_bad_body_is_named_and_stores_nothing(web, sink):
 
 
 def test_a_body_past_the_limit_is_refused_without_being_read(web, monkeypatch):
-    promised = {"Content-Length": str(write.MAX_BODY_BYTES + 1)}
+    promised = {"Content-Length": str(request_body.MAX_BODY_BYTES + 1)}
     assert "16 MiB" in web.request("POST", "/api/data/lab", b"", promised).refusal(413)
     assert "1,000,000 values" in web.post("/api/data/lab", b"[" + b"0," * 10**6).refusal(413)
-    monkeypatch.setattr(write, "MAX_BODY_BYTES", 100)
+    monkeypatch.setattr(request_body, "MAX_BODY_BYTES", 100)
     assert web.request("POST", "/api/data/lab", iter([b" " * 101])).status == 413
 
 
@@ -184,10 +184,10 @@ def test_a_post_costs_an_absent_writer_nothing(web, server, sink, relay, short_l
 
 @pytest.mark.parametrize("config", [{"limits": {"streams_per_client": 1}}], ids=[""])
 def test_a_body_that_stalls_gives_up_its_place(web, monkeypatch):
-    monkeypatch.setattr(write, "BODY_TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr(request_body, "BODY_TIMEOUT_SECONDS", 0.2)
     stalled = web.request("POST", "/api/data/lab", b"[{", {"Content-Length": "99"})
     assert stalled.refusal(400) == "the body stopped after 2 bytes"
-    monkeypatch.setattr(write, "BODY_TIMEOUT_SECONDS", 30)
+    monkeypatch.setattr(request_body, "BODY_TIMEOUT_SECONDS", 30)
     assert web.post("/api/data/lab", {"x": "a" * 300_000}).status == 200
 
 
