@@ -16,6 +16,7 @@ import click
 
 from rbnb.cli import options, run
 from rbnb.cli.output import note, print_json, print_table, printable
+from rbnb.model.names import with_channels
 from rbnb.model.time_arguments import moment
 from rbnb.system.processes import Program
 
@@ -309,7 +310,7 @@ def _plain_module(
     plain = Module(
         name=Path(command[0]).name if command else own_name,
         program=Program(command) if command else None,
-        inputs=(Input(tuple(options.patterns(channels)), monitor),) if channels else (),
+        inputs=(Input(tuple(map(with_channels, channels)), monitor),) if channels else (),
         outputs=() if to is None else (Output(to, payload),),
         **settings,
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -14,7 +14,6 @@ import click
 
 import rbnb
 from rbnb.cli import options
-from rbnb.cli.lookups import check_exact_names
 from rbnb.cli.output import note, printable, progress, say, warn
 from rbnb.model.names import source_of
 from rbnb.model.plurals import counted
@@ -62,7 +61,6 @@ def export(
     from rbnb.formats.save import ExportOptions, save, write
 
     has_window = options.complete_window(window)
-    texts = options.patterns(patterns)
     to_stdout = output in ("-", "/dev/stdout")
     on_screen = to_stdout and sys.stdout.isatty()
     if on_screen and kind not in (None, "csv", "jsonl", "ndjson"):
@@ -71,14 +69,13 @@ def export(
     # Make SIGTERM raise an exception, so that the unfinished file is removed.
     signal.signal(signal.SIGTERM, exit_by_signal)
     with rbnb.Sink(server) as sink:
-        check_exact_names(sink, [each for each in patterns if "/" not in each])
         # `_Tally` warns of expired samples instead: the sink does so only if a window has a start.
         with warnings.catch_warnings(action="ignore", category=rbnb.DataWarning):
-            chunks = sink.request_chunks(texts, **window)
+            chunks = sink.request_chunks(patterns, **window)
         first = [next(chunks)]  # popped below, so that it is freed once it is written
         if not (channels := list(first[0])):
             raise click.ClickException(f"no channel matches {' or '.join(map(repr, patterns))}")
-        total = None if has_window else _count_samples(sink, texts, channels)
+        total = None if has_window else _count_samples(sink, patterns, channels)
         with progress("Exporting", total, hidden=on_screen) as bar:
             tally = _Tally(chain(map(list.pop, [first]), chunks), bar.update)
             if to_stdout:
@@ -94,7 +91,7 @@ def export(
         note("The window has no samples.")
 
 
-def _count_samples(sink: rbnb.Sink, patterns: list[str], channels: list[str]) -> int | None:
+def _count_samples(sink: rbnb.Sink, patterns: Sequence[str], channels: list[str]) -> int | None:
     """Return how many samples the rings hold, or None if a channel is computed by a plugin."""
     stored = {info.name for info in sink.sources(patterns)}
     if all(source_of(name) in stored for name in channels):

@@ -21,7 +21,7 @@ def ls(patterns: tuple[str, ...], sources: bool, as_json: bool, server: options.
     """List channels, with what the ring holds of each."""
     from rbnb.model.info import fields_of
 
-    texts = ["**"] if patterns in ((), ("**",)) else options.patterns(patterns)
+    texts = patterns or ("**",)
     with rbnb.Sink(server) as sink:
         found: list[Any] = [*(sink.sources(texts) if sources else sink.channels(texts))]
         check_exact_names(sink, patterns)

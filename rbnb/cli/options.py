@@ -2,14 +2,13 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from rbnb.model.names import with_channels
 from rbnb.model.time_arguments import moment, to_zone
 
 if TYPE_CHECKING:  # importing it loads gRPC, so commands name it as `options.Endpoint`
@@ -105,6 +104,7 @@ start_and_end = together(
 window = together(
     start_and_end,
     click.option("--duration", metavar="DURATION", help="Its length, as 2.5, 500ms or 2h."),
+    click.option("--hidden", is_flag=True, help="Include the samples that are hidden."),
 )
 
 
@@ -132,12 +132,12 @@ def server(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def complete_window(window: dict[str, Any]) -> bool:
-    """Fill in a window's options in place, and return whether the user gave any of them.
+    """Fill in a window's options in place, and return whether the user gave any bounds.
 
-    With no options, the window is all that the ring holds. With only `start` it has no end, and
+    With no bounds, the window is all that the ring holds. With only `start` it has no end, and
     with only `duration` it starts at the oldest sample.
     """
-    given = {name for name, value in window.items() if value is not None}
+    given = {name for name, value in window.items() if value is not None} - {"hidden"}
     if given <= {"start"}:
         window["duration"] = math.inf
     if given <= {"duration"}:
@@ -148,11 +148,6 @@ def complete_window(window: dict[str, Any]) -> bool:
 def default_data(config: Path | None) -> Path:
     """Return the default data folder: beside the config file if there is one, or else here."""
     return (config.parent if config else Path()) / DEFAULT_DATA
-
-
-def patterns(texts: Sequence[str]) -> list[str]:
-    """Return patterns in which a source's name alone stands for all its channels."""
-    return [*map(with_channels, texts)]
 
 
 def pairs(option: str, texts: tuple[str, ...]) -> list[tuple[str, str]]:

@@ -33,6 +33,8 @@ def play(
     if not math.isfinite(gain):
         raise click.UsageError(f"--gain {gain} is not a factor")
     has_window = options.complete_window(window)
+    if window["hidden"] and not has_window:
+        raise click.UsageError("--hidden goes with a window, such as --last 1min")
     silence_sound_drivers()
     with rbnb.Sink(server) as sink:
         info = _one_channel(sink, channel)
@@ -58,7 +60,7 @@ def play(
 def _one_channel(sink: rbnb.Sink, pattern: str) -> rbnb.ChannelInfo:
     """Return the only channel that matches the pattern, or fail if there is not exactly one."""
     check_exact_names(sink, (pattern,))
-    found = sink.channels(options.patterns([pattern]))
+    found = sink.channels(pattern)
     if len(found) != 1:
         names = ", ".join(repr(info.name) for info in found[:5]) + ", …" * (len(found) > 5)
         matches = f"{counted(len(found), 'channel')}{': ' * bool(found)}{names}"

@@ -13,7 +13,7 @@ import click
 
 import rbnb
 from rbnb.cli import options
-from rbnb.cli.lookups import check_exact_names, frames_of
+from rbnb.cli.lookups import frames_of
 from rbnb.cli.output import note, say, warn
 from rbnb.cli.tail import print_frame
 from rbnb.model.plurals import counted
@@ -43,6 +43,7 @@ def replay(
     start: Any,
     end: Any,
     duration: str | None,
+    hidden: bool,
     last: str | None,
     aligned: bool,
     speed: float,
@@ -61,22 +62,21 @@ def replay(
     from rbnb.model.patterns import Selection
     from rbnb.model.timing import to_rate
 
-    selection, speed = Selection(options.patterns(patterns)), to_speed(speed)
+    selection, speed = Selection(patterns), to_speed(speed)
     if aligned and last is None:
         raise click.UsageError("--aligned goes with --last")
     if target is not None:
         _check_target(target, selection.reaches, speed, loop, keep_times, as_json)
     elif keep_times or any(size is not None for size in ring.values()):
         raise click.UsageError("--keep-times and the ring's sizes go with --to")
-    window = replay_window(start, end, duration, last, "aligned" if aligned else None)
+    window = replay_window(start, end, duration, last, "aligned" if aligned else None, hidden)
     with ExitStack() as stack:
         sink = stack.enter_context(rbnb.Sink(server))
-        check_exact_names(sink, patterns)
-        if not sink.channels(selection.texts):
-            raise click.ClickException(f"no channel matches {' or '.join(map(repr, patterns))}")
         request = ResumableRequest(server, selection, window)
         stack.callback(request.connection.close)
         request.fix_bounds()
+        if not (request.spans or sink.channels(patterns)):
+            raise click.ClickException(f"no channel matches {' or '.join(map(repr, patterns))}")
         # Maps the first sample's old time to its new one; `int` keeps it.
         place: Callable[[int], int] = int
         source, scale, first_frame = None, Fraction(1), 0
@@ -194,12 +194,21 @@ def _end_on_signals(stream: rbnb.Stream) -> list[int]:
     return received
 
 
-def _write(source: rbnb.Source, frame: dict[str, rbnb.Series]) -> None:
-    """Flush the series as one frame or, if they are too large, as one frame each."""
-    from rbnb.client.request_answer import size_of
+def _write(source: rbnb.Source, batch: dict[str, rbnb.Series]) -> None:
+    """Flush the series as one frame or, if they are too large, as one frame each.
 
-    if size_of(frame.values()) <= _FRAME_BYTES:
-        source.flush(frame)
-    else:
-        for name, series in frame.items():
-            source.flush({name: series})
+    A channel whose metadata changes goes on in a further frame, which brings the change.
+    """
+    from rbnb.client.request_answer import size_of
+    from rbnb.model.series import by_version
+
+    frames: dict[int, dict[str, rbnb.Series]] = {}
+    for name, series in batch.items():
+        for number, part in enumerate(by_version(series)):
+            frames.setdefault(number, {})[name] = part
+    for frame in frames.values():
+        if size_of(frame.values()) <= _FRAME_BYTES:
+            source.flush(frame)
+        else:
+            for name, series in frame.items():
+                source.flush({name: series})

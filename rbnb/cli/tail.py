@@ -33,13 +33,12 @@ def tail(
     """Follow channels live: a line for each sample, or for each frame of a run."""
     if monitor and start is not None:
         raise click.UsageError("--monitor starts with the newest frames, so it takes no --from")
-    texts = options.patterns(patterns)
     with rbnb.Sink(server) as sink:
         if monitor:
-            stream = sink.monitor(texts)
+            stream = sink.monitor(patterns)
         else:
-            stream = sink.subscribe(texts, start=start, on_overrun="skip")
-        if not sink.channels(texts):
+            stream = sink.subscribe(patterns, start=start, on_overrun="skip")
+        if not sink.channels(patterns):
             try:
                 check_exact_names(sink, patterns)
                 note("No channel matches yet; waiting for one.")
@@ -58,10 +57,13 @@ def print_frame(frame: rbnb.ChannelMap, as_json: bool, *, merged: bool = False) 
     if as_json:
         print_json(_frame_fields(frame))
         return
-    lines = [line for series in frame.values() for line in _lines(series)]
+    from rbnb.model.series import by_version
+
+    lines = [line for each in frame.values() for part in by_version(each) for line in _lines(part)]
     if merged:
         lines.sort(key=lambda line: line.partition(" ")[0])
-    click.echo("\n".join(lines))
+    mark = "  (backfill)" if frame.backfill else "  (late)" if frame.late else ""
+    click.echo("\n".join(line + mark for line in lines))
 
 
 def channel_fields(frame: rbnb.ChannelMap) -> dict[str, Any]:
@@ -100,5 +102,11 @@ def _lines(series: rbnb.Series) -> list[str]:
 
 
 def _frame_fields(frame: rbnb.ChannelMap) -> dict[str, Any]:
-    number, channels = frame.frames[0] if frame.frames else None, channel_fields(frame)
-    return {"source": frame.source, "frame": number, "skipped": frame.skipped, "channels": channels}
+    return {
+        "source": frame.source,
+        "frame": frame.frames[0] if frame.frames else None,
+        "skipped": frame.skipped,
+        "late": frame.late,
+        "backfill": frame.backfill,
+        "channels": channel_fields(frame),
+    }

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from rbnb.model.block import BACKFILL, LATE
 from rbnb.model.channel import Channel
 from rbnb.model.errors import DataWarning, InvalidArgument, InvalidFrame
 from rbnb.model.frame_layout import as_array
-from rbnb.model.names import channel_name, not_found
+from rbnb.model.names import a_few, channel_name, not_found
 from rbnb.model.samples import to_column
-from rbnb.model.series import Series, describe, empty_series, timing_of
+from rbnb.model.series import Series, channel_of, describe, empty_series, timing_of, with_channel
 from rbnb.model.times import SECOND, Int64s, TimeLike, as_datetime64, to_time, to_times
 from rbnb.model.timing import Run, Timing, to_rate
 
@@ -69,7 +70,17 @@ class ChannelMap(Mapping[str, Series]):
         None if the ring was replaced, so that the number is unknown.
     """
 
-    __slots__ = ("_flushed", "_puts", "_series", "_unflushed", "frames", "skipped", "source")
+    __slots__ = (
+        "_flags",
+        "_flushed",
+        "_puts",
+        "_series",
+        "_unflushed",
+        "frames",
+        "skipped",
+        "source",
+    )
+    _flags: int  # of its frames. It is left unset if they have none, which saves time.
 
     def __init__(self) -> None:
         self.source: str | None = None
@@ -79,6 +90,16 @@ class ChannelMap(Mapping[str, Series]):
         self._puts: dict[str, Put] = {}  # the channels that were added with `put`
         self._unflushed: set[str] = set()  # put since the last attempt to flush
         self._flushed = False  # if so, the next put starts a new frame
+
+    @property
+    def late(self) -> bool:
+        """Whether one of its frames, from a stream, had a sample before its channel's newest."""
+        return bool(getattr(self, "_flags", 0) & LATE)
+
+    @property
+    def backfill(self) -> bool:
+        """Whether its frames, from a stream, were written with `backfill=True`."""
+        return bool(getattr(self, "_flags", 0) & BACKFILL)
 
     def put(
         self,
@@ -116,6 +137,7 @@ class ChannelMap(Mapping[str, Series]):
         """Return which frames a channel's samples came in. The map must be from a stream.
 
         Returns `numbers` and `bounds`: frame `numbers[i]` held `values[bounds[i]:bounds[i + 1]]`.
+        The samples are in order of time, so in a `late` map the numbers may go back, and repeat.
         """
         count = len(self[name])
         if self.frames and len(self.frames) == 1:
@@ -130,6 +152,8 @@ class ChannelMap(Mapping[str, Series]):
     ) -> "pandas.DataFrame":
         """Return the samples as a DataFrame. Needs the extra `pandas`.
 
+        Warns with `DataWarning` if a channel changes its unit, since a table cannot show that.
+
         Parameters
         ----------
         layout : "wide" or "long"
@@ -141,7 +165,11 @@ class ChannelMap(Mapping[str, Series]):
         """
         from rbnb.formats.table_writers.dataframe import to_dataframe
 
-        return to_dataframe(self, layout, None if on is None else self[on])
+        table = to_dataframe(self, layout, None if on is None else self[on])
+        if names := [name for name, series in self.items() if len(series.units) > 1]:
+            text = f"the table mixes units: the unit of {a_few(names)} changes within it"
+            warnings.warn(text, DataWarning, stacklevel=2)
+        return table
 
     def save(
         self,
@@ -153,7 +181,8 @@ class ChannelMap(Mapping[str, Series]):
     ) -> None:
         """Write a file, as `rbnb export` does. If that fails, an existing file stays as it was.
 
-        Warns with `DataWarning` if part of the window has expired.
+        Warns with `DataWarning` if part of the window has expired. Raises `InvalidArgument` if a
+        channel's unit changes among its samples.
 
         Parameters
         ----------
@@ -169,7 +198,7 @@ class ChannelMap(Mapping[str, Series]):
         """
         from rbnb.formats.save import ExportOptions, expiry_warning, save
 
-        series = dict(self)
+        series = {name: with_channel(each, channel_of(each)) for name, each in self.items()}
         for put in self._puts.values():  # saving needs valid times, and no flush has checked these
             timing_of(series[put.name]).check(put.name)
         save([series], path, ExportOptions(format, units, gaps))
@@ -203,6 +232,7 @@ class ChannelMap(Mapping[str, Series]):
             first, last = self.frames[0], self.frames[-1]
             title += f", frames {first} to {last}" if last > first else f", frame {first}"
             title += f" of {self.source!r}"
+        title += ", late" * self.late + ", backfill" * self.backfill
         if self.skipped != 0:
             title += f", {self.skipped or 'an unknown number'} skipped"
         names = list(self)
@@ -228,6 +258,12 @@ def received(
     result._puts = _NO_PUTS
     result._flushed = True
     return result
+
+
+def flagged(frame: ChannelMap, flags: int) -> ChannelMap:
+    """Give a map the flags of its frames, and return it."""
+    frame._flags = flags
+    return frame
 
 
 def note_flush(frame: ChannelMap, *, done: bool) -> None:

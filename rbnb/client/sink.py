@@ -26,7 +26,7 @@ from rbnb.client.stream.stream import Stream
 from rbnb.model.errors import Closed, DataWarning, InvalidArgument
 from rbnb.model.info import ChannelInfo, ServiceInfo, SourceInfo
 from rbnb.model.limits import to_size
-from rbnb.model.names import a_few
+from rbnb.model.names import a_few, with_channels
 from rbnb.model.overview import Overview, to_points
 from rbnb.model.patterns import Selection
 from rbnb.model.times import DurationLike, TimeLike, to_duration, to_timeout
@@ -51,7 +51,7 @@ class Sink(ClosedOnExit):
     """Reads from a server: windows of the past, live streams, and listings. It also calls plugins.
 
     It connects on first use, and is thread-safe. Channels are named by patterns: `*` and `?` match
-    within one level, and `**` any number of levels.
+    within one level, and `**` any number of levels. A source's name stands for all its channels.
 
     Parameters
     ----------
@@ -86,6 +86,7 @@ class Sink(ClosedOnExit):
         last: DurationLike | None = None,
         reference: Reference | None = None,
         offset: DurationLike = 0,
+        hidden: bool = False,
         wait: DurationLike = 0,
         timeout: DurationLike | None = None,
     ) -> ChannelMap:
@@ -108,13 +109,21 @@ class Sink(ClosedOnExit):
             "newest".
         offset : duration
             How far from the newest or the oldest sample, for "newest", "aligned" and "oldest".
+        hidden : bool
+            Include the samples that are hidden.
         wait : duration
             Wait up to this long for the window to fill, then answer with what there is.
         timeout : duration, optional
             How long the whole call may take.
         """
         window = Window.parse(
-            start=start, end=end, duration=duration, last=last, reference=reference, offset=offset
+            start=start,
+            end=end,
+            duration=duration,
+            last=last,
+            reference=reference,
+            offset=offset,
+            hidden=hidden,
         )
         return self._answer(channels, window, wait, timeout).whole()
 
@@ -128,6 +137,7 @@ class Sink(ClosedOnExit):
         last: DurationLike | None = None,
         reference: Reference | None = None,
         offset: DurationLike = 0,
+        hidden: bool = False,
         wait: DurationLike = 0,
         timeout: DurationLike | None = None,
     ) -> Iterator[ChannelMap]:
@@ -138,7 +148,13 @@ class Sink(ClosedOnExit):
         read, this raises `Overrun`.
         """
         window = Window.parse(
-            start=start, end=end, duration=duration, last=last, reference=reference, offset=offset
+            start=start,
+            end=end,
+            duration=duration,
+            last=last,
+            reference=reference,
+            offset=offset,
+            hidden=hidden,
         )
         return self._answer(channels, window, wait, timeout).chunks()
 
@@ -153,6 +169,7 @@ class Sink(ClosedOnExit):
         last: DurationLike | None = None,
         reference: Reference | None = None,
         offset: DurationLike = 0,
+        hidden: bool = False,
         wait: DurationLike = 0,
         timeout: DurationLike | None = None,
     ) -> dict[str, Overview]:
@@ -163,7 +180,13 @@ class Sink(ClosedOnExit):
         whole ring.
         """
         window = Window.parse(
-            start=start, end=end, duration=duration, last=last, reference=reference, offset=offset
+            start=start,
+            end=end,
+            duration=duration,
+            last=last,
+            reference=reference,
+            offset=offset,
+            hidden=hidden,
         )
         request = pb.OverviewRequest(
             window=encode_window(window, Selection(channels).texts, to_duration(wait, "wait")),
@@ -190,6 +213,9 @@ class Sink(ClosedOnExit):
         timeout: DurationLike | None = 30,
     ) -> Stream:
         """Stream every frame, once, in each source's order. The stream is active when this returns.
+
+        Frames come in order of arrival, so one that is `.late` goes back in time. Hidden samples
+        come too.
 
         Parameters
         ----------
@@ -220,7 +246,8 @@ class Sink(ClosedOnExit):
         """Stream the freshest frames, starting with each channel's newest.
 
         A frame that has waited longer than `max_lag` is skipped, and counted in the next frame's
-        `.skipped`. But each channel's newest samples are always delivered, however old.
+        `.skipped`. But each channel's newest samples are always delivered, however old. Backfills
+        are left out.
         """
         return Stream(self._follow(monitoring(channels, max_lag), {}, FreshInbox(), timeout))
 
@@ -233,6 +260,7 @@ class Sink(ClosedOnExit):
         duration: DurationLike | None = None,
         last: DurationLike | None = None,
         reference: Literal["absolute", "newest", "oldest", "aligned"] | None = None,
+        hidden: bool = False,
         speed: float = 1,
         timeout: DurationLike | None = 30,
     ) -> Stream:
@@ -246,7 +274,7 @@ class Sink(ClosedOnExit):
         ----------
         channels : str or iterable of str
             Names or patterns. An exact name that does not exist raises `NotFound`.
-        start, end, duration, last, reference : optional
+        start, end, duration, last, reference, hidden : optional
             The window, as for `request`. By default it is all that the rings hold now. A `start`
             alone goes up to the newest sample, and a `duration` alone counts from the oldest.
         speed : number
@@ -254,7 +282,7 @@ class Sink(ClosedOnExit):
         timeout : duration, optional
             How long connecting may take.
         """
-        window = replay_window(start, end, duration, last, reference)
+        window = replay_window(start, end, duration, last, reference, hidden)
         request = ResumableRequest(self._connection.endpoint, Selection(channels), window)
         self._start(fetcher := ReplayFetcher(request, to_speed(speed)), timeout)
         stream = Stream(fetcher)
@@ -291,7 +319,9 @@ class Sink(ClosedOnExit):
         try:
             # An exact name that is yet to appear is no error.
             known = {info.name for info in self.channels(selection.texts, timeout=timeout)}
-            texts = [p.text for p in selection.patterns if p.text in known or not p.exact]
+            texts = [
+                with_channels(p.text) for p in selection.patterns if p.text in known or not p.exact
+            ]
             history = self._answer(texts, window, 0, timeout).chunks() if known else ()
             updater = WindowUpdater(fetcher, length, size)
             rings = partial(self.sources, selection.texts, timeout=timeout)
@@ -312,7 +342,7 @@ class Sink(ClosedOnExit):
     def channels(
         self, patterns: Patterns = "**", *, timeout: DurationLike | None = None
     ) -> list[ChannelInfo]:
-        """List the matching channels, by name. A source's name stands for all its channels."""
+        """List the matching channels, by name."""
         request = opening_messages.channel_listing(patterns)
         replies = self._connection.read_all("ListChannels", request, to_timeout(timeout))
         return [decode_channel_info(reply) for reply in replies]

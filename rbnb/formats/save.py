@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from rbnb.formats.libraries import require_pyarrow, require_soundfile
+from rbnb.formats.metadata import with_one_version
 from rbnb.formats.table_writers.csv_writer import write_csv
 from rbnb.formats.table_writers.json_writer import write_json_lines
 from rbnb.model.errors import InvalidArgument
@@ -39,9 +40,10 @@ class ExportOptions(NamedTuple):
 def save(chunks: Chunks, destination: str | os.PathLike[str], options: ExportOptions) -> None:
     """Write chunks to a file or folder. It appears only once it is whole, so a failure leaves none.
 
-    There must be at least one chunk. All have the same channels, and they go forward in time.
+    There must be at least one chunk. All have the same channels, and they go forward in time. Their
+    series carry the metadata of the whole window, as those of a request do.
     """
-    given, rest = os.fspath(destination), iter(chunks)
+    given, rest = os.fspath(destination), map(with_one_version, chunks)
     first = [next(rest)]
     kind = options.format or _format_for(given, first[0])
     options = checked_options(options._replace(format=kind))
@@ -67,7 +69,7 @@ def write(
 
     Formats that need temporary files make them in `scratch`, or else in the system's folder.
     """
-    options = checked_options(options)
+    options, chunks = checked_options(options), map(with_one_version, chunks)
     if options.format == "csv":
         write_csv(chunks, file, units=options.units, escape=options.escape)
     elif options.format == "jsonl":

@@ -3,7 +3,7 @@
 import json
 import math
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -114,6 +114,20 @@ class Channel:
             return self
         newest = self.history[last][1] if last < len(self.history) else self.metadata
         return self.with_versions([*self.history[first:last], (MAX_TIME + 1, newest)])
+
+    def of_samples(self, low: int, high: int, first_from: Callable[[int], int | None]) -> "Channel":
+        """Return the channel with only the metadata that its samples from `low` to `high` have.
+
+        `first_from` gives the time of the first sample at or after a time. With no such samples,
+        the metadata is that of `high`.
+        """
+        if not (channel := self.during(low, high)).history:
+            return channel
+        versions, kept, time = channel.versions, list[tuple[int, Channel]](), low
+        while time <= high and (found := first_from(time)) is not None and found <= high:
+            kept.append(versions[bisect_right(versions, found, key=itemgetter(0))])
+            time = kept[-1][0] if kept[-1] is not versions[-1] else high + 1
+        return channel.with_versions(kept or versions[-1:])
 
     def updated(self, name: str, change: "Channel") -> "Channel":
         """Return the channel with a change applied. The dtype and shape can be set only once."""

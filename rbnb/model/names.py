@@ -132,3 +132,10 @@ def not_found(what: str, name: str, known: Iterable[str]) -> NotFound:
         near = difflib.get_close_matches(name, list(islice(alike, _MAX_COMPARED)), cutoff=0.75)
     hint = f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
     return with_hint(NotFound(f"no {what} {name!r}"), hint)
+
+
+def not_held(name: str, sources: Iterable[str], channels: Iterable[str]) -> NotFound:
+    """Return the error for a channel, or a source's name alone, that is not among these."""
+    if "/" in name:
+        return not_found("channel", name, channels)
+    return not_found("source", name, [*sources, *channels])

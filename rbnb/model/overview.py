@@ -123,7 +123,13 @@ class Overview:
 
     @property
     def unit(self) -> str | None:
-        return self._channel.unit
+        """The unit of the samples. None if they have none, or if it changes in the window."""
+        return self._channel.sole_unit
+
+    @property
+    def units(self) -> list[str]:
+        """The different units that the samples have, oldest first."""
+        return self._channel.units
 
     def __len__(self) -> int:
         return len(self.count)
@@ -133,6 +139,8 @@ class Overview:
         if len(self):
             width = format_duration(min(self._width, FOREVER))
             text += f" of {width} from {format_time(self._start)}"
+        if len(self.units) > 1:
+            text += f", in {' then '.join(self.units)}"
         return f"<Overview {self.name!r}: {text}{', truncated' * self.truncated}>"
 
 

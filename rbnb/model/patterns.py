@@ -1,7 +1,8 @@
 """Matching channel names against wildcard patterns.
 
 `*` and `?` match within one level of a name. A level `**` or `...` matches any number of levels.
-Only a pattern that starts with `_` matches the server's own sources.
+A source's name alone stands for all its channels. Only a pattern that starts with `_` matches the
+server's own sources.
 
 Patterns come from clients, so matching must never take long. Each is compiled to a regular
 expression that can backtrack only in its last wildcard, which bounds a match by the pattern's
@@ -10,11 +11,11 @@ length times the name's. `Selection` refuses work whose bound is above `MAX_STEP
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from itertools import islice, pairwise
 
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.names import pattern_text
+from rbnb.model.names import pattern_text, with_channels
 
 MAX_PATTERNS = 20_000
 MAX_WILDCARD_BYTES = 8 << 10
@@ -28,13 +29,17 @@ _NOTHING = "(?!)"  # never matches
 
 
 class Pattern:
-    """One parsed pattern. It is `exact` if it has no wildcard, and so is a channel's full name."""
+    """One parsed pattern. It is `exact` if it has no wildcard, and so is a channel's full name.
+
+    With `bare_sources`, a pattern of one level matches sources, and stands for all their channels.
+    """
 
     __slots__ = ("_levels", "exact", "source", "text")
 
-    def __init__(self, text: object) -> None:
+    def __init__(self, text: object, *, bare_sources: bool = False) -> None:
         self.text = pattern_text(text)
-        self._levels = self.text.split("/")
+        expands = bare_sources and self.text not in _ANY_LEVELS
+        self._levels = (with_channels(self.text) if expands else self.text).split("/")
         self.exact = not any(map(_is_wild, self._levels))
         # The only source that it can match, or None if its first level has a wildcard.
         self.source = None if _is_wild(self._levels[0]) else self._levels[0]
@@ -42,7 +47,7 @@ class Pattern:
     @property
     def steps(self) -> int:
         """The worst-case work per character of a name: the pattern's length from its first star."""
-        return len(re.sub(r"^.*?(\*|\.\.\.|$)", "*", self.text, count=1))
+        return len(re.sub(r"^.*?(\*|\.\.\.|$)", "*", "/".join(self._levels), count=1))
 
     def name_expression(self) -> str:
         """Return a regular expression that matches a channel's full name with `/` appended."""
@@ -87,10 +92,15 @@ class Selection:
 
     `visible` limits it to some sources, such as those that the caller may read. A selection
     *reaches* a source if a channel of that source could match, whether or not one exists.
+    `bare_sources` is as for `Pattern`.
     """
 
     def __init__(
-        self, patterns: str | Iterable[str], visible: Callable[[str], bool] = lambda source: True
+        self,
+        patterns: str | Iterable[str],
+        visible: Callable[[str], bool] = lambda source: True,
+        *,
+        bare_sources: bool = True,
     ) -> None:
         several = isinstance(patterns, Iterable) and not isinstance(patterns, str | bytes)
         texts = list(islice(patterns, MAX_PATTERNS + 1)) if several else [patterns]
@@ -98,7 +108,8 @@ class Selection:
             raise InvalidArgument("no channel was named: give at least one name or pattern")
         if len(texts) > MAX_PATTERNS:
             raise InvalidArgument(f"a call takes at most {MAX_PATTERNS:,} names and patterns")
-        self.patterns = list({each.text: each for each in map(Pattern, texts)}.values())
+        parsed = (Pattern(text, bare_sources=bare_sources) for text in texts)
+        self.patterns = list({each.text: each for each in parsed}.values())
         self.visible = visible
         ranked = list(enumerate(self.patterns))
         wild = [pattern for pattern in self.patterns if not pattern.exact]
@@ -124,6 +135,15 @@ class Selection:
     @property
     def texts(self) -> list[str]:
         return [pattern.text for pattern in self.patterns]
+
+    def missing(self, sources: Container[str], channels: Container[str]) -> str | None:
+        """Return the first source or channel that is named with no wildcard, and does not exist."""
+        for pattern in self.patterns:
+            if pattern.text == pattern.source and pattern.text not in sources:
+                return pattern.text
+            if pattern.exact and pattern.text not in channels:
+                return pattern.text
+        return None
 
     def reaches(self, source: str) -> bool:
         """Whether this source is visible, and some channel of it could match."""

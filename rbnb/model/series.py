@@ -1,9 +1,13 @@
 """`Series`: one channel's values and times, in the form in which users read them.
 
-The functions here give the rest of rbnb access to a series' private fields.
+A series may be given a channel with its whole history. It picks the metadata of its own samples
+only when asked, so that making one stays cheap. The functions here give the rest of rbnb access to
+a series' private fields.
 """
 
 from collections.abc import Mapping
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,7 +19,10 @@ from rbnb.model.timing import Run, Timing, plain_rate
 
 
 class Series:
-    """The timed samples of one channel. Sinks make these; there is no need to build one.
+    """The samples of one channel in order of time, with the metadata of that time.
+
+    Sinks make these; there is no need to build one. If the metadata changes within a series, it has
+    the last description, MIME type and attributes.
 
     Attributes
     ----------
@@ -27,7 +34,16 @@ class Series:
         The ring has dropped samples from the requested window.
     """
 
-    __slots__ = ("_channel", "_cut", "_times", "_whole", "name", "truncated", "values")
+    __slots__ = (
+        "_channel",
+        "_cut",
+        "_own_channel",
+        "_times",
+        "_whole",
+        "name",
+        "truncated",
+        "values",
+    )
 
     def __init__(
         self,
@@ -49,6 +65,18 @@ class Series:
     @property
     def _timing(self) -> Timing:
         return self._whole.slice(*self._cut) if self._cut else self._whole
+
+    @property
+    def _own(self) -> Channel:
+        """The channel with only the versions of its metadata that these samples have."""
+        if not self._channel.history:
+            return self._channel
+        if not hasattr(self, "_own_channel"):
+            timing, channel = self._timing, self._channel
+            if timing.count:
+                channel = channel.of_samples(timing.first, timing.last, partial(_next_time, timing))
+            self._own_channel: Channel = channel
+        return self._own_channel
 
     @property
     def times(self) -> NDArray[np.datetime64]:
@@ -83,22 +111,28 @@ class Series:
 
     @property
     def unit(self) -> str | None:
-        return self._channel.unit
+        """The unit of the samples. None if they have none, or if it changes among them."""
+        return self._own.sole_unit
+
+    @property
+    def units(self) -> list[str]:
+        """The different units that the samples have, oldest first."""
+        return self._own.units
 
     @property
     def description(self) -> str | None:
-        return self._channel.description
+        return self._own.description
 
     @property
     def mime(self) -> str | None:
-        return self._channel.mime
+        return self._own.mime
 
     @property
     def attributes(self) -> Mapping[str, Any]:
-        return dict(self._channel.attributes)
+        return dict(self._own.attributes)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Series, (self.name, self._channel, self._timing, self.values, self.truncated)
+        return Series, (self.name, self._own, self._timing, self.values, self.truncated)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -127,7 +161,32 @@ def timing_of(series: Series) -> Timing:
 
 
 def channel_of(series: Series) -> Channel:
+    """Return the series' channel, with the metadata of its own samples."""
+    return series._own
+
+
+def whole_channel_of(series: Series) -> Channel:
+    """Return the channel that the series was given. For a chunk, it covers the whole window."""
     return series._channel
+
+
+def with_channel(series: Series, channel: Channel) -> Series:
+    """Return the same samples with other metadata."""
+    return Series(series.name, channel, series._whole, series.values, series.truncated, series._cut)
+
+
+def by_version(series: Series) -> list[Series]:
+    """Split a series wherever its metadata changes."""
+    if not (len(series) and (history := series._own.history)):
+        return [series]
+    timing = series._timing
+    bounds = [0, *(timing.count_before(until) for until, _ in history), len(series)]
+    return [cut(series, start, stop) for start, stop in pairwise(bounds)]
+
+
+def _next_time(timing: Timing, time: int) -> int | None:
+    index = timing.count_before(time)
+    return timing.at(index) if index < timing.count else None
 
 
 def describe(series: Series) -> str:
@@ -138,7 +197,7 @@ def describe(series: Series) -> str:
         text = repr(value[:40] + "…" * (len(value) > 40)) if kind.dtype == "text" else str(value)
     else:
         text = f"{len(series):,} x {kind}"
-    parts = [f"{text} {series.unit}" if series.unit else text]
+    parts = [f"{text} {' then '.join(series.units)}".rstrip()]
     if timing.count == 1:
         parts.append(f"at {format_time(timing.first)}")
     elif timing.count:

@@ -70,6 +70,7 @@ class ReadArguments(Arguments):
         " `after`, `modified`, `next` or `previous`.",
     )
     offset: Duration = Field("0", description="How far from the newest or the oldest sample.")
+    hidden: bool = Field(False, description="Include the samples that are hidden.")
     wait: Duration = Field("0", description="Wait up to this long for the window to fill.")
     timeout: Duration | None = Field(None, description="Give up if the answer has not begun.")
     points: int | None = Field(
@@ -79,7 +80,7 @@ class ReadArguments(Arguments):
     gaps: Literal["refuse", "close"] = Field("refuse", description="WAV cannot show gaps.")
 
     def request(self) -> pb.WindowRequest:
-        bounds = {"start", "end", "duration", "last", "reference", "offset"}
+        bounds = {"start", "end", "duration", "last", "reference", "offset", "hidden"}
         window = Window.parse(**{name: getattr(self, name) for name in bounds})
         return encode_window(window, Selection(self.channel).texts, to_duration(self.wait))
 

@@ -6,16 +6,18 @@ from contextlib import aclosing
 from functools import partial
 
 from rbnb.formats.arrays.npy import NpyRecords, check_records, npy_header
+from rbnb.formats.metadata import check_one_unit, with_one_version
 from rbnb.formats.sound.wav_writer import WavStream, apply_divisors
 from rbnb.formats.table_writers.csv_writer import csv_header, csv_rows
 from rbnb.formats.table_writers.json_writer import json_rows
 from rbnb.formats.table_writers.overview_table import OverviewTable
 from rbnb.model.errors import InvalidArgument
+from rbnb.model.overview import parts_of
 from rbnb.store import INSTANT_BYTES
 from rbnb.web.arguments import ReadArguments
 from rbnb.web.errors import TooLarge
 from rbnb.web.responses import ResponseParts
-from rbnb.web.two_pass_reader import Chunk, TwoPassReader
+from rbnb.web.two_pass_reader import Chunk, TwoPassReader, changed_meanwhile
 from rbnb.web.web_client import WebClient
 from rbnb.wire import rbnb_pb2 as pb
 
@@ -81,7 +83,7 @@ async def _table(client: WebClient, chunks: AsyncGenerator[Chunk], kind: str) ->
     async with aclosing(chunks):
         chunk: Chunk | None = await anext(chunks)
         assert chunk is not None
-        check_width(chunk)
+        check_width(with_one_version(chunk))
         yield _headers(kind, _is_truncated(chunk))
         head = "[" if kind == "json" else await client.work(partial(csv_header, chunk))
         yield head.encode()
@@ -133,6 +135,8 @@ async def _wav(window: TwoPassReader, close_gaps: bool) -> ResponseParts:
         yield header
         async for chunk in chunks:
             if (values := audio.take(apply_divisors(chunk))) is not None:
+                if audio.gaps > whole.gaps and not close_gaps:
+                    raise changed_meanwhile()
                 yield audio.fmt.packed(values)
     yield padding
 
@@ -140,6 +144,8 @@ async def _wav(window: TwoPassReader, close_gaps: bool) -> ResponseParts:
 async def _overview(client: WebClient, request: pb.OverviewRequest, kind: str) -> ResponseParts:
     """Encode an overview as a table, in JSON, CSV or npy."""
     overviews = await client.overviews(request)
+    for each in overviews:
+        check_one_unit(each.name, parts_of(each)[0])
     table = await client.work(partial(OverviewTable, overviews))
 
     async def chunks() -> AsyncGenerator[Chunk]:

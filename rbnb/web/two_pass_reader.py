@@ -3,6 +3,9 @@
 The first pass counts the samples, and the second yields them. The window's first chunks are kept
 from the first pass, so that a full ring can drop some frames meanwhile without harm. A computed
 channel's values may depend on its window, so for those the whole window is requested again.
+
+A late sample or a correction can change the window between the passes. If it then no longer has
+the same count between the same times, the read fails.
 """
 
 from collections import deque
@@ -11,6 +14,7 @@ from contextlib import aclosing, asynccontextmanager
 from typing import TypeAlias
 
 from rbnb.client.request_answer import AnswerDecoder
+from rbnb.formats.metadata import with_one_version
 from rbnb.model.errors import InvalidArgument, Overrun
 from rbnb.model.series import Series, cut, timing_of
 from rbnb.model.times import MAX_TIME, MIN_TIME
@@ -35,7 +39,8 @@ class TwoPassReader:
         # that time.
         self._seam, self._at_seam = MIN_TIME, 0
         # The request of the second pass, which `survey` completes.
-        self._rest = pb.WindowRequest(reference="REFERENCE_ABSOLUTE")
+        self._rest = pb.WindowRequest(reference="REFERENCE_ABSOLUTE", hidden=request.hidden)
+        self._last = MIN_TIME  # the time of the window's last sample
         # Whether `_rest` repeats all the kept samples, and not just those at the seam.
         self._whole = False
 
@@ -46,12 +51,12 @@ class TwoPassReader:
         """
         room, decoder, first = KEPT_BYTES, AnswerDecoder(), MAX_TIME
         async with aclosing(self._client.chunks(self._request, decoder)) as chunks:
-            async for chunk in chunks:
-                check(chunk)
+            async for given in chunks:
+                check(chunk := with_one_version(given))
                 if not (count := _count(chunk)):
                     continue
                 timing = timing_of(next(iter(chunk.values())))
-                self.count, self._rest.end = self.count + count, timing.last + 1
+                self.count, self._last = self.count + count, timing.last
                 first = min(first, timing.first)
                 if room > 0:
                     room -= sum(each.values.nbytes + 8 * count for each in chunk.values())
@@ -61,7 +66,7 @@ class TwoPassReader:
                     self._seam = timing.last
                 else:
                     self._unkept += count
-        self._rest.start = self._seam
+        self._rest.start, self._rest.end = self._seam, self._last + 1
         self._rest.patterns.extend(chunk)
         if self._unkept and (windows := set(decoder.computed.values())):
             if len(windows) > 1:
@@ -100,24 +105,28 @@ class TwoPassReader:
         async with aclosing(self._client.chunks(self._rest)) as chunks:
             async for chunk in chunks:
                 start = min(repeated, _count(chunk))
-                if self._has_moved(chunk, start if start == repeated else 0):
+                if 0 < start == repeated and not _lies_at(chunk, start - 1, self._seam):
                     break
                 stop = min(start + left, _count(chunk))  # newer samples may share the last time
                 repeated, left = repeated - start, left - (stop - start)
+                if not left and not _lies_at(chunk, stop - 1, self._last):
+                    break
                 if start < stop:
-                    yield _cut(chunk, start, stop)
+                    yield with_one_version(_cut(chunk, start, stop))
                 if not left:
                     return
-        raise Overrun("the ring dropped the window's start while it was measured: start later")
+        raise changed_meanwhile()
 
-    def _has_moved(self, chunk: Chunk, seam: int) -> bool:
-        """Whether the second pass no longer continues the kept samples.
 
-        `seam` is how many of the chunk's samples repeat kept ones, or 0 if those do not end here.
-        """
-        if not self._whole:
-            return any(each.truncated for each in chunk.values())
-        return bool(seam) and any(timing_of(s).at(seam - 1) != self._seam for s in chunk.values())
+def changed_meanwhile() -> Overrun:
+    return Overrun(
+        "the ring dropped the window's start, or its samples changed, while it was measured:"
+        " ask again, or start later"
+    )
+
+
+def _lies_at(chunk: Chunk, index: int, time: int) -> bool:
+    return all(timing_of(each).at(index) == time for each in chunk.values())
 
 
 def _count(chunk: Chunk) -> int:

@@ -54,6 +54,8 @@ def test_it_prints_as_tail_does_in_order_of_time(cli, source):
         "source": "lab",
         "frame": None,
         "skipped": 0,
+        "late": False,
+        "backfill": False,
         "channels": {"lab/temp": samples},
     }
 
@@ -157,7 +159,9 @@ def test_an_expired_window_is_reported(cli, server):
 
 def laps(server, count, speed=Fraction(1)):
     """The timing of each channel, over so many laps of a window that is one chunk."""
-    reading = ResumableRequest(resolve(server), Selection("lab/*"), replay_window(*[None] * 5))
+    reading = ResumableRequest(
+        resolve(server), Selection("lab/*"), replay_window(*[None] * 5, False)
+    )
     with closing(reading.connection):
         reel = retimer.Retimer(reading, lambda first: 0, speed, loop=True)
         with closing(reel.chunks()) as endless:

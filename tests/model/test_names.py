@@ -50,7 +50,8 @@ def plainly_matches(levels, parts):
     st.lists(st.text("ab", min_size=1, max_size=4), min_size=2, max_size=5),
 )
 def test_patterns_agree_with_trying_every_way(levels, parts):
-    assert selects("/".join(levels), "/".join(parts)) == plainly_matches(levels, parts)
+    whole = levels if levels[1:] else [*levels, "**"]  # one level alone matches sources
+    assert selects("/".join(levels), "/".join(parts)) == plainly_matches(whole, parts)
 
 
 def test_a_channel_takes_the_place_of_the_first_pattern_that_matches_it():
@@ -62,7 +63,7 @@ def test_a_pattern_reaches_only_sources_where_it_could_match():
     reach = [
         text for text in ("lab/a", "l*/a", "**/a", "lab", "x/**") if Selection(text).reaches("lab")
     ]
-    assert reach == ["lab/a", "l*/a", "**/a"]
+    assert reach == ["lab/a", "l*/a", "**/a", "lab"]
 
 
 @pytest.mark.parametrize(

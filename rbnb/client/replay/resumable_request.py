@@ -5,7 +5,9 @@ restarts. So the client fixes each channel's bounds itself, from a listing, and 
 any chunk.
 
 Chunks go forward in time across all channels, so one time says where to resume. Several samples may
-have exactly that time, so each channel also counts how many of those were read already.
+have exactly that time, so each channel also counts how many of those were read already. A
+late sample comes after those of its own time, so that count stays right. One that arrives for a
+time that was read already is left out, like all that arrives for a time past the window's end.
 """
 
 import math
@@ -13,10 +15,10 @@ from collections import Counter
 from collections.abc import Generator, Mapping
 from typing import NamedTuple, TypeAlias
 
-from rbnb.client.connection import Connection, routing_source_of
+from rbnb.client.connection import Connection, Replies, routing_source_of
 from rbnb.client.request_answer import Answer, size_of
 from rbnb.model.errors import InvalidArgument, NotFound, Overrun
-from rbnb.model.names import not_found, source_of
+from rbnb.model.names import not_held, source_of
 from rbnb.model.patterns import Selection
 from rbnb.model.series import Series, cut, timing_of
 from rbnb.model.times import MAX_TIME, MIN_TIME
@@ -36,7 +38,7 @@ _REFERENCES = ("absolute", "newest", "oldest", "aligned")
 
 
 def replay_window(
-    start: object, end: object, duration: object, last: object, reference: str | None
+    start: object, end: object, duration: object, last: object, reference: str | None, hidden: bool
 ) -> Window:
     """Parse a replay's window. It is as for a request, but has no end unless one is given."""
     if reference not in (None, *_REFERENCES):
@@ -44,7 +46,9 @@ def replay_window(
     if end is None and last is None:
         duration = math.inf if duration is None else duration
         reference = reference or ("oldest" if start is None else None)
-    window = Window.parse(start=start, end=end, duration=duration, last=last, reference=reference)
+    window = Window.parse(
+        start=start, end=end, duration=duration, last=last, reference=reference, hidden=hidden
+    )
     if window.end is None and not window.duration:
         raise InvalidArgument("a replay needs a window that is longer than 0")
     return window
@@ -83,7 +87,6 @@ class ResumableRequest:
         self._selection = selection
         self._window = window
         self._rings: dict[str, pb.SourceInfo] | None = None  # as `fix_bounds` found them
-        self._time_ranges: dict[str, _TimeRange] = {}
         self._asked: set[str] | None = None  # the channels requested so far; None before any call
         self._repeats = Counter[str]()  # samples at `_resume_at` that this call must skip
         self.rewind()
@@ -97,12 +100,16 @@ class ResumableRequest:
         """List the matching channels, and fix the span of time that is read of each."""
         self._rings = self._list_rings()
         listed = self._list_channels(self.patterns)
-        for pattern in self._selection.patterns:
-            if pattern.exact and pattern.text not in listed:
-                raise not_found("channel", pattern.text, self._list_channels(["**"]))
-        self._time_ranges = {name: held for name, held in listed.items() if held}
-        newest = max((held.newest for held in self._time_ranges.values()), default=None)
-        for name, held in self._time_ranges.items():
+        if missing := self._selection.missing(self._rings, listed):
+            known = self._list_channels(["**"])
+            raise not_held(missing, dict.fromkeys(map(source_of, known)), known)
+        ranges = {name: held for name, held in listed.items() if held}
+        if self._window.hidden:  # a listing leaves hidden samples out
+            oldest, newest_times = map(self._times_of, ("oldest", "newest"))
+            both = (name for name in oldest if name in newest_times)
+            ranges = {name: _TimeRange(oldest[name], newest_times[name]) for name in both}
+        newest = max((held.newest for held in ranges.values()), default=None)
+        for name, held in ranges.items():
             span = self._window.span(held, newest)
             # With no lower bound, one call serves all channels from their oldest samples, before a
             # full ring can drop those.
@@ -123,13 +130,10 @@ class ResumableRequest:
             if self._asked is None and self._window.start is not None:
                 patterns, window = self.patterns, self._window  # to learn of all that has expired
             elif wanted:
-                patterns, window = list(wanted), Window("absolute", low, end=high + 1)
+                patterns, window = list(wanted), self._between(low, high)
             else:
                 return
-            try:
-                replies = self.connection.read("Request", encode_window(window, patterns, 0))
-            except NotFound as error:
-                raise Overrun(f"a ring was deleted or lost during its replay: {error}") from None
+            replies = self._request(patterns, window)
             self._repeats = self._read_there.copy()
             with replies:
                 answer = Answer(replies)
@@ -155,16 +159,14 @@ class ResumableRequest:
         """
         asked = self._asked or set()
         new = {name for name in truncated if is_early and name not in asked}
-        self.truncated.update(filter(self._lacks_start, new))
+        if new and self._window.start is None:
+            # The call may span more than a channel's own window does.
+            self.truncated |= new & self._truncated_in(self.patterns, self._window)
+        else:
+            self.truncated |= new
         if not is_early or asked:
             self._check_overrun(wanted, [name for name in truncated if name not in new])
         self._asked = asked.union(wanted)
-
-    def _lacks_start(self, name: str) -> bool:
-        """Return whether the samples that a channel has dropped were part of its window."""
-        if self._window.reference in ("absolute", "oldest"):
-            return self._window.reference == "absolute"
-        return self._time_ranges[name].oldest > self.spans[name].low
 
     def _check_overrun(self, wanted: Mapping[str, Span], suspects: list[str]) -> None:
         """Raise `Overrun` if a ring was replaced, or has dropped samples that are still unread.
@@ -176,16 +178,19 @@ class ResumableRequest:
         for source in {source_of(name) for name in wanted} & then.keys():
             if source not in now or now[source].ring_id != then[source].ring_id:
                 raise Overrun(f"ring {source!r} was replaced during its replay", None, source)
-        listed = self._list_channels(suspects) if suspects else {}
-        for name in suspects:
-            # It is no loss if the ring has dropped nothing since `fix_bounds`, or if it still has a
-            # sample from before the channel's span.
-            source, held = source_of(name), listed.get(name)
-            first = then[source].first_frame if source in then else 0
-            moved = source not in now or now[source].first_frame != first
-            if moved and not (held and held.oldest < wanted[name].low):
+        # It is no loss if the ring has dropped nothing since `fix_bounds`, or only samples outside
+        # the channel's own span.
+        firsts = {source: info.first_frame for source, info in then.items()}
+        by_span: dict[tuple[int, int], list[str]] = {}
+        for name in wanted.keys() & suspects:
+            if (ring := now.get(source_of(name))) and ring.first_frame == firsts.get(ring.name, 0):
+                continue
+            low, high, *_ = wanted[name]
+            by_span.setdefault((max(low, self._resume_at), high), []).append(name)
+        for span, names in by_span.items():
+            for name in sorted(self._truncated_in(names, self._between(*span))):
                 text = f"the ring dropped samples of {name!r} before the replay had read them"
-                raise Overrun(text, None, source)
+                raise Overrun(text, None, source_of(name))
 
     def _unread(self, wanted: Mapping[str, Span], whole: Mapping[str, Series]) -> Chunk:
         """Cut a chunk to the wanted samples that are new, and move the resume point past them."""
@@ -208,6 +213,27 @@ class ResumableRequest:
         for name, timing in timings.items():
             self._read_there[name] += timing.count - timing.count_before(self._resume_at)
         return chunk
+
+    def _between(self, low: int, high: int) -> Window:
+        return Window("absolute", low, end=high + 1, hidden=self._window.hidden)
+
+    def _request(self, patterns: list[str], window: Window) -> Replies:
+        try:
+            return self.connection.read("Request", encode_window(window, patterns, 0))
+        except NotFound as error:
+            text = f"a ring or a channel was removed or renamed during its replay: {error}"
+            raise Overrun(text) from None
+
+    def _truncated_in(self, patterns: list[str], window: Window) -> set[str]:
+        """Ask the server which channels have dropped samples from a window."""
+        with self._request(patterns, window) as replies:
+            return set(Answer(replies).truncated)
+
+    def _times_of(self, reference: str) -> dict[str, int]:
+        """Return each channel's "oldest" or "newest" time, hidden or not."""
+        with self._request(self.patterns, Window(reference, hidden=True)) as replies:
+            found = (each for chunk in Answer(replies).chunks() for each in chunk.values() if each)
+            return {each.name: timing_of(each).first for each in found}
 
     def _list_rings(self) -> dict[str, pb.SourceInfo]:
         request = pb.ListSourcesRequest(patterns=self.patterns)

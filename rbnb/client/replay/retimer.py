@@ -8,7 +8,7 @@ cycle. Each time is computed afresh, so rounding never adds up.
 import math
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -117,7 +117,11 @@ class Retimer:
                 self._run(each, progress) if isinstance(each, Run) else self._stamps(each, progress)
                 for each in timing.segments
             ]
-            moved[name] = Series(name, channel_of(series), Timing(segments), series.values)
+            new, channel = Timing(segments), channel_of(series)
+            if channel.history:  # each change of metadata moves with the first sample after it
+                history = [(new.at(timing.count_before(at)), each) for at, each in channel.history]
+                channel = replace(channel, history=tuple(history))
+            moved[name] = Series(name, channel, new, series.values)
         return moved
 
     def _new_time(self, time: int) -> int:

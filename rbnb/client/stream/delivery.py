@@ -4,21 +4,24 @@ A frame's `Series` are made only when they are read, so the channels that a user
 nothing.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rbnb.client.channel_map import ChannelMap, received
+from rbnb.client.channel_map import ChannelMap, flagged, received
 from rbnb.client.stream.position import Position, RingPosition
-from rbnb.model.block import Block, Track
+from rbnb.model.block import BACKFILL, Block, Track
 from rbnb.model.channel import Channel
 from rbnb.model.column import Column, Numbers
 from rbnb.model.frame_layout import FrameLayout
 from rbnb.model.series import Series
-from rbnb.model.times import SECOND
+from rbnb.model.times import SECOND, Int64s
+from rbnb.model.timing import Timing
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import BlockDecoder
 from rbnb.wire.messages import decode_channel
@@ -91,11 +94,37 @@ class Delivery:
         contents = self._lone_channel(places) or (
             Frames(self, frames[place], frames[place] + 1) for place in places
         )
+        flags = self.block.flags
         for place, content in zip(places, contents, strict=True):
             number = first + frames[place]
             frame = received(content, source, range(number, number + 1), 0)
             self.consumed = place + 1
-            yield frame
+            yield frame if flags is None else flagged(frame, flags.item(frames[place]))
+
+    @property
+    def turns(self) -> Sequence[int]:
+        """The places in `frames` where backfill follows other frames, or the other way round."""
+        return () if self.block.flags is None else self._turns
+
+    @cached_property
+    def _turns(self) -> list[int]:
+        is_backfill = self.block.flagged(BACKFILL)[np.array(self.frames, np.intp)]
+        return (np.flatnonzero(np.diff(is_backfill)) + 1).tolist()
+
+    @property
+    def is_backfill(self) -> bool:
+        """Whether the next frame is one of a backfill."""
+        flags = self.block.flags
+        return flags is not None and bool(flags[self.frames[self.consumed]] & BACKFILL)
+
+    def take_alike(self) -> Block:
+        """Consume and return the next frames, as long as all or none of them are backfill."""
+        block, turns = self.rest, self.turns
+        if (at := bisect_right(turns, self.consumed)) == len(turns):
+            self.consumed = len(self.frames)
+            return block
+        self.consumed = turns[at]
+        return block.slice(block.first, self.block.first + self.frames[self.consumed])
 
     def _lone_channel(self, places: range) -> Iterator[Mapping[str, Series]] | None:
         """Return a plain dict for each of these frames, if the block has only one channel.
@@ -181,9 +210,6 @@ class Frames(Mapping[str, Series]):
     def __reduce__(self) -> tuple[type, tuple[dict[str, Series]]]:
         return dict, (dict(self),)  # pickle only its own samples, not the whole delivery
 
-    def layout(self, name: str) -> FrameLayout:
-        return self._delivery.entries[name][0].layout.slice(self._start, self._stop)[0]
-
     def _holds(self, track: Track) -> bool:
         start, stop = self._samples(track)
         return start < stop
@@ -194,6 +220,39 @@ class Frames(Mapping[str, Series]):
         if len(layout.frames) < self._delivery.block.count:
             start, stop = layout.place_of(start), layout.place_of(stop)
         return int(layout.bounds[start]), int(layout.bounds[stop])
+
+
+class SortedFrames(Frames):
+    """All frames of a delivery's block, with each channel's samples in order of time."""
+
+    __slots__ = ("_orders",)
+
+    def __init__(self, delivery: Delivery, own: bool) -> None:
+        super().__init__(delivery, 0, delivery.block.count, own)
+        # For each timing that goes back: the order of its samples, and their sorted times.
+        self._orders: dict[Timing, tuple[Int64s, Timing]] = {}
+
+    def __getitem__(self, name: str) -> Series:
+        track, column, row, channel, numbers, _ = self._delivery.entries[name]
+        if name in self._made or track.timing.is_sorted:
+            return super().__getitem__(name)
+        order, timing = self._order(track.timing)
+        values = column.values(row, 0, len(column)) if numbers is None else numbers
+        series = self._made[name] = Series(name, channel, timing, values[order])
+        return series
+
+    def layout(self, name: str) -> FrameLayout:
+        """Return the frames of a channel's sorted samples. A frame may be listed more than once."""
+        track = self._delivery.entries[name][0]
+        if track.timing.is_sorted:
+            return track.layout
+        return FrameLayout.of_samples(track.layout.sample_frames()[self._order(track.timing)[0]])
+
+    def _order(self, timing: Timing) -> tuple[Int64s, Timing]:
+        if timing not in self._orders:
+            order = timing.to_array().argsort(kind="stable").astype(np.int64, copy=False)
+            self._orders[timing] = order, timing.take(order)
+        return self._orders[timing]
 
 
 class ReplyDecoder:

@@ -7,9 +7,11 @@ from collections import deque
 from collections.abc import Iterator
 from time import monotonic
 
+import numpy as np
+
 from rbnb.client import log
-from rbnb.client.channel_map import ChannelMap, received
-from rbnb.client.stream.delivery import Delivery, Frames
+from rbnb.client.channel_map import ChannelMap, flagged, received
+from rbnb.client.stream.delivery import Delivery, SortedFrames
 from rbnb.client.stream.position import Position, RingPosition
 from rbnb.model.block import Block, merge
 from rbnb.model.errors import Damaged, Overrun
@@ -109,29 +111,45 @@ class Inbox:
         return frame
 
     def batch(self) -> ChannelMap | None:
-        """Take all frames that have arrived from one source, up to its next loss, as one map."""
+        """Take all frames that have arrived from one source as one map.
+
+        It ends early at a loss, at a change of the channels, and where a backfill starts or ends.
+        """
         head, self.ready = self._head(), iter(())
         if head is None:
             return None
-        taken, others, open_ended = [head], deque[Delivery](), True
-        self._deliveries.popleft()
-        for delivery in self._deliveries:
-            if delivery.source == head.source:
-                open_ended = open_ended and self._can_join(head, delivery)
-            (taken if delivery.source == head.source and open_ended else others).append(delivery)
-        self._deliveries = others
-        self._nbytes -= sum(delivery.nbytes for delivery in taken)
         skipped = self._unreported.pop(head.source, 0)
-        self._move_past(taken[-1])
-        block = merge(blocks := [delivery.rest for delivery in taken if delivery.frames])
-        whole = taken[-1].with_block(block)
+        waiting, others, is_backfill = self._deliveries, list[Delivery](), head.is_backfill
+        blocks = [head.take_alike()]
+        if head.consumed == len(head.frames):
+            self._finish_head()
+            while waiting:
+                if (delivery := waiting[0]).source != head.source:
+                    others.append(waiting.popleft())
+                    continue
+                differs = delivery.frames and (
+                    delivery.turns or delivery.is_backfill != is_backfill
+                )
+                if differs or not self._can_join(head, delivery):
+                    break
+                blocks += [delivery.rest] if delivery.frames else []
+                self._finish_head()
+        waiting.extendleft(reversed(others))
+        whole = head.with_block(block := merge(blocks))
         numbers = range(block.first, block.first + whole.frames[-1] + 1)
-        frames = Frames(whole, 0, block.count, own=len(blocks) > 1)  # merging has copied
-        return received(frames, head.source, numbers, skipped)
+        frames = SortedFrames(whole, own=len(blocks) > 1)  # merging has copied
+        batch = received(frames, head.source, numbers, skipped)
+        if block.flags is None:
+            return batch
+        return flagged(batch, int(np.bitwise_or.reduce(block.flags[np.array(whole.frames)])))
 
     def _can_join(self, head: Delivery, delivery: Delivery) -> bool:
-        """Return whether a later delivery of a source can go in one batch with `head`."""
-        return delivery.lost == 0 and delivery.ring_id == head.ring_id
+        """Return whether a later delivery of a source can go in one batch with `head`.
+
+        After channels were described anew, a name may stand for another channel, of another type.
+        """
+        is_alike = delivery.ring_id == head.ring_id and delivery.channels is head.channels
+        return is_alike and delivery.lost == 0
 
     def _head(self) -> Delivery | None:
         """Return the first delivery that has an unread frame, after reporting losses before it."""

@@ -47,7 +47,8 @@ class Stream(ClosedOnExit):
     def batches(self) -> "BatchIterator":
         """Iterate faster: each `ChannelMap` holds all that has arrived from one source.
 
-        In a replay it holds what is due, from all sources.
+        Each channel is sorted by time, and a map is `late` if any of its frames is. Backfills come
+        in maps of their own. In a replay a map holds what is due, from all sources.
         """
         return BatchIterator(self)
 

@@ -10,7 +10,7 @@ import rbnb
 from rbnb.devices.sound.cards import Card, portaudio
 from rbnb.devices.sound.levels import to_unit_scale
 from rbnb.model.channel import STRING_DTYPES
-from rbnb.model.series import timing_of
+from rbnb.model.series import by_version, timing_of
 from rbnb.model.times import SECOND, format_time
 from rbnb.model.timing import Run, Timing, time_in
 
@@ -99,7 +99,7 @@ class Player:
         """
         if not len(series):
             return
-        sound, start = self._sound(series), 0
+        sound, start = np.concatenate([*map(self._sound, by_version(series))]), 0
         for run in timing_of(series).segments:
             if not isinstance(run, Run):
                 raise _no_rate(series.name)

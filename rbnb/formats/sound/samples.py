@@ -9,7 +9,7 @@ from rbnb.model.channel import NUMBER_DTYPES
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.series import Series, timing_of
 from rbnb.model.times import format_time
-from rbnb.model.timing import Timing
+from rbnb.model.timing import Run, Timing, anchor_of, continues, time_in
 
 
 class SampleFormat(NamedTuple):
@@ -74,6 +74,11 @@ class SoundEncoder:
         self.name, self.fmt = head.name, SampleFormat(rate, values.shape[1], dtype, width)
         timing = timing_of(head)
         joined = Timing.join([self._last, timing])
+        if (overlap := _first_overlap(joined)) is not None:
+            raise InvalidArgument(
+                f"{head.name!r} has two runs at once at {format_time(overlap)}, which"
+                f" {self.FORMAT} cannot hold: hide one of them, or use NPZ or CSV"
+            )
         if gaps := joined.gaps():
             self.gaps += len(gaps)
             self.first_gap = self.first_gap or format_time(joined.at(gaps[0]))
@@ -107,6 +112,20 @@ class SoundEncoder:
                 f"{head.name!r} has {has}, and {self.FORMAT} needs a whole one: use CSV"
             )
         return rate
+
+
+def _first_overlap(timing: Timing) -> int | None:
+    """Return the time at which a run first lies within another, as a late one can.
+
+    Written one after the other, their samples would move all later ones in time.
+    """
+    runs = [each for each in timing.segments if isinstance(each, Run)]
+    for place, run in enumerate(runs[1:]):
+        before = runs[place]
+        repeats = anchor_of(before) == anchor_of(run) and run.first < before.first + before.count
+        if repeats or (place + 2 < len(runs) and continues(before, runs[place + 2])):
+            return time_in(run, 0)
+    return None
 
 
 def silence(dtype: str) -> float:

@@ -193,7 +193,9 @@ def _parse_chain(registry: Registry, text: str, selection: Selection) -> _Chain:
     options = dict(level.split("=", 1) for level in stages[0][1:])
     if len(options) < len(stages[0]) - 1:
         raise InvalidArgument(f"an option in {text!r} is given twice")
-    return _Chain(prefix, options, inner, Selection("/".join(levels), selection.visible))
+    # A plugin may give its own meaning to an input of one level, as in "noise/white".
+    stored = Selection("/".join(levels), selection.visible, bare_sources=False)
+    return _Chain(prefix, options, inner, stored)
 
 
 def _computed(

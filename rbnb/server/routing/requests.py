@@ -95,7 +95,9 @@ async def _resolve_aligned(message: pb.WindowRequest, subcalls: list[Subcall]) -
     times: list[int] = []
 
     async def ask(subcall: Subcall) -> None:
-        newest = pb.WindowRequest(patterns=subcall.patterns, wait=message.wait)
+        newest = pb.WindowRequest(
+            patterns=subcall.patterns, wait=message.wait, hidden=message.hidden
+        )
         async with subcall.link.call("Request", newest) as exchange:
             answer, ended = _SubcallAnswer(subcall, exchange), False
             while not ended:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument, NotFound
-from rbnb.model.names import not_found
+from rbnb.model.names import not_held
 from rbnb.model.patterns import Selection
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.timing import Run, time_in
@@ -50,15 +50,15 @@ def select_channels(snapshot: Snapshot, selection: Selection) -> dict[str, Chann
 
 def check_found(snapshot: Snapshot, selection: Selection, views: Mapping[str, ChannelView]) -> None:
     """Raise `NotFound` if a name with no wildcards has matched no channel."""
-    if missing := _missing(selection, views):
+    if missing := selection.missing(snapshot.rings, views):
         raise no_channel(snapshot, selection, missing)
 
 
 def no_channel(snapshot: Snapshot, selection: Selection, missing: str) -> NotFound:
-    """Return the error for a missing channel, with similar names that the caller may see."""
-    rings = (ring for name, ring in snapshot.rings.items() if selection.visible(name))
+    """Return the error for a missing name, with similar names that the caller may see."""
+    rings = [ring for name, ring in snapshot.rings.items() if selection.visible(name)]
     known = (f"{ring.name}/{name}" for ring in rings for name in ring.catalog.channels)
-    return not_found("channel", missing, known)
+    return not_held(missing, (ring.name for ring in rings), known)
 
 
 def spans_of(views: Mapping[str, ChannelView], window: Window) -> Spans:
@@ -71,7 +71,7 @@ def spans_of(views: Mapping[str, ChannelView], window: Window) -> Spans:
 def is_filled(snapshot: Snapshot, selection: Selection, window: Window) -> bool:
     """Return whether every channel exists, and has reached the end of the window."""
     views = select_channels(snapshot, selection)
-    if not views or _missing(selection, views):
+    if not views or selection.missing(snapshot.rings, views):
         return False
     return all(_reached(view, window.due(view)) for view in views.values())
 
@@ -93,11 +93,6 @@ def _reached(view: ChannelView, time: int) -> bool:
     if view.extent and view.extent.last_time >= time:
         return True
     return (until := whole_until(view)) is not None and until >= time
-
-
-def _missing(selection: Selection, views: Mapping[str, ChannelView]) -> str | None:
-    exact = (pattern.text for pattern in selection.patterns if pattern.exact)
-    return next((name for name in exact if name not in views), None)
 
 
 class RequestQuery:

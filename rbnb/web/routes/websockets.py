@@ -86,6 +86,12 @@ def _messages(batch: ChannelMap, position: str | None) -> Iterator[str]:
     rows = next(parts, None)
     while rows is not None:
         later = next(parts, None)
-        head = {"source": batch.source, "skipped": skipped, "position": None if later else position}
+        head = {
+            "source": batch.source,
+            "skipped": skipped,
+            "late": batch.late,
+            "backfill": batch.backfill,
+            "position": None if later else position,
+        }
         yield f'{json.dumps(head)[:-1]}, "rows": [{rows}]}}'
         rows, skipped = later, 0

@@ -256,8 +256,9 @@ def test_nonsense_is_refused_before_connecting(options):
 
 def test_names_and_servers_that_are_not_there(server, sink, nowhere):
     write(server, [1])
-    with pytest.raises(rbnb.NotFound, match=r"did you mean 'lab/\*\*'"):
-        sink.replay("lab")
+    with pytest.raises(rbnb.NotFound, match="no source 'labs'; did you mean 'lab'"):
+        sink.replay(["lab", "labs"])
+    assert values(sink.replay("lab")) == [1]
     assert list(sink.replay("other/*")) == []
     with rbnb.Sink(nowhere) as lost, pytest.raises(rbnb.Unavailable):
         lost.replay("lab/x")

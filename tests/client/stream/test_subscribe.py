@@ -112,9 +112,22 @@ def test_bad_arguments(sink, options, cause):
         sink.subscribe("lab/x", **options)
 
 
-def test_a_bare_source_name_is_refused_and_not_waited_for(sink):
-    with pytest.raises(rbnb.InvalidArgument, match=r"did you mean 'lab/\*\*'"):
-        sink.subscribe("lab")
+def test_a_source_s_name_alone_means_all_its_channels(server, sink):
+    streams = [sink.subscribe("lab"), sink.monitor("l?b")]
+    recent = sink.rolling("lab")
+    with pytest.raises(rbnb.NotFound, match="no source 'lab'"):
+        sink.request("lab")
+    with rbnb.Source("lab", server) as source:
+        source.flush({"x": 1, "deep/y": 2})
+    names = ["lab/deep/y", "lab/x"]
+    for stream in streams:
+        assert sorted(stream.get(timeout=30)) == names
+    until(lambda: sorted(recent.snapshot()) == names)
+    assert sorted(sink.request("lab")) == sorted(sink.overview("*", last=1)) == names
+    assert sorted(sink.rolling(["lab", "absent"]).snapshot()) == names
+    assert [each.name for each in sink.channels("l*")] == names
+    with pytest.raises(rbnb.NotFound, match="no source 'x'; did you mean 'lab/x'"):
+        sink.overview(["lab", "x"])
 
 
 def test_it_survives_cut_links_and_restarts(server, relay):

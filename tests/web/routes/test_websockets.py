@@ -98,7 +98,7 @@ def test_a_paced_monitor_skips_to_the_newest_when_it_asks(web, source):
     ("path", "words"),
     [
         ("subscribe", "channel: "),
-        ("subscribe?channel=lab", "did you mean 'lab/**'?"),
+        ("subscribe?channel=lab/", "has an empty level"),
         ("subscribe?channel=a/b&start=soon", "start: "),
         ("subscribe?channel=a/b&after=x", "is not a stream's position"),
         ("monitor?channel=a/b&max_lag=-1", "max_lag: "),
