@@ -66,6 +66,8 @@ class Server(ClosedOnExit):
         The budget for all caches together, in bytes or as text such as "2GiB". By default 512 MiB.
     max_disk : int or str, optional
         Refuse frames once the archive holds this much. By default, only when the disk is full.
+    compress : bool, optional
+        Whether to compress the archive in the background. By default it does.
     config : path or dict, optional
         A TOML file, or its content as a dict: tokens, TLS, and defaults for the other arguments.
     http : str, optional
@@ -94,6 +96,7 @@ class Server(ClosedOnExit):
         listen: str | None = None,
         memory: int | str | None = None,
         max_disk: int | str | None = None,
+        compress: bool | None = None,
         config: ConfigLike = None,
         no_auth: bool = False,
         http: str | None = None,
@@ -104,6 +107,7 @@ class Server(ClosedOnExit):
         settings = settings.overridden(
             memory=settings.memory if memory is None else to_size(memory, "memory"),
             max_disk=settings.max_disk if max_disk is None else to_size(max_disk, "max_disk"),
+            compress=settings.compress if compress is None else compress,
             no_auth=no_auth or settings.no_auth,
             cluster=settings.cluster.overridden(cluster, replicas),
         )
@@ -121,7 +125,13 @@ class Server(ClosedOnExit):
             if data is None:
                 data = undo.enter_context(tempfile.TemporaryDirectory(prefix="rbnb-"))
             self.data = Path(data).expanduser().absolute()
-            local = LocalStore(self.data, settings.memory, settings.max_disk, self._log_buffer.log)
+            local = LocalStore(
+                self.data,
+                settings.memory,
+                settings.max_disk,
+                self._log_buffer.log,
+                compress=settings.compress,
+            )
             undo.callback(local.close)
             # Try the port first: gRPC would say why it cannot bind only in its own log on stderr.
             listen_on(host, port).close()

@@ -69,22 +69,25 @@ def backup(target: Path, folder: Path) -> None:
 @click.option(
     "--drop-unopened", is_flag=True, help="First erase the rings that are too damaged to open."
 )
-def compact(folder: Path, drop_unopened: bool) -> None:
-    """Give the archive's free space back to the disk. Stop the server first."""
+@click.option("--no-compress", is_flag=True, help="Leave the blocks that are raw as they are.")
+def compact(folder: Path, drop_unopened: bool, no_compress: bool) -> None:
+    """Compress what is raw, and give the free space back to the disk. Stop the server first."""
     from rbnb.model.limits import format_size
     from rbnb.store import compact_archive, erase_unopened
 
     for damage in erase_unopened(folder) if drop_unopened else ():
         say(f"Erased {damage}.")
     with progress("Checking the copy", None, "B") as bar:
-        before, after = map(format_size, compact_archive(folder, bar.update))
+        before, after = map(
+            format_size, compact_archive(folder, bar.update, compress=not no_compress)
+        )
     say(f"Compacted the archive in {folder} from {before} to {after}.")
 
 
 @archive.command()
 @_with_folder
 def rebuild(folder: Path) -> None:
-    """Make the summaries behind overviews again, from the samples. Stop the server first."""
+    """Make the summaries and the order of late samples again. Stop the server first."""
     from rbnb.store import rebuild_summaries
 
     with progress("Summarizing", None, "B") as bar:

@@ -44,6 +44,7 @@ http_option = click.option(
 @no_auth_option
 @click.option("--memory", metavar="SIZE", help="The budget for all caches.  [default: 512MiB]")
 @click.option("--max-disk", metavar="SIZE", help="Refuse frames once the archive holds this much.")
+@click.option("--compress/--no-compress", default=None, help="Compress the archive.  [default: on]")
 @click.option(
     "--cluster",
     metavar="nats://HOST:PORT[,…]",

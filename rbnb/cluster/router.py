@@ -27,7 +27,17 @@ from rbnb.wire.links import Link
 
 # RPC methods, grouped by what they concern.
 _LISTINGS = ("ListSources", "ListChannels")
-_ON_ONE_RING = ("Write", "ResizeRing", "PreviewResize", "ClearRing")
+_ON_ONE_RING = (
+    "Write",
+    "ResizeRing",
+    "PreviewResize",
+    "ClearRing",
+    "DescribeChannels",
+    "RenameChannel",
+    "DropChannel",
+    "Hide",
+    "Unhide",
+)
 _ON_NO_RING = ("ListServices", "GetStatus")
 _COMPUTING = ("Request", "Overview", "ListChannels")  # these may involve computed channels
 

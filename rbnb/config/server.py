@@ -137,6 +137,7 @@ class Config(TomlTable):
     http_hosts: Annotated[tuple[str, ...], Parsed(list, _hosts)] = ()
     memory: Annotated[int, Parsed(Any, _size)] = 512 << 20
     max_disk: Annotated[int, Parsed(Any, _size)] = UNLIMITED
+    compress: bool = True
     log_level: Annotated[str, Parsed(str, _log_level)] = "warning"
     no_auth: bool = False
     tls: Annotated[TLS | None, Parsed(TLSConfig, TLSConfig.files)] = None

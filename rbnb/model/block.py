@@ -68,6 +68,12 @@ class Track(NamedTuple):
             return self
         return self.take(np.flatnonzero(kept)) if kept.any() else None
 
+    def keep_frames(self, kept: NDArray[np.bool_]) -> "Track | None":
+        """Like `keep`, but `kept` has an item for each frame that holds the track."""
+        if kept.all() or not kept.any():
+            return self.keep(kept)
+        return self.keep(kept.repeat(self.layout.counts.astype(np.intp, copy=False)))
+
     def with_sorted_frames(self) -> "Track":
         """Return the track with the samples of each frame in order of time."""
         if self.timing.is_sorted or len(self.layout.frames) == self.timing.count:
@@ -202,10 +208,7 @@ class Block:
 
     def only_frames(self, kept: NDArray[np.bool_]) -> "Block":
         """Return the same frames, with those emptied for which `kept` is false."""
-        tracks = [
-            track.keep(kept[as_array(track.layout.frames)].repeat(track.layout.counts))
-            for track in self.tracks
-        ]
+        tracks = (track.keep_frames(kept[as_array(track.layout.frames)]) for track in self.tracks)
         return self.with_tracks(filter(None, tracks))
 
     def renumbered(self, first: int) -> "Block":

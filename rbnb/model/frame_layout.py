@@ -87,10 +87,15 @@ class FrameLayout(NamedTuple):
         """The number of samples in each listed frame."""
         return np.diff(as_array(self.bounds))
 
-    def sample_frames(self) -> Int64s:
-        """Return the frame of each sample."""
-        frames = as_array(self.frames)
-        return frames if len(frames) == self.samples else frames.repeat(self.counts)
+    def sample_frames(self, start: int = 0, stop: int | None = None) -> Int64s:
+        """Return the frame of each sample, or of those from `start` up to `stop`."""
+        frames, bounds = self
+        stop = self.samples if stop is None else stop
+        if len(frames) == self.samples:
+            return as_array(frames[start:stop])
+        low, high = bisect_right(bounds, start) - 1, bisect_left(bounds, stop)
+        counts = np.diff(as_array(bounds[low : high + 1]).clip(start, stop))
+        return as_array(frames[low:high]).repeat(counts.astype(np.intp, copy=False))
 
     @property
     def nbytes(self) -> int:

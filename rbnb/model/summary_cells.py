@@ -54,6 +54,16 @@ class Cells(NamedTuple):
                 combine.reduceat(stats[:, stat], starts, axis=1, out=joined[:, stat])
         return cls(keys[starts], joined)
 
+    @classmethod
+    def merge(cls, parts: Sequence["Cells"]) -> "Cells":
+        """Like `join`, but the parts may overlap, and come in any order."""
+        keys = np.concatenate([part.keys for part in parts])
+        if (keys[1:] >= keys[:-1]).all():
+            return cls.join(parts)
+        order = keys.argsort(kind="stable")
+        stats = np.concatenate([part.stats for part in parts], axis=2)
+        return cls.join([cls(keys[order], stats.take(order, axis=2))])
+
     def slice(self, start: int, stop: int) -> "Cells":
         return Cells(self.keys[start:stop], self.stats[:, :, start:stop])
 

@@ -161,13 +161,14 @@ class Timing:
     except in a track with late frames.
     """
 
-    __slots__ = ("_is_sorted", "_starts", "count", "segments")
+    __slots__ = ("_is_sorted", "_limits", "_starts", "count", "segments")
 
     def __init__(self, segments: Iterable[Segment] = ()) -> None:
         self.segments = segments = tuple(segments)
         self._starts = [0, *accumulate(map(len, segments))]
         self.count = self._starts[-1]
         self._is_sorted: bool | None = None
+        self._limits: tuple[int, int] | None = None
 
     @classmethod
     def join(cls, timings: Iterable["Timing"]) -> "Timing":
@@ -219,13 +220,15 @@ class Timing:
         """The earliest and the latest time."""
         if self.is_sorted:
             return self.first, self.last
-        times = [
-            (time_in(each, 0), time_in(each, each.count - 1))
-            if isinstance(each, Run)
-            else (int(each.min()), int(each.max()))
-            for each in self.segments
-        ]
-        return min(low for low, _ in times), max(high for _, high in times)
+        if self._limits is None:
+            times = [
+                (time_in(each, 0), time_in(each, each.count - 1))
+                if isinstance(each, Run)
+                else (int(each.min()), int(each.max()))
+                for each in self.segments
+            ]
+            self._limits = min(low for low, _ in times), max(high for _, high in times)
+        return self._limits
 
     def steps_back(self) -> Sequence[int] | Int64s:
         """Return the index of each sample that is earlier than the one before it."""

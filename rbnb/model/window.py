@@ -7,6 +7,7 @@ With the duration d, a window that runs forward from a is [a, a + d), and one th
 from b is (b - d, b]. With d = 0 it is the one last sample at or before a or b.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -23,11 +24,11 @@ class ChannelHistory(Protocol):
 
     @property
     def newest(self) -> int | None:
-        """The time of the channel's last sample, even if the ring has dropped it."""
+        """The time of the channel's newest sample, even if the ring has dropped them all."""
 
     @property
-    def dropped_time_range(self) -> tuple[int, int] | None:
-        """The times of the first and the last sample that the ring has dropped."""
+    def dropped_times(self) -> Sequence[tuple[int, int]]:
+        """The first and the last time of each range in which the ring has dropped samples."""
 
     def first_from(self, time: int) -> int | None:
         """Return the time of the first sample held that is at or after `time`."""
@@ -49,6 +50,11 @@ class Span(NamedTuple):
 
 
 _NOTHING = Span(MAX_TIME, MIN_TIME)
+
+
+def overlaps(ranges: Sequence[tuple[int, int]], low: int, high: int) -> bool:
+    """Return whether any time from `low` to `high` lies in one of these ranges."""
+    return any(max(first, low) <= min(last, high) for first, last in ranges)
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,13 +140,12 @@ class Window:
         if history.newest is None:
             return self._from_start() if self.reference == "absolute" else _NOTHING
         span = self._untruncated(history, history.newest, aligned_to)
-        if span.low > span.high or history.dropped_time_range is None:
+        if span.low > span.high or not (dropped := history.dropped_times):
             return span
-        first, last = history.dropped_time_range
-        if span.single and (held := history.last_until(span.high)) is not None and held >= span.low:
-            return span
-        overlaps_dropped = first <= span.high and last >= span.low
-        return span._replace(truncated=span.truncated or overlaps_dropped)
+        low = span.low
+        if span.single and (held := history.last_until(span.high)) is not None and held >= low:
+            low = held + 1  # only a later sample could have been the answer instead
+        return span._replace(truncated=span.truncated or overlaps(dropped, low, span.high))
 
     def first_time(self, newest: int | None) -> int | None:
         """Return where an "absolute" or "newest" window begins, given a channel's newest time.
@@ -174,7 +179,7 @@ class Window:
     def _untruncated(self, history: ChannelHistory, newest: int, aligned_to: int | None) -> Span:
         """Resolve the window, before checking whether it overlaps the dropped samples."""
         start = MIN_TIME if self.start is None else self.start
-        dropped = history.dropped_time_range
+        dropped = history.dropped_times
         match self.reference:
             case "absolute":
                 return self._from_start()
@@ -193,12 +198,13 @@ class Window:
             case "next":
                 found = history.first_from(start + 1)
                 span = _NOTHING if found is None else self._forward(found)
-                return span._replace(truncated=dropped is not None and dropped[1] > start)
+                passed = overlaps(dropped, start + 1, MAX_TIME if found is None else found)
+                return span._replace(truncated=passed)
             case "previous":
                 found = history.last_until(start - 1)
-                if found is None:
-                    return _NOTHING._replace(truncated=dropped is not None and dropped[0] < start)
-                return self._backward(found)
+                span = _NOTHING if found is None else self._backward(found)
+                passed = overlaps(dropped, MIN_TIME if found is None else found + 1, start - 1)
+                return span._replace(truncated=passed)
         return self._backward(newest - self.offset)
 
     def _from_start(self) -> Span:

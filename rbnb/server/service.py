@@ -19,7 +19,15 @@ from rbnb.server.auth.authentication import TokenInterceptor
 from rbnb.server.auth.authorization import RULES
 from rbnb.server.bus.registry import Registry
 from rbnb.server.bus.scheduler import WORK_ITEM_ENDED
-from rbnb.server.handlers import monitor, plugin_calls, request, serve, subscribe, write
+from rbnb.server.handlers import (
+    corrections,
+    monitor,
+    plugin_calls,
+    request,
+    serve,
+    subscribe,
+    write,
+)
 from rbnb.server.handlers.listings import Listings
 from rbnb.server.handlers.ring_admin import RingAdmin
 from rbnb.server.hub import Hub
@@ -84,7 +92,7 @@ class RingsService:
         leases, registry, router = self._organize(peers)
         self.leases, self.registry, self.router = leases, registry, router
         local_listings = Listings(hub, leases, registry, router)
-        admin = RingAdmin(hub, leases, local_listings)
+        admin = RingAdmin(hub, leases, registry, local_listings)
         self.handlers: dict[str, Handler] = {
             "Write": partial(write.write, leases, registry),
             "Subscribe": subscribe.subscribe,
@@ -97,6 +105,13 @@ class RingsService:
             "PreviewResize": admin.preview_resize,
             "ClearRing": admin.clear,
             "DeleteRing": admin.delete,
+            "RenameRing": admin.rename,
+            "DescribeChannels": corrections.describe,
+            "RenameChannel": corrections.rename,
+            "DropChannel": corrections.drop,
+            "Hide": corrections.hide,
+            "Unhide": corrections.unhide,
+            "ListHidden": corrections.list_hidden,
             "GetStatus": self.reporter.report,
             "Call": partial(plugin_calls.call_each, registry, router),
             "CallAll": partial(plugin_calls.call_all, registry, router),

@@ -4,9 +4,13 @@ Start with `Store` in `interface`. Writers submit a `Change`, and readers take a
 
 | Modules | Job |
 | --- | --- |
-| `interface`, `changes`, `snapshot` | What callers see |
+| `interface`, `changes`, `corrections`, `snapshot` | What callers see |
 | `local` | The store of one data folder: its writer thread and its commits |
-| `ring` | One ring as a value: adding frames, checking their types and times, and trimming |
+| `ring` | One ring as a value: adding frames, checking their types, hiding and trimming |
+| `late` | Comparing late frames with what is stored, before they are added |
+| `layers` | A channel in order of time, however it arrived |
+| `compaction` | Compressing blocks and merging layers, in the background |
+| `encoding`, `key_values` | The bytes of samples and records, and where small records go |
 | `archive` | The LMDB file, and the room on its disk |
 | `summary` | The summaries of sealed blocks, from which overviews are made |
 | `query` | Requests and overviews |
@@ -22,6 +26,7 @@ from rbnb.store.archive.environment import ID_FILE, new_server_id
 from rbnb.store.budget import MAX_SOURCES
 from rbnb.store.changes import (
     Append,
+    AppendReport,
     Change,
     ChangeContext,
     Clear,
@@ -35,9 +40,11 @@ from rbnb.store.changes import (
     taken_over,
 )
 from rbnb.store.checking import CheckReport, check_archive
+from rbnb.store.corrections import Describe, DropChannel, Hide, RenameChannel, RenameRing, Unhide
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.forecast import Forecast, forecast_ring, seconds_until_full
 from rbnb.store.interface import CommitListener, Store, StoreStatus
+from rbnb.store.late.resolution import LateMode, LatePolicy
 from rbnb.store.local import LocalStore
 from rbnb.store.maintenance.backup import back_up, compact_archive
 from rbnb.store.maintenance.repair import erase_unopened, rebuild_summaries
@@ -58,10 +65,13 @@ from rbnb.store.query.request import (
 )
 from rbnb.store.query.span_reader import Piece
 from rbnb.store.ring.arrival_clock import MAX_UNCONFIRMED
+from rbnb.store.ring.channel_view import ChannelView
 from rbnb.store.ring.checkpoint import checkpoint_of
-from rbnb.store.ring.ring import Ring, new_ring_id
+from rbnb.store.ring.hidden import MAX_REASON_BYTES, HiddenRange, StoredSpan
+from rbnb.store.ring.metadata import NEVER, Period
+from rbnb.store.ring.ring import Correction, Ring, new_ring_id
 from rbnb.store.ring.table import RingTable
-from rbnb.store.ring.view import ChannelView, RingView
+from rbnb.store.ring.view import RingView
 from rbnb.store.snapshot import Snapshot
 from rbnb.store.summary.summary import MAX_SUMMARIZED_NUMBERS
 from rbnb.store.writer_state import Claim, WriterState

@@ -17,24 +17,29 @@ its servers then applies it with this same code. To add an operation, add a subc
 - If it gives `Ring` a new field, store that in `archive.ring_records` and in `ring.checkpoint`.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
-from rbnb.model.errors import SourceBusy
+from rbnb.model.errors import SourceBusy, Unreachable
 from rbnb.model.limits import FORMER_DEFAULTS, UNLIMITED, Limits, LimitsRequest
 from rbnb.model.times import MIN_TIME
 from rbnb.model.timing import Timing
 from rbnb.store.archive.commit import Commit
 from rbnb.store.archive.disk_space import DiskSpace, Purpose, WrappingRing
 from rbnb.store.budget import MemoryBudget
+from rbnb.store.late.resolution import LatePolicy, resolve
 from rbnb.store.ring.checkpoint import ring_from_checkpoint
-from rbnb.store.ring.ring import Ring, new_ring_id
+from rbnb.store.ring.corrections import corrected
+from rbnb.store.ring.hidden import HiddenRange
+from rbnb.store.ring.metadata import ALWAYS, Period
+from rbnb.store.ring.ring import Correction, Ring, new_ring_id
 from rbnb.store.ring.table import RingTable, no_such_source
+from rbnb.store.ring.view import RingView
 from rbnb.store.writer_state import Claim
 from rbnb.system.clocks import ClockReading, read_clocks
 
@@ -168,7 +173,7 @@ class Open(Change):
     kind = "open"
 
     limits: LimitsRequest
-    claim: Claim | None = None  # the server's own rings have no sessions
+    claim: Claim | None = None  # None for a leaseless session, and for the server's own rings
     # The limits of a new ring that is given no size. By default they suit this server's disk.
     unsized: Limits | None = None
 
@@ -193,10 +198,10 @@ class Open(Change):
         return ring._replace(writer=self.claim(ring.writer)) if self.claim else ring
 
     def to_record(self) -> dict[str, Any]:
-        assert self.claim and self.unsized, "all servers must give a new ring the same limits"
+        assert self.unsized, "all servers must give a new ring the same limits"
         return {
             "wish": self.limits.given(),
-            "claim": asdict(self.claim),
+            "claim": self.claim and asdict(self.claim),
             "default_bytes": self.unsized.max_bytes,
         }
 
@@ -205,9 +210,16 @@ class Open(Change):
         size = record.get("default_bytes")
         return {
             "limits": LimitsRequest(**record["wish"]),
-            "claim": Claim(**record["claim"]),
+            "claim": record["claim"] and Claim(**record["claim"]),
             "unsized": Limits.unsized(size) if size else _FORMER_UNSIZED,
         }
+
+
+@dataclass(slots=True)
+class AppendReport:
+    """What the writer of an append may learn once it is stored."""
+
+    repeats: int = 0
 
 
 @dataclass(frozen=True)
@@ -215,31 +227,109 @@ class Append(Change):
     """Store `block` and `channels`, and replace the ring's writer state with `writer`.
 
     It is refused unless the ring's writer state equals `expected`. This check keeps out a writer
-    that has been displaced, and stops the appends that were queued behind a refused one.
+    that has been displaced, and stops the appends that were queued behind a refused one. A
+    leaseless session has no writer state, and gives the `ring_id` instead.
+
+    Each frame of the block must be sorted. Late frames are first `resolved` against the ring. A
+    cluster does that before it logs the append, since its servers may not all hold the same past.
     """
 
     kind = "append"
-
     expected: bytes = b""
     writer: bytes = b""
+    ring_id: str = ""
+    policy: LatePolicy | None = field(default_factory=LatePolicy)  # None once it is resolved
+    # For each of `channels`, when it holds. A change with no period holds from now on. In a log of
+    # version 1 this is None, and every change holds for all time.
+    periods: Sequence[Period | None] | None = ()
+    hidden: Sequence[HiddenRange] = ()
+    corrections: Sequence[Correction] = ()  # an append with these has nothing else to store
+    repeats: int = 0  # that resolving has left out
+    resolved_at: int | None = None  # the ring's end when its frames were compared with the ring's
+    report: AppendReport = field(default_factory=AppendReport, compare=False)
 
     @property
     def purpose(self) -> Purpose:
         return Purpose.FRAMES if self.has_data else Purpose.BOOKKEEPING
 
     def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
-        ring = self._existing(ring)
-        if ring.writer != self.expected:
-            raise taken_over(self.name)
+        ring = self._writable(ring)
+        if self.needs_resolving(ring):
+            return self.resolved(ring, context.commit.view).apply(ring, context)
         context.reserve(self.name, self.demand(ring))
-        return ring.appended(self.block, self.channels, self.writer, self.now, context.commit)
+        for _, kind, subject, new_name in self.corrections:
+            ring = corrected(ring, kind, subject, new_name, context.commit)
+        if self.channels or self.repeats or self.hidden:
+            ring = self._described(ring)._replace(repeats=ring.repeats + self.repeats)
+            ring = ring.hiding(ring.new_spans(self.hidden, self.now))
+        writer = ring.writer if self.ring_id else self.writer
+        if self.block is None:
+            return ring._replace(writer=writer)
+        return ring.appended(self.block, writer, self.now, context.commit)
+
+    def needs_resolving(self, ring: Ring) -> bool:
+        policy, block = self.policy, self.block
+        return bool(policy and block and not policy.is_needless(block, ring.catalog))
+
+    def resolved(self, ring: Ring, view_of: Callable[[Ring], RingView]) -> "Append":
+        """Return the append without its repeats, and with all that it hides and relabels."""
+        assert self.block and self.policy
+        done = replace(self, policy=None, resolved_at=ring.end)
+        if self.hidden:  # a mirror's, which its origin has resolved
+            return done
+        found = resolve(self.block, self.policy, view_of(self._described(ring)))
+        ring.hidden.check_room(len(found.hidden))
+        self.report.repeats = found.repeats
+        periods = list(self.periods or ()) or [None] * len(self.channels)
+        return replace(
+            done,
+            block=found.block,
+            repeats=found.repeats,
+            hidden=found.hidden,
+            channels=[*self.channels, *((name, change) for name, change, _ in found.described)],
+            periods=[*periods, *(period for _, _, period in found.described)],
+        )
 
     def to_record(self) -> dict[str, Any]:
-        return {"after": self.expected.decode(), "writer": self.writer.decode()}
+        optional = {
+            "ring_id": self.ring_id,
+            "periods": list(self.periods or ()) or [None] * len(self.channels),
+            "hidden": self.hidden,
+            "corrections": self.corrections,
+            "repeats": self.repeats,
+        }
+        record = {"after": self.expected.decode(), "writer": self.writer.decode()}
+        resolved = {} if self.resolved_at is None else {"resolved_at": self.resolved_at}
+        return {**record, **{name: value for name, value in optional.items() if value}, **resolved}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> dict[str, Any]:
-        return {"expected": record["after"].encode(), "writer": record["writer"].encode()}
+        periods = record.get("periods")
+        return {
+            "expected": record["after"].encode(),
+            "writer": record["writer"].encode(),
+            "ring_id": record.get("ring_id", ""),
+            "policy": None,
+            "periods": periods and [each and Period(*each) for each in periods],
+            "hidden": [HiddenRange(*each) for each in record.get("hidden", ())],
+            "corrections": [Correction(*each) for each in record.get("corrections", ())],
+            "repeats": record.get("repeats", 0),
+            "resolved_at": record.get("resolved_at"),
+        }
+
+    def _writable(self, ring: Ring | None) -> Ring:
+        if ring is None or self.ring_id not in ("", ring.id):
+            # The writer will open the ring again, and so make a new one.
+            raise Unreachable(f"ring {self.name!r} was deleted or renamed")
+        if not self.ring_id and ring.writer != self.expected:
+            raise taken_over(self.name)
+        return ring
+
+    def _described(self, ring: Ring) -> Ring:
+        """Return the ring with this append's metadata, and with the types of its block."""
+        periods = [ALWAYS] * len(self.channels) if self.periods is None else self.periods
+        catalog = ring.catalog.described(self.channels, periods)
+        return ring._replace(catalog=catalog.typed(self.block) if self.block else catalog)
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,15 @@ from typing import TypeAlias
 import lmdb
 
 from rbnb.model.errors import Damaged
-from rbnb.store.archive import doubled, keys
+from rbnb.store.archive import keys
 from rbnb.store.archive.block_reader import ArchiveBlocks, ArchiveKeyValues, scan
 from rbnb.store.archive.environment import begin_read_only, open_read_only
 from rbnb.store.archive.ring_records import SavedRing, read_saved_ring, ring_numbers
+from rbnb.store.archive.time_index import entry_key
 from rbnb.store.damage import ChecksumError, DamagedFrames
+from rbnb.store.encoding import doubled
+from rbnb.store.layers.late_index import START, LateIndex
+from rbnb.store.layers.sorted_copy import CopyReader
 from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.stored_block import StoredBlock
 from rbnb.store.summary.tree import TIERS, SummaryTree
@@ -94,6 +98,9 @@ class _RingCheck:
         self._report = report
         self._original: Ring | None = None  # the ring as the first step found it
         self._frame = 0  # the next one to check
+        # The channels whose late layers are yet to be checked, and where to go on in the last.
+        self._late: list[str] = []
+        self._position = 0, START
 
     def step(self, transaction: lmdb.Transaction) -> None:
         """Check about `STEP_BYTES` of further blocks, and set `done` if none are left."""
@@ -121,6 +128,29 @@ class _RingCheck:
                     self._check_summaries(transaction, ring, stored.first)
             self.done = first <= self._frame or report.nbytes < limit
             self._frame = max(self._frame, first)
+        while self._late and self.done:
+            self.done = self._check_late(transaction, ring, self._late[-1], limit)
+            if self.done:
+                self._late, self._position = self._late[:-1], (0, START)
+
+    def _check_late(self, transaction: lmdb.Transaction, ring: Ring, name: str, limit: int) -> bool:
+        """Check a channel's late layers until `limit` bytes are read. Return whether it is done."""
+        if (number := ring.catalog.numbers.get(name)) is None:
+            return True  # renamed or dropped meanwhile
+        index = LateIndex(ArchiveKeyValues(transaction), ring.number, number, f"{ring.name}/{name}")
+        try:
+            layer, key = self._position
+            for each in (each for each in index.layers() if each >= layer):
+                for entry in index.forward(each, key if each == layer else START):
+                    if self._report.nbytes >= limit:
+                        self._position = each, entry.first
+                        return False
+                    if entry.copy_bytes:
+                        CopyReader(copy := index.copy_key(entry), index.get(copy)).verify()
+                        self._report.nbytes += entry.copy_bytes
+        except (ChecksumError, Damaged):
+            self._report.problems.append(str(index.damaged()))
+        return True
 
     def _saved_ring(self, transaction: lmdb.Transaction) -> SavedRing | None:
         """Read the ring's description. Return None if it is damaged, deleted or replaced.
@@ -137,10 +167,12 @@ class _RingCheck:
             return None
         ring = saved_ring.ring
         if self._original is None:
-            self._original = ring
+            self._original, self._late = ring, [*ring.catalog.late]
             self._report.rings += 1
             channels = (keys.channel(number, place) for place in ring.catalog.numbers.values())
-            for key in (keys.head(number), keys.extents(number), *channels):
+            spans = (keys.span(number, span.number) for span in ring.hidden.spans)
+            log = [keys.corrections(number)] if ring.corrections else []
+            for key in (keys.head(number), keys.extents(number), *channels, *spans, *log):
                 what = f"ring {ring.name!r}: its description"
                 _check_doubled(transaction, key, what, self._report)
         return saved_ring if ring.id == self._original.id else None
@@ -151,10 +183,10 @@ class _RingCheck:
         frames = f"frames {stored.first} to {stored.end - 1}"
         for track in stored.header.tracks:
             for name in track.names:
-                number = ring.catalog.numbers[name]
-                key = keys.entry(ring.number, number, track.last_time, stored.end)
-                what = f"ring {ring.name!r}: the index of channel {name!r} for {frames}"
-                _check_doubled(transaction, key, what, self._report)
+                if key := entry_key(ring, name, track.last_time, stored.end):
+                    channel = ring.catalog.name_of(name)
+                    what = f"ring {ring.name!r}: the index of channel {channel!r} for {frames}"
+                    _check_doubled(transaction, key, what, self._report)
 
     def _check_summaries(self, transaction: lmdb.Transaction, ring: Ring, first: int) -> None:
         tree, below = SummaryTree(ArchiveKeyValues(transaction), ring.number), TIERS

@@ -50,7 +50,8 @@ def forecast_ring(
     if not (ring.archived and rate):
         return Forecast(holds)
     most_frames = min(frames * growth_factor, rate * max_age)
-    return Forecast(holds, rate * size / frames, max(most_frames - frames, 0) * size / frames)
+    each = max(size - ring.saved_bytes, 1) / frames  # on disk
+    return Forecast(holds, rate * each, max(most_frames - frames, 0) * each)
 
 
 def seconds_until_full(room: int, forecasts: Iterable[Forecast]) -> float | None:

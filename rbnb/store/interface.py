@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 from rbnb.model.block import Block
 from rbnb.store.archive.disk_space import DiskUsage
 from rbnb.store.changes import Change
+from rbnb.store.late.resolution import LatePolicy
 from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.table import RingTable
 from rbnb.store.snapshot import Snapshot
@@ -51,7 +52,9 @@ class Store(Protocol):
         refused it. A queued change happens even if nobody waits for it.
         """
 
-    def append_now(self, name: str, block: Block, expected: bytes, writer: bytes) -> bool:
+    def append_now(
+        self, name: str, block: Block, expected: bytes, writer: bytes, policy: LatePolicy
+    ) -> bool:
         """Try an `Append` in the caller's thread, which saves two thread switches.
 
         If this returns False, nothing has changed, and the caller must submit the append.

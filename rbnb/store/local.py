@@ -27,7 +27,9 @@ from rbnb.store.archive.environment import Archive, new_server_id, read_id, writ
 from rbnb.store.archive.loader import load_rings
 from rbnb.store.budget import MemoryBudget
 from rbnb.store.changes import Change, ChangeContext
+from rbnb.store.compaction.compactor import Compactor
 from rbnb.store.interface import CommitListener, Store, StoreStatus
+from rbnb.store.late.resolution import LatePolicy
 from rbnb.store.ring.ring import SEAL_BYTES, Ring
 from rbnb.store.ring.table import RingTable
 from rbnb.store.snapshot import Snapshot
@@ -52,7 +54,15 @@ class LocalStore(Store):
     `memory` is the budget for all caches, and `max_disk` the most that the archive may hold.
     """
 
-    def __init__(self, folder: Path, memory: int, max_disk: int, log: logging.Logger) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        memory: int,
+        max_disk: int,
+        log: logging.Logger,
+        *,
+        compress: bool = True,
+    ) -> None:
         self.folder = folder
         self._log = log
         # Loading reads small, scattered records. With read-ahead, each would cost megabytes.
@@ -76,10 +86,12 @@ class LocalStore(Store):
         self._queue: queue.SimpleQueue[_Queued | None] = queue.SimpleQueue()
         self._preparer = ThreadPool("rbnb-preparer", 1)
         self._thread = threading.Thread(target=self._write, name="rbnb-writer", daemon=True)
+        self.compactor = Compactor(self, log, compress=compress)
         self._thread.start()
 
     def close(self) -> None:
         """Finish the changes that are waiting, and release the folder. No snapshot may be open."""
+        self.compactor.close()
         self._queue.put(None)
         self._thread.join()
         self._preparer.close()
@@ -138,15 +150,18 @@ class LocalStore(Store):
             (block, self._preparer.submit(partial(PreparedBlock.of, block)))
             for block in change.blocks
             if block.nbytes >= SEAL_BYTES and ring and ring.archived
+            if ring.catalog.is_in_order(block)
         ]
         self._queue.put(_Queued(change, done, prepared))
         return done
 
-    def append_now(self, name: str, block: Block, expected: bytes, writer: bytes) -> bool:
+    def append_now(
+        self, name: str, block: Block, expected: bytes, writer: bytes, policy: LatePolicy
+    ) -> bool:
         """Append a small block to a ring with no archive, if the writer thread is idle.
 
-        Otherwise return False, as also for any refusal, new channel or warning. The caller then
-        submits the append to the writer thread.
+        Otherwise return False, as also for any refusal, late frame, new channel or warning. The
+        caller then submits the append to the writer thread.
         """
         if block.nbytes > _QUICK_BYTES or not self._changing.acquire(blocking=False):
             return False
@@ -154,8 +169,10 @@ class LocalStore(Store):
             before = self._rings.get(name)
             if before is None or before.archived or before.writer != expected:
                 return False
+            if not policy.is_needless(block, before.catalog):
+                return False
             commit = Commit(self._archive)
-            ring = before.appended(block, (), writer, read_clocks(), commit)
+            ring = before.appended(block, writer, read_clocks(), commit)
             rings = self._rings.copy()
             rings.put(name, ring)
             new_channels = ring.catalog.channels is not before.catalog.channels
@@ -232,10 +249,13 @@ class LocalStore(Store):
         try:
             outcomes = [self._apply(queued, context) for queued in batch]
             names = {queued.change.name for queued in batch} | self.budget.evict(rings, commit)
-            for name in names:
-                ring, saved = rings.get(name), self._rings.get(name)
-                if ring is not saved and ring and ring.archived:
-                    commit.save(ring, saved if saved and saved.archived else None)
+            names.update([each.name for each in outcomes if isinstance(each, Ring)])  # if renamed
+            on_disk = {
+                each.number: each for each in map(self._rings.get, names) if each and each.archived
+            }
+            for ring in map(rings.get, names):
+                if ring and ring.archived and ring is not (saved := on_disk.get(ring.number)):
+                    commit.save(ring, saved)
             commit.finish()
         except Exception as error:
             commit.abort()
@@ -261,7 +281,7 @@ class LocalStore(Store):
         commit.prepared = queued.prepared
         try:
             ring = change.apply(before, context)
-            if ring:
+            if ring and ring.name == change.name:
                 self.budget.check(ring, rings)
         except Error as refusal:
             if commit.writes != writes:
@@ -269,7 +289,9 @@ class LocalStore(Store):
             return refusal
         if before and before.archived and not (ring and ring.archived):
             commit.erase(before)
-        rings.put(change.name, ring)
+        if ring and ring.name != change.name:
+            rings.put(change.name, None)
+        rings.put(ring.name if ring else change.name, ring)
         return ring
 
     def _publish(self, rings: RingTable, names: set[str], number: int) -> None:
@@ -278,6 +300,7 @@ class LocalStore(Store):
             # Within the lock, so that the listener knows of a commit before any snapshot does.
             self._listener(rings, names)
             self._published.notify_all()
+        self.compactor.notice(names)
 
     def _resolve(self, queued: _Queued, outcome: Ring | Error | None) -> None:
         """Give a change's future its outcome, and note whether its ring has room for frames."""

@@ -12,8 +12,9 @@ from rbnb.cluster import entries
 from rbnb.server import clock_watch
 from rbnb.server.clock_watch import RECORD_KEY
 from rbnb.server.telemetry import own_sources
-from rbnb.store.archive import doubled, keys
+from rbnb.store.archive import keys
 from rbnb.store.checking import check_archive
+from rbnb.store.encoding import doubled
 from rbnb.store.ring.arrival_clock import ArrivalClock
 from rbnb.system.clocks import ClockReading
 from tests.client.stored import stored

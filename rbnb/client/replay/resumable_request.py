@@ -63,7 +63,7 @@ class _TimeRange(NamedTuple):
 
     oldest: int
     newest: int
-    dropped_time_range: None = None
+    dropped_times: tuple[()] = ()
 
     def first_from(self, time: int) -> int:
         return self.oldest

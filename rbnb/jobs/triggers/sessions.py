@@ -192,6 +192,6 @@ def _sample_times(source: str, ring_id: str, frame: int, snapshot: Snapshot) -> 
             # Start among the dropped samples, so that an export reports the loss.
             if channel.dropped_samples and channel.has_dropped_from(first):
                 times.append(max(channel.dropped_samples.last_time, MIN_TIME + 1))
-            if piece := next(channel.channel_blocks(MIN_TIME, first), None):
-                times.append(piece.tracks[0].timing.first)
+            if (oldest := channel.with_hidden().since(first).first_from(MIN_TIME)) is not None:
+                times.append(oldest)
     return times

@@ -45,12 +45,18 @@ def _monitor(caller: Caller, request: pb.MonitorRequest) -> Selection:
     return caller.selection(request.start.patterns)
 
 
-def _list(caller: Caller, request: pb.ListSourcesRequest | pb.ListChannelsRequest) -> Selection:
+def _list(caller: Caller, request: Any) -> Selection:
     return caller.selection(request.patterns or ["**"])
 
 
 def _admin(caller: Caller, request: Any) -> str:
     return caller.require("admin", source_name(request.source))
+
+
+def _rename_ring(caller: Caller, request: pb.RenameRequest) -> str:
+    source = caller.require("admin", writable_source_name(request.source))
+    caller.require("admin", writable_source_name(request.new_name))
+    return source
 
 
 def _status(caller: Caller, request: pb.StatusRequest) -> Selection:
@@ -126,6 +132,13 @@ RULES: dict[str, Callable[[Caller, Any], str | Selection]] = {
     "PreviewResize": _admin,
     "ClearRing": _admin,
     "DeleteRing": _admin,
+    "RenameRing": _rename_ring,
+    "DescribeChannels": _admin,
+    "RenameChannel": _admin,
+    "DropChannel": _admin,
+    "Hide": _admin,
+    "Unhide": _admin,
+    "ListHidden": _list,
     "GetStatus": _status,
     "Call": authorize_call,
     "CallAll": _call_all,

@@ -75,7 +75,7 @@ class _Present(NamedTuple):
     """Stands in for the history of a computed channel that has no stored channel behind it."""
 
     newest: int
-    dropped_time_range: None = None
+    dropped_times: tuple[()] = ()
 
     def first_from(self, time: int) -> int:
         return time

@@ -1,15 +1,18 @@
 """Checks the frames and channels of an append before the store sees them. No client is trusted.
 
-The checks here are those that need no ring: sizes, names, and the order of times. Decoding has
-already checked that the bytes fit their counts. The store's ring then checks types and times
-against what it holds.
+The checks here are those that need no ring: sizes, names, and the range of times. Decoding has
+already checked that the bytes fit their counts. The store's ring then checks the types against
+what it holds. Times may come in any order, so each frame is sorted here.
 """
 
 from collections import Counter
 from copy import copy
+from dataclasses import replace
 from typing import NamedTuple
 
-from rbnb.model.block import Block
+import numpy as np
+
+from rbnb.model.block import BACKFILL, Block
 from rbnb.model.channel import MAX_BLOCK_FRAMES, Channel, check_channel_count, check_frame_size
 from rbnb.model.errors import InvalidFrame
 from rbnb.model.names import channel_name
@@ -18,6 +21,8 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import BlockDecoder, decode_block
 from rbnb.wire.messages import decode_channel
 from rbnb.wire.zero_copy import SampleBytes
+
+_LATE_VALUES = frozenset(pb.Late.values())
 
 
 class CheckedAppend(NamedTuple):
@@ -28,6 +33,7 @@ class CheckedAppend(NamedTuple):
     channels: list[tuple[str, Channel]]
     mark: pb.Mark | None  # only from a mirror: how far it has copied
     allow_future: bool
+    late: int  # the proto's `Late`
     defer_ack: bool  # the ack of a later append may cover this one
 
 
@@ -55,8 +61,19 @@ class AppendChecker:
         if append.HasField("block"):
             block = self._decode(append.block, sequence, bulk)
             for _, timing, columns in block.tracks:
-                timing.check(columns[0].names[0])
-        return CheckedAppend(sequence, block, channels, mark, append.allow_future, append.defer_ack)
+                timing.check_range(columns[0].names[0])
+            if not all(track.timing.is_sorted for track in block.tracks):
+                block = block.with_tracks(track.with_sorted_frames() for track in block.tracks)
+            if block.flags is not None:  # only the store can tell which frames are late
+                flags = (block.flags & BACKFILL).astype(np.uint8)
+                block = block.with_flags(flags if mark and flags.any() else None)
+        if channels and not mark:
+            channels = [(name, replace(channel, history=())) for name, channel in channels]
+        if append.late not in _LATE_VALUES:
+            raise InvalidFrame(f"an append's `late` cannot be {append.late}")
+        return CheckedAppend(
+            sequence, block, channels, mark, append.allow_future, append.late, append.defer_ack
+        )
 
 
 def _checked_block(message: pb.Block, first: int, bulk: SampleBytes) -> Block:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
+from rbnb.model.block import BACKFILL
 from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import source_name
@@ -76,6 +77,7 @@ class RingFollower(RingWatcher):
     # What the status calls this kind of client.
     role: str
     gather_seconds = 0.0  # the shortest pause after a small reply
+    gets_backfills = True
     remembers_deleted = 16  # how many deleted rings keep their cursors
 
     def __init__(self, call: ServerCall, selection: Selection) -> None:
@@ -185,6 +187,7 @@ class RingFollower(RingWatcher):
 
         Return the ring and its cursor if there are frames to read.
         """
+        self._follow_rename(source, reply)
         cursor = self.cursors.get(source)
         while cursor and cursor.known is not cursor.seen:
             await self._match(source, cursor)
@@ -213,6 +216,30 @@ class RingFollower(RingWatcher):
             return None
         return (ring, cursor) if cursor.frame < ring.end else None
 
+    def _follow_rename(self, source: str, reply: ReplyBuilder) -> None:
+        """Move a cursor to its ring's new name, if it is followed too. `source` is either name."""
+        rings, cursor = self.hub.rings, self.cursors.get(source)
+        ring = rings.get(source)
+        if ring and cursor and cursor.ring_id == ring.id:
+            return
+        renamed = [each for each in rings.values() if source in each.former_names] if cursor else []
+        for each in [*renamed, ring] if ring else renamed:
+            cursors = (
+                (name, self.cursors.get(name)) for name in each.former_names if name != each.name
+            )
+            for name, old in cursors if self.reaches(each.name) else ():
+                if old and old.ring_id == each.id:
+                    del self.cursors[name]
+                    self._unconfirmed.pop(name, None)
+                    self._deleted.pop(name, None)
+                    reply.deliveries.append((pb.Delivery(source=name), []))
+                    self.cursors[each.name] = Cursor(
+                        each.id, old.frame, each.end, seen=each.catalog.channels
+                    )
+                    self.deliver(each.name, EncodedFrames.nothing(old.frame), reply)
+                    self.revisit(name)
+                    self.revisit(each.name)
+
     def _note_deleted(self, source: str, reply: ReplyBuilder) -> None:
         """Keep a deleted ring's cursor for a while, in case a new ring takes its name."""
         cursor = self.cursors[source]
@@ -235,6 +262,9 @@ class RingFollower(RingWatcher):
         changed = {name: changed[name] for name in found}
         cursor.known, cursor.matching = channels, cursor.matching.union(changed)
         cursor.unsent.update(changed)
+        if gone := cursor.matching - channels.keys():  # renamed or dropped
+            cursor.matching -= gone
+            cursor.unsent = {name: each for name, each in cursor.unsent.items() if name not in gone}
 
     def deliver(self, source: str, block: EncodedFrames, reply: ReplyBuilder) -> pb.Delivery:
         """Add frames to the reply, and move the cursor past them. Skipped frames count as lost."""
@@ -277,19 +307,29 @@ class RingFollower(RingWatcher):
         delivery.damage = str(read)
         return delivery, 0
 
+    def can_read(self, ring: Ring, view: RingView) -> bool:
+        """Whether to read from a view of `ring` now.
+
+        The view may be newer, and if a channel has been renamed since, it must be matched first.
+        """
+        return self.quota.has_room and view.ring.corrections is ring.corrections
+
     def read(
         self, view: RingView, first: int, end: int, names: frozenset[str]
     ) -> EncodedFrames | DamagedFrames:
         """Read and encode about `step` bytes of frames, or take them from the shared cache."""
-        key = view.ring.id, first, end, self.step, names
+        key = view.ring.id, first, end, self.step, names, self.gets_backfills
         # Only the event loop may use the cache. A view with an archive is read in another thread.
         shared = None if view.has_archive else self.hub.shared
         if shared and (encoded := shared.get(key)):
             return encoded
         try:
-            encoded = EncodedFrames.of(view.read(first, end, self.step, names))
+            block = view.read(first, end, self.step, names)
         except DamagedFrames as damage:
             return damage
+        if block.flags is not None and not self.gets_backfills:
+            block = block.only_frames(~block.flagged(BACKFILL))
+        encoded = EncodedFrames.of(block)
         if shared:
             shared.put(key, encoded)
         return encoded

@@ -8,7 +8,7 @@ from functools import partial
 
 from rbnb.model.errors import Damaged
 from rbnb.model.patterns import Selection
-from rbnb.model.times import MIN_TIME
+from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.timing import Run
 from rbnb.server.bus.registry import Registry
 from rbnb.server.computed.listings import computed_channels
@@ -110,9 +110,11 @@ def _describe_source(view: RingView) -> pb.SourceInfo:
         first_frame=ring.first,
         next_frame=ring.end,
         sample_bytes=ring.sample_bytes,
+        disk_bytes=ring.disk_bytes,
+        repeats=ring.repeats,
         channel_count=len(ring.catalog.channels),
         oldest=min((time for time in map(_oldest, channels) if time is not None), default=None),
-        newest=max((each.extent.last_time for each in channels if each.extent), default=None),
+        newest=max((time for time in map(_newest, channels) if time is not None), default=None),
     )
 
 
@@ -132,7 +134,7 @@ def _describe_channel(view: ChannelView) -> pb.ChannelInfo:
         channel=encode_channel(f"{view.ring.name}/{view.name}", view.channel),
         sample_count=max(view.samples, 0),
         oldest=_oldest(view),
-        newest=view.newest if view.holds_samples else None,
+        newest=_newest(view),
         rate=_rate(view),
     )
 
@@ -146,11 +148,18 @@ def _oldest(channel: ChannelView) -> int | None:
         return times[0] if times and times[0] != MIN_TIME else None
 
 
+def _newest(channel: ChannelView) -> int | None:
+    try:
+        return channel.last_until(MAX_TIME)
+    except Damaged:
+        return channel.extent.last_time if channel.extent else None
+
+
 def _rate(channel: ChannelView) -> float | None:
     """Return the rate of the newest sample, or None if it has none or cannot be read."""
     try:
         newest = channel.sample_until()
     except Damaged:
         return None
-    last = newest[0].timing.segments[-1] if newest else None
+    last = newest.timing.segments[-1] if newest else None
     return float(last.rate) if isinstance(last, Run) else None

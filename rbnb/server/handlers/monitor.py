@@ -2,7 +2,7 @@
 
 The client sends a credit when it is ready for more, and the server replies until the credit's bytes
 are used up. Of the frames that have waited longer than `max_lag`, only the newest sample of each
-channel is delivered.
+channel is delivered. The frames of backfills are passed over.
 """
 
 import asyncio
@@ -71,6 +71,7 @@ class _Monitor(RingFollower):
     """The state of one Monitor call."""
 
     role = "monitor"
+    gets_backfills = False
 
     def __init__(self, call: ServerCall, selection: Selection, max_lag: int) -> None:
         super().__init__(call, selection)
@@ -124,6 +125,11 @@ class _Monitor(RingFollower):
         backlog, now = self._backlogs[ring.name], time.monotonic_ns()
         backlog.expire(now - self._max_lag)
         stale_end = max(backlog.stale_end, ring.first)
+        if ring.catalog.live and not any(
+            _last_live(ring, name) >= cursor.frame for name in cursor.matching
+        ):
+            cursor.frame = ring.end  # there is only a backfill, which need not even be read
+            return 0
         if cursor.frame < stale_end:
             return await self._skip(ring, cursor, backlog, stale_end, reply)
         while backlog.commits[0][0] <= cursor.frame:
@@ -137,7 +143,7 @@ class _Monitor(RingFollower):
         names = cursor.matching
 
         def read(view: RingView) -> EncodedFrames | DamagedFrames | None:
-            if not self.quota.has_room:
+            if not self.can_read(ring, view):
                 return None
             if view.ring.first > cursor.frame:
                 return EncodedFrames.nothing(min(view.ring.first, end))
@@ -157,11 +163,10 @@ class _Monitor(RingFollower):
         newest: dict[int, set[str]] = {}  # by frame, the channels whose newest sample it holds
         missed = False
         for name in cursor.matching:
-            last = ring.catalog.extents.get(name) or ring.catalog.dropped.get(name)
-            if last and last.last_frame >= cursor.frame:
+            if (last := _last_live(ring, name)) >= cursor.frame:
                 missed = True
-                if ring.first <= last.last_frame < end:
-                    newest.setdefault(last.last_frame, set()).add(name)
+                if ring.first <= last < end:
+                    newest.setdefault(last, set()).add(name)
         if not missed:  # these frames hold only other channels
             cursor.frame = end
 
@@ -170,7 +175,7 @@ class _Monitor(RingFollower):
             blocks, size = list[EncodedFrames | DamagedFrames](), 0
             block_read: Block | DamagedFrames = Block(0, 0, ())
             for frame in sorted(frame for frame in newest if frame >= view.ring.first):
-                if size >= _STEPS_PER_REPLY * self.step or not self.quota.has_room:
+                if size >= _STEPS_PER_REPLY * self.step or not self.can_read(ring, view):
                     return blocks
                 if frame >= block_read.end:
                     try:
@@ -191,3 +196,11 @@ class _Monitor(RingFollower):
             if block.first >= backlog.history_end:
                 delivery.waited = self._max_lag
         return size
+
+
+def _last_live(ring: Ring, name: str) -> int:
+    """Return a channel's last frame that was no backfill, even if it was dropped, or else -1."""
+    catalog = ring.catalog
+    if name in catalog.extents:
+        return (catalog.last_live(name) or (0, -1))[1]
+    return catalog.dropped[name].last_frame if name in catalog.dropped else -1

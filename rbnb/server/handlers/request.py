@@ -28,7 +28,12 @@ from rbnb.server.rpc.window_replies import (
 )
 from rbnb.store import OverviewQuery, Piece, RequestQuery, Snapshot, is_filled
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.messages import decode_window, encode_channel, encode_overviews
+from rbnb.wire.messages import (
+    decode_window,
+    encode_channel,
+    encode_overviews,
+    encode_window_channel,
+)
 
 T = TypeVar("T")
 
@@ -156,7 +161,7 @@ async def _until_filled(hub: Hub, selection: Selection, window: Window) -> None:
 
 def _stored_channels(query: RequestQuery) -> list[pb.WindowChannel]:
     return [
-        pb.WindowChannel(channel=encode_channel(name, channel), truncated=truncated)
+        encode_window_channel(name, channel, truncated)
         for name, channel, truncated in query.channels
     ]
 

@@ -9,7 +9,8 @@ from functools import partial
 from rbnb.model.errors import Damaged, InvalidArgument
 from rbnb.model.limits import Limits
 from rbnb.model.patterns import Selection
-from rbnb.model.times import MILLISECOND
+from rbnb.model.times import MAX_TIME, MILLISECOND
+from rbnb.model.window import overlaps
 from rbnb.server.deliveries import EncodedFrames, ReplyBuilder
 from rbnb.server.handlers.follower import DELIVERY_OVERHEAD, Cursor, RingFollower
 from rbnb.server.mirroring.bandwidth import GATHER_SECONDS, BandwidthLimiter
@@ -107,7 +108,7 @@ class _Subscriber(RingFollower):
         names, known = cursor.matching, cursor.known
 
         def read(view: RingView) -> EncodedFrames | DamagedFrames | None:
-            if not self.quota.has_room:
+            if not self.can_read(ring, view):
                 return None
             if (
                 view.ring.first > cursor.frame
@@ -233,15 +234,14 @@ def _seek(
         newest = max((view.newest for view in views if view.newest is not None), default=0)
         time = newest - max(request.last - 1, 0)
     else:
-        late = (view for view in views if (lost := view.dropped_time_range) and lost[1] >= time)
-        truncated = [f"{source}/{view.name}" for view in late]
+        lacking = (view for view in views if overlaps(view.dropped_times, time, MAX_TIME))
+        truncated = [f"{source}/{view.name}" for view in lacking]
     frame = min((_first_frame(view, time) for view in views), default=ring.end)
     return Cursor(ring.id, frame), truncated
 
 
 def _first_frame(view: ChannelView, time: int) -> int:
     try:
-        piece = next(view.channel_blocks(time), None)
+        return view.with_hidden().first_frame_from(time)
     except DamagedFrames as damage:  # the stream reports the damage when it gets there
         return max(damage.first, view.ring.first)
-    return piece.first_frame_from(time) if piece else view.ring.end

@@ -6,24 +6,40 @@ An append takes these steps:
 - `_WriteSession._append` refuses times too far in the future, and drops resent frames. A session
   numbers its frames, and the ring stores the next number with each commit, so a frame with a lower
   number is a duplicate.
-- The store checks its types and times against the ring, and commits it.
+- The store checks its types, resolves any late frames against the ring, and commits it.
 - `write_acks` acknowledges it.
+
+A leaseless session writes beside the ring's writer. The ring stores no number for it, so its resent
+frames are recognised only as repeats.
 """
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from rbnb.model.block import Block
+import numpy as np
+
+from rbnb.model.block import BACKFILL, Block
 from rbnb.model.clocks import ClockDisagreement
-from rbnb.model.errors import Error, InvalidArgument, InvalidFrame, SourceBusy, StorageFull
+from rbnb.model.errors import (
+    Damaged,
+    Error,
+    InvalidArgument,
+    InvalidFrame,
+    SourceBusy,
+    StorageFull,
+    Unreachable,
+)
 from rbnb.model.limits import LimitsRequest
-from rbnb.model.times import MAX_AHEAD, SECOND
+from rbnb.model.times import MAX_AHEAD, MAX_TIME, MIN_TIME, SECOND
 from rbnb.model.timing import too_far_ahead
 from rbnb.server.bus.registry import Registry
 from rbnb.server.handlers.append_checks import AppendChecker, CheckedAppend
 from rbnb.server.handlers.write_acks import AckQueue, PendingAck
+from rbnb.server.handlers.write_metadata import SessionMetadata
+from rbnb.server.hub import Hub
 from rbnb.server.leases import Lease, Leases, displaced
 from rbnb.server.mirroring.destination import (
     check_opening,
@@ -34,13 +50,28 @@ from rbnb.server.mirroring.destination import (
     requested_limits,
 )
 from rbnb.server.rpc.call import ServerCall
-from rbnb.store import Append, Open, Ring, WriterState, taken_over
+from rbnb.store import (
+    Append,
+    LateMode,
+    LatePolicy,
+    Open,
+    Period,
+    Ring,
+    RingView,
+    WriterState,
+    taken_over,
+)
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 from rbnb.wire.messages import clock_fields, decode_disagreement, encode_channel, encode_limits
 from rbnb.wire.zero_copy import SampleBytes
 
 _MAX_SESSION_BYTES = 64
+_POLICIES: dict[int, LatePolicy] = {
+    pb.LATE_UNSPECIFIED: LatePolicy(LateMode.KEEP),
+    pb.LATE_MERGE: LatePolicy(LateMode.MERGE),
+    pb.LATE_REPLACE: LatePolicy(LateMode.REPLACE),
+}
 
 
 async def write(
@@ -52,6 +83,8 @@ async def write(
     """
     # An in-process session usually lasts for one HTTP request: too many to log.
     log = call.hub.log.debug if call.local else call.hub.log.info
+    if request.open.leaseless or request.open.backfill:
+        return await _write_leaseless(registry, call, request.open, source, log)
     ring, is_mirror = call.hub.rings.get(source), request.open.HasField("mirror")
     returning = _is_returning(request.open, ring)
     if not returning:
@@ -91,6 +124,19 @@ async def write(
             log("source %r at %s left without closing", source, call.peer)
 
 
+async def _write_leaseless(
+    registry: Registry, call: ServerCall, opening: pb.Open, source: str, log: Callable[..., None]
+) -> None:
+    if opening.takeover or opening.HasField("mirror"):
+        raise InvalidArgument("a backfill or a leaseless session cannot take over, nor be a mirror")
+    registry.check_source(source)
+    session = _WriteSession(call, source, None, opening)
+    await session.open(requested_limits(opening, call.hub.rings.get(source)), mirror_known=False)
+    call.subject = source
+    log("a backfill of source %r connected from %s", source, call)
+    await session.run()
+
+
 def _is_returning(request: pb.Open, ring: Ring | None) -> bool:
     """Whether a source's session comes back to its ring. A mirror always opens afresh."""
     return ring is not None and ring.id == request.ring_id and not request.HasField("mirror")
@@ -118,19 +164,38 @@ async def _claim(
         raise
 
 
+async def _newest_times(hub: Hub, ring: Ring) -> dict[str, int]:
+    """Return each channel's newest time. A hidden sample, as with a wrong stamp, does not count."""
+    times = ring.catalog.last_times()
+
+    def visible(view: RingView) -> dict[str, int]:
+        found = {}
+        for name in times.keys() & view.ring.catalog.extents.keys():
+            with suppress(Damaged):
+                channel = view.channel(name)
+                if channel.scope.mask and not channel.is_whole(times[name], times[name], 0):
+                    found[name] = channel.last_until(MAX_TIME)
+        return {name: MIN_TIME if time is None else time for name, time in found.items()}
+
+    return times | ((await hub.read_ring(ring, 0, visible) or {}) if ring.hidden.spans else {})
+
+
 class _WriteSession:
     """The server's side of a source's session, for the length of one Write call.
 
     One task reads appends and submits them to the store, while another sends the acks.
     """
 
-    def __init__(self, call: ServerCall, source: str, lease: Lease, opening: pb.Open) -> None:
+    def __init__(
+        self, call: ServerCall, source: str, lease: Lease | None, opening: pb.Open
+    ) -> None:
         self._opening = opening
         self._is_mirror = opening.HasField("mirror")
         self._call = call
         self._hub = call.hub
         self._source = source
         self._lease = lease
+        self._displaced = lease.displaced if lease else asyncio.get_running_loop().create_future()
         self._ring_id = ""
         self._acks = AckQueue(call)
         self._check_append = AppendChecker()
@@ -142,18 +207,26 @@ class _WriteSession:
         """Open the ring, creating it if need be, and send the client its session's state."""
         before = self._hub.rings.get(self._source)
         state, lease = WriterState.decode(before.writer if before else b""), self._lease
-        if _is_returning(self._opening, before) and not state.may_return(lease.session):
+        if lease and _is_returning(self._opening, before) and not state.may_return(lease.session):
             raise taken_over(self._source)  # during the wait for the lease
-        claim = lease.claim(state, is_local=self._call.local, is_mirror=self._is_mirror)
+        claim = (
+            lease.claim(state, is_local=self._call.local, is_mirror=self._is_mirror)
+            if lease
+            else None
+        )
         ring = await asyncio.wrap_future(self._hub.store.submit(Open(self._source, limits, claim)))
         assert ring is not None
-        self._state, self._ring_id = WriterState.decode(ring.writer), ring.id
-        self._stored_state = ring.writer
+        self._ring_id, self._stored_state = ring.id, ring.writer if lease else b""
+        self._state = WriterState.decode(self._stored_state)
+        self._metadata = SessionMetadata(ring, leaseless=not lease)
         opened = pb.Opened(
             ring_id=ring.id,
             limits=encode_limits(ring.limits),
-            channels=[encode_channel(*item) for item in ring.catalog.channels.items()],
-            last_times=ring.catalog.last_times(),
+            channels=[
+                encode_channel(name, each.during(MAX_TIME, MAX_TIME))
+                for name, each in ring.catalog.channels.items()
+            ],
+            last_times=await _newest_times(self._hub, ring),
             sequence=self._state.sequence,
             arrival=ring.clock.last.wall,
             **clock_fields(self._hub.clock.read()),
@@ -170,7 +243,7 @@ class _WriteSession:
         """Serve the call. Return True if the client closed the session, False if it just left."""
         reading = asyncio.create_task(self._read())
         acking = asyncio.create_task(self._send_acks())
-        displaced = self._lease.displaced
+        displaced = self._displaced
         try:
             either: list[asyncio.Future[Any]] = [acking, displaced]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -188,11 +261,17 @@ class _WriteSession:
         """Read requests until the call ends, and queue an ack for each append."""
         try:
             while (message := await self._call.read(self._decode)) not in (None, "close"):
-                self._lease.heartbeat.heard = time.monotonic()
+                if self._lease:
+                    self._lease.heartbeat.heard = time.monotonic()
                 if isinstance(message, CheckedAppend):
                     pending = self._append(message)
                     del message
                     await self._acks.add(pending)
+                    if pending.refusal and not self._lease:
+                        # With no writer state, nothing else stops the appends after a refused one.
+                        await asyncio.wait([pending.refusal])
+                        if pending.refusal.result():
+                            return
                 elif isinstance(message, pb.ClockReport):
                     self._note_clocks(decode_disagreement(message))
                 await asyncio.sleep(0)  # let the sinks that were woken run before the next read
@@ -207,7 +286,7 @@ class _WriteSession:
         with a lower number are resent ones. A higher number is a gap, which is allowed only if the
         ring was restored from a backup or the session has announced that it skips frames.
         """
-        first, block, channels, mark, allow_future, defer_ack = append
+        first, block, channels, mark, allow_future, late, defer_ack = append
         if block and not allow_future:
             self._check_not_ahead(block)
         if self._is_mirror != bool(mark):
@@ -237,20 +316,39 @@ class _WriteSession:
         # An in-process session cannot outlive the server, so it is stored as closed.
         stored = self._state._replace(closed=True) if self._call.local else self._state
         self._stored_state = writer = stored.encode()
-        if not channels and block and store.append_now(self._source, block, expected, writer):
+        changes, periods = self._metadata.changes(
+            channels, block, self._hub.rings.get(self._source)
+        )
+        policy = _POLICIES[late]
+        if mark:
+            policy, periods = LatePolicy(LateMode.COPY), [Period()] * len(changes)
+        if not self._lease:
+            policy = LatePolicy(_POLICIES[late or pb.LATE_MERGE].mode, self._metadata.declared)
+            expected = writer = b""
+            if block and self._opening.backfill:
+                block = block.with_flags(np.full(block.count, BACKFILL, np.uint8))
+        elif (
+            block
+            and not changes
+            and store.append_now(self._source, block, expected, writer, policy)
+        ):
             return PendingAck(None, sequence, 0, defer_ack)
-        done = store.submit(Append(self._source, expected, writer, block=block, channels=channels))
-        return PendingAck(self._hub.refusal_of(done), sequence, self._call.last_size, defer_ack)
+        ring_id = "" if self._lease else self._ring_id
+        change = Append(
+            self._source, expected, writer, ring_id, policy, periods, block=block, channels=changes
+        )
+        refusal = self._hub.refusal_of(store.submit(change))
+        return PendingAck(refusal, sequence, self._call.last_size, defer_ack, change.report)
 
     def _check_not_ahead(self, block: Block) -> None:
         """Refuse times too far in the future, unless the server's own clock seems to be unset."""
         latest = time.time_ns() + MAX_AHEAD
         for track in block.tracks:
-            if track.timing.last > latest:
+            if (last := track.timing.limits[1]) > latest:
                 reported = self._call.clocks and self._call.clocks.server_unset
                 if reported or self._hub.clock.read().is_unset:
                     return
-                raise too_far_ahead(track.names[0], track.timing.last)
+                raise too_far_ahead(track.names[0], last)
 
     def _note_clocks(self, found: ClockDisagreement | None) -> None:
         """Log what the source reports about its clock, and keep it for the status."""
@@ -272,13 +370,14 @@ class _WriteSession:
 
     async def _send_acks(self) -> bool:
         """Send acks until the call ends. If the client closed the session, store that too."""
-        outcome, displaced = await self._acks.send(), self._lease.displaced
+        outcome, displaced = await self._acks.send(), self._displaced
         if isinstance(outcome, BaseException):
             raise displaced.result() if displaced.done() else outcome
-        if outcome and not self._call.local:
+        if outcome and self._lease and not self._call.local:
             closed = self._state._replace(closed=True).encode()
             done = self._hub.store.submit(Append(self._source, self._stored_state, closed))
-            with suppress(StorageFull):  # at worst, the next writer waits out the lease
+            # The ring may be full or renamed. At worst, the next writer waits out the lease.
+            with suppress(StorageFull, Unreachable):
                 await asyncio.wrap_future(done)
         return outcome
 

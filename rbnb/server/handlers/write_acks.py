@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rbnb.model.times import SECOND
 from rbnb.server.rpc.call import ServerCall
+from rbnb.store import AppendReport
 from rbnb.wire import rbnb_pb2 as pb
 
 # Limits on the appends that wait for their commit. At either one, the call reads no further.
@@ -24,6 +25,7 @@ class PendingAck(NamedTuple):
     sequence: int  # the session's next frame number after this append
     size: int  # of its message, in bytes
     defer_ack: bool
+    report: AppendReport | None = None
 
 
 class AckQueue:
@@ -43,6 +45,7 @@ class AckQueue:
         self._unanswered = 0  # appends that were queued, and that `send` has not finished
         # How many stored appends have had no ack yet, and the sequence number after the last.
         self._deferred = self._sequence = 0
+        self._repeats = 0  # in those appends
 
     async def add(self, pending: PendingAck) -> None:
         """Queue an append's ack, and return once there is room for another."""
@@ -70,6 +73,7 @@ class AckQueue:
                 item = refusal
                 break
             self._waiting_bytes -= item.size
+            self._repeats += item.report.repeats if item.report else 0
             self._room.set()
             self._deferred, self._sequence = self._deferred + 1, item.sequence
             if not item.defer_ack:
@@ -80,11 +84,12 @@ class AckQueue:
         return item
 
     async def _acknowledge(self) -> None:
-        covered, self._deferred = self._deferred, 0
+        covered, repeats, self._deferred, self._repeats = self._deferred, self._repeats, 0, 0
         clock = self._call.hub.clock.read()
         ack = pb.Ack(
             sequence=self._sequence,
             deferred=covered - 1,
+            repeats=repeats,
             pause=int(self._call.hub.sources.pause(self) * SECOND),
             server_time=clock.time,
             unsynchronised=clock.unsynchronised,

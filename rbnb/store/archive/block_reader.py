@@ -9,13 +9,17 @@ import numpy as np
 from rbnb.model.block import Block, Track
 from rbnb.model.column import Buffer
 from rbnb.model.errors import Damaged
-from rbnb.model.times import MIN_TIME
+from rbnb.model.times import MAX_TIME, MIN_TIME
+from rbnb.model.timing import Timing
 from rbnb.store.archive import block_record, keys
 from rbnb.store.archive.record_parts import RecordReader
 from rbnb.store.archive.time_index import IndexEntry, TimeIndex
 from rbnb.store.damage import ChecksumError, DamagedFrames
+from rbnb.store.layers.fragment import Fragment
+from rbnb.store.layers.samples import Key, Samples
 from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.stored_block import BlockHeader, StoredBlock
+from rbnb.store.ring.stored_form import stored_columns
 
 # If a ring has at least this many times as many channels as are wanted, reading the wanted ones
 # through the index is quicker than reading whole blocks.
@@ -36,25 +40,24 @@ class ArchiveBlocks:
         )
         while first < self._ring.cache.first:
             indexed = use_index and self._read_by_index(first, names)
-            block = indexed or next(self.stored(first, first + 1)).block
+            block = indexed or next(self.stored(first, first + 1, names)).block
             if block.end > frame:
                 yield block
             first = block.end
 
-    def channel_blocks(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:
-        for entry in self.index(name).entries(time, frame):
-            if entry.end > self._ring.cache.first or entry.extent.first_time > until:
+    def forward(self, name: str, key: Key) -> Iterator[Fragment]:
+        for entry in self.index(name).entries(*key):
+            if entry.end > self._ring.cache.first:
                 return
-            yield self.read_channel(entry)
+            yield self._fragment(entry)
 
-    def channel_block_until(self, name: str, time: int) -> Block | None:
-        entry = self.index(name).last_until(time)
-        held = entry is not None and entry.extent.last_frame >= self._ring.first
-        return self.read_channel(entry) if entry and held else None
+    def backward(self, name: str, time: int) -> Iterator[Fragment]:
+        entries = self.index(name).entries_back(time)
+        return (self._fragment(each) for each in entries if each.end <= self._ring.cache.first)
 
-    def first_time(self, name: str) -> int | None:
-        entry = next(self.index(name).entries(MIN_TIME, self._ring.floor), None)
-        return entry.extent.first_time if entry else None
+    def late_fragment(self, name: str, frame: int) -> Fragment | None:
+        entry = self.index(name).entry_at(0, frame)
+        return self._fragment(entry)._replace(last_time=MAX_TIME) if entry else None
 
     def arrival(self, frame: int) -> int:
         header = self.header(self.start_of(frame))
@@ -64,20 +67,44 @@ class ArchiveBlocks:
         return TimeIndex(self._transaction, self._ring, name)
 
     def read_channel(self, entry: IndexEntry) -> Block:
-        """Read the one channel of one block that an index entry points to."""
-        (name,), _, first_time, last_time, _ = entry.extent
-        kind = self._ring.catalog.channels[name].type
+        """Read the one column of one block that an index entry points to."""
+        catalog = self._ring.catalog
+        kind = catalog.channels[catalog.name_of(entry.extent.names[0])].type
         try:
             return block_record.unpack_channel(self._record(entry.first), entry, kind)
         except ChecksumError:
-            times = first_time, last_time
-            raise DamagedFrames(self._ring.name, entry.first, entry.end, times) from None
+            raise self._damage_at(entry) from None
 
-    def stored(self, first: int, end: int) -> Iterator[StoredBlock]:
-        """Yield whole blocks, from the one that starts at `first` up to the frame `end`."""
+    def read_timing(self, entry: IndexEntry) -> Timing:
+        try:
+            return block_record.unpack_times(self._record(entry.first), entry)[1]
+        except ChecksumError:
+            raise self._damage_at(entry) from None
+
+    def fingerprint(self, first: int) -> bytes:
+        return block_record.fingerprint(self._record(first))
+
+    def oldest_entries(self, end: int) -> list[IndexEntry]:
+        """Return the intact index entries of the blocks before the frame `end`."""
+        entries, catalog = list[IndexEntry](), self._ring.catalog
+        for column in stored_columns(catalog.extents, catalog):
+            with suppress(Damaged):
+                for entry in self.index(column).entries(MIN_TIME, 0):
+                    if entry.end > end:
+                        break
+                    entries += [entry] if entry.end > self._ring.floor else []
+        return entries
+
+    def stored(
+        self, first: int, end: int, names: Collection[str] | None = None
+    ) -> Iterator[StoredBlock]:
+        """Yield whole blocks, from the one that starts at `first` up to the frame `end`.
+
+        With `names`, they may lack the other columns.
+        """
         while first < end:
             with self._checking(first):
-                stored = block_record.unpack_stored(self._record(first), first)
+                stored = block_record.unpack_stored(self._record(first), first, names)
             yield stored
             first = stored.end
 
@@ -91,18 +118,18 @@ class ArchiveBlocks:
         The block ends at the frame `end`. Its frames count as equal in size and as just arrived, so
         that none is dropped early by age.
         """
-        ring, entries = self._ring, list[IndexEntry]()
-        for name in ring.catalog.extents:
-            with suppress(Damaged):
-                entry = next(self.index(name).entries(MIN_TIME, ring.floor), None)
-                entries += [entry] if entry and entry.end <= end else []
-        kinds = ring.catalog.channels
-        total = sum(entry.sample_bytes(kinds[entry.extent.names[0]].type) for entry in entries)
+        ring, entries = self._ring, self.oldest_entries(end)
+        total = sum(entry.sample_bytes(ring) for entry in entries)
         each, rest = divmod(max(total - ring.expired_bytes, 0), end - ring.first)
         sizes = np.full(end - ring.floor, each, np.int64)
         sizes[-1] += rest
         arrivals = np.full_like(sizes, ring.clock.arrival)
-        return BlockHeader(ring.floor, arrivals, sizes, [entry.extent for entry in entries])
+        # A late column's entry does not have its last time.
+        tracks = [
+            each._replace(last_time=each.first_time) if each.is_late else each
+            for _, _, each, *_ in entries
+        ]
+        return BlockHeader(ring.floor, arrivals, sizes, tracks, saved_bytes=0)
 
     def start_of(self, frame: int) -> int:
         """Return the first frame of the block that holds `frame`.
@@ -117,18 +144,32 @@ class ArchiveBlocks:
         return ring.floor
 
     def _read_by_index(self, first: int, names: Collection[str]) -> Block | None:
-        """Read a few channels of a block through the index. Return None if the index is damaged."""
-        header, tracks = self.header(first), list[Track]()
+        """Read a few columns of a block through the index. Return None if the index is damaged."""
+        with self._checking(first):
+            header, flags = block_record.unpack_flagged_header(self._record(first), first)
+        tracks = list[Track]()
         for extent in header.tracks:
             for name in filter(names.__contains__, extent.names):
                 try:
-                    entry = next(self.index(name).entries(extent.last_time, first), None)
+                    entry = self.index(name).entry_at(extent.last_time, first)
                 except Damaged:
                     return None
-                if entry is None or entry.first != first:
+                if entry is None:
                     return None
                 tracks += self.read_channel(entry).tracks
-        return Block(first, header.end - first, tracks)
+        return Block(first, header.end - first, tracks, flags=flags)
+
+    def _fragment(self, entry: IndexEntry) -> Fragment:
+        _, _, first_time, last_time, last_frame = entry.extent
+        return Fragment(
+            *(first_time, last_time, entry.first, last_frame),
+            lambda first, end: Samples.of(self.read_channel(entry).slice(first, end)),
+            lambda: self.read_timing(entry),
+        )
+
+    def _damage_at(self, entry: IndexEntry) -> DamagedFrames:
+        times = None if entry.extent.is_late else (entry.extent.first_time, entry.extent.last_time)
+        return DamagedFrames(self._ring.name, entry.first, entry.end, times)
 
     def _record(self, first: int) -> RecordReader:
         return RecordReader(self._transaction, self._ring.number, first)
@@ -154,7 +195,7 @@ class ArchiveBlocks:
 
 
 class ArchiveKeyValues:
-    """An LMDB transaction as the `KeyValues` from which a summary tree reads."""
+    """An LMDB transaction as `KeyValues`."""
 
     def __init__(self, transaction: lmdb.Transaction) -> None:
         self._transaction = transaction
@@ -162,6 +203,11 @@ class ArchiveKeyValues:
     def key_from(self, key: bytes) -> bytes:
         cursor = self._transaction.cursor()
         return bytes(cursor.key()) if cursor.set_range(key) else b""
+
+    def key_before(self, key: bytes) -> bytes:
+        cursor = self._transaction.cursor()
+        found = cursor.prev() if cursor.set_range(key) else cursor.last()
+        return bytes(cursor.key()) if found else b""
 
     def get(self, key: bytes) -> Buffer:
         return self._transaction.get(key) or b""

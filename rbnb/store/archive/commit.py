@@ -8,18 +8,24 @@ import lmdb
 
 from rbnb.model.block import Block
 from rbnb.model.column import Buffer
-from rbnb.store.archive import doubled, keys, record_parts
+from rbnb.model.errors import Damaged
+from rbnb.model.times import MIN_TIME
+from rbnb.model.timing import Timing
+from rbnb.store.archive import keys, record_parts
 from rbnb.store.archive.block_reader import ArchiveBlocks, ArchiveKeyValues
 from rbnb.store.archive.block_record import PackedBlock, PackedBody
 from rbnb.store.archive.environment import Archive
 from rbnb.store.archive.record_parts import cut
 from rbnb.store.archive.ring_records import changed_records
-from rbnb.store.archive.time_index import IndexEntry
+from rbnb.store.archive.time_index import IndexEntry, entry_key
 from rbnb.store.damage import DamagedFrames
+from rbnb.store.encoding import doubled
+from rbnb.store.layers.late_index import late_prefixes
 from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.stored_block import BlockHeader, StoredBlock
-from rbnb.store.summary.summary import BlockSummary, summarize
-from rbnb.store.summary.tree import SummaryTreeWriter, summary_prefix
+from rbnb.store.ring.stored_block import LATE_MARK, BlockHeader, StoredBlock, summarize_block
+from rbnb.store.ring.view import RingView
+from rbnb.store.summary.summary import BlockSummary
+from rbnb.store.summary.tree import SummaryTreeWriter
 
 
 class PreparedBlock(NamedTuple):
@@ -30,7 +36,7 @@ class PreparedBlock(NamedTuple):
 
     @classmethod
     def of(cls, block: Block) -> "PreparedBlock":
-        return cls(PackedBody(block), summarize(block))
+        return cls(PackedBody(block), summarize_block(block))
 
 
 class Commit:
@@ -44,7 +50,7 @@ class Commit:
         self._archive = archive
         self._part_bytes = record_parts.SMALL_PART_BYTES if small_parts else record_parts.PART_BYTES
         self._open: lmdb.Transaction | None = None
-        self._erased: set[str] = set()  # the rings that this commit has erased
+        self._erased: set[int] = set()  # the numbers of the rings that this commit has erased
         self.writes = 0  # counts writes, so that the store can tell if a change has made any
         # The blocks of the current change that another thread is preparing.
         self.prepared: Sequence[tuple[Block, Future[PreparedBlock]]] = ()
@@ -62,38 +68,37 @@ class Commit:
         A block of the tail needs neither, because it is read from memory.
         """
         block = stored.block
-        # Find this block among the prepared ones by the identity of its `Timing`. Renumbering keeps
-        # that object. Merging makes a new one, and a merged block must be packed afresh.
+        # Find this block among the prepared ones by the identity of its timings. Renumbering keeps
+        # those objects. Merging makes new ones, and a merged block must be packed afresh.
         ready = None
         for given, done in self.prepared:
-            if given.tracks[0].timing is block.tracks[0].timing:
+            if _identity(given) == _identity(block):
                 ready = done.result()
-        packed = PackedBlock(stored, ready.body if ready else PackedBody(block))
-        for key, part in cut(ring.number, stored.first, packed.sections(), self._part_bytes):
-            self.put(key, part)
+        packed = PackedBlock(block, stored.header, ready.body if ready else PackedBody(block))
+        self.put_record(ring, packed, indexed=sealed)
         if sealed:
+            ring.index_block(self, stored, ready.summary if ready else summarize_block(block))
+
+    def put_record(self, ring: Ring, packed: PackedBlock, *, indexed: bool) -> None:
+        for key, part in cut(ring.number, packed.first, packed.sections(), self._part_bytes):
+            self.put(key, part)
+        if indexed:
             self.put_entries(ring, packed.entries())
-            self.put_summary(ring, block, ready.summary if ready else summarize(block))
-
-    def put_summary(self, ring: Ring, block: Block, summary: BlockSummary) -> None:
-        SummaryTreeWriter(self, ring.number).add(block, summary.numbered(ring.catalog.numbers))
-
-    def erase_summaries(self, ring: Ring) -> None:
-        self._delete_prefixes([summary_prefix(ring.number)])
 
     def put_entries(self, ring: Ring, entries: Iterable[IndexEntry]) -> None:
         for entry in entries:
-            self.put(*entry.item(ring))
+            if key := entry_key(ring, entry.extent.names[0], entry.extent.last_time, entry.end):
+                self.put(key, entry.value(key))
 
     def delete_block(self, ring: Ring, first: int) -> None:
-        self._delete_prefixes([keys.block(ring.number, first)])
+        self.delete_prefixes([keys.block(ring.number, first)])
 
     def delete_index(self, ring: Ring, header: BlockHeader) -> None:
         """Delete the index entries and the summaries of a ring's oldest block."""
         for track in header.tracks:
             for name in track.names:
-                number = ring.catalog.numbers[name]
-                self.delete(keys.entry(ring.number, number, track.last_time, header.end))
+                if key := entry_key(ring, name, track.last_time, header.end):
+                    self.delete(key)
         SummaryTreeWriter(self, ring.number).drop_before(header.end)
 
     def oldest_header(self, ring: Ring) -> BlockHeader:
@@ -105,37 +110,76 @@ class Commit:
             self.warnings.append(f"{damage}, and next to be dropped")
             return blocks.estimated_header(damage.end)
 
+    def oldest_timing(self, ring: Ring, column: str) -> Timing:
+        """Read the times of a column of a ring's oldest block."""
+        blocks = ArchiveBlocks(self.transaction, ring)
+        for entry in blocks.index(column).entries(MIN_TIME, 0):
+            if entry.first == ring.floor:
+                return blocks.read_timing(entry)
+        raise Damaged(f"ring {ring.name!r}: its index lacks an entry")
+
+    def saved_bytes(self, ring: Ring, first: int) -> int:
+        """Return what compression has saved of a block."""
+        try:
+            return ArchiveBlocks(self.transaction, ring).header(first).saved_bytes or 0
+        except DamagedFrames:
+            return 0
+
+    def view(self, ring: Ring) -> RingView:
+        """Return a view of a ring as this commit has it. It is valid until the next write."""
+        if not ring.archived:
+            return RingView(ring)
+        return RingView(
+            ring, ArchiveBlocks(self.transaction, ring), ArchiveKeyValues(self.transaction)
+        )
+
     def stored_from(self, ring: Ring, first: int) -> Iterator[StoredBlock]:
         return ArchiveBlocks(self.transaction, ring).stored(first, ring.end)
 
+    def fingerprint(self, ring: Ring, first: int) -> bytes:
+        return ArchiveBlocks(self.transaction, ring).fingerprint(first)
+
+    def erase_channel(self, ring: Ring, name: str) -> None:
+        """Delete a channel's index entries and its late layers."""
+        column = ring.catalog.stored_name(name)
+        numbers = (ring.catalog.number_of(mark + column) or 0 for mark in ("", LATE_MARK))
+        self.delete_prefixes([keys.entries(ring.number, number) for number in numbers])
+        self.delete_prefixes(late_prefixes(ring.number, ring.catalog.numbers[name]))
+
     def erase_frames(self, ring: Ring) -> None:
-        self._delete_prefixes(keys.frame_prefixes(ring.number))
+        self.delete_prefixes(keys.frame_prefixes(ring.number))
 
     def erase(self, ring: Ring) -> None:
-        self._erased.add(ring.name)
+        self._erased.add(ring.number)
         self.erase_number(ring.number)
 
     def erase_number(self, number: int) -> None:
-        self._delete_prefixes(keys.prefixes(number))
+        self.delete_prefixes(keys.prefixes(number))
 
     def save(self, ring: Ring, saved: Ring | None) -> None:
-        """Write a ring's head, channel and extent records, skipping what `saved` already has.
+        """Write the records that describe a ring, skipping what `saved` already has.
 
         `saved` is the ring as it is on disk, or None if it is not there.
         """
-        for key, value in changed_records(ring, None if ring.name in self._erased else saved):
-            self.put(key, doubled.doubled_json(key, value))
+        for key, value in changed_records(ring, None if ring.number in self._erased else saved):
+            if value is None:
+                self.delete(key)
+            else:
+                self.put(key, doubled.doubled_json(key, value))
 
     def save_records(self, records: Mapping[bytes, bytes | None]) -> None:
         """Write records in order. A value of None deletes every key that starts with its key."""
         for key, payload in records.items():
             if payload is None:
-                self._delete_prefixes([key])
+                self.delete_prefixes([key])
             else:
                 self.put(key, doubled.doubled(key, payload))
 
     def key_from(self, key: bytes) -> bytes:
         return ArchiveKeyValues(self.transaction).key_from(key)
+
+    def key_before(self, key: bytes) -> bytes:
+        return ArchiveKeyValues(self.transaction).key_before(key)
 
     def get(self, key: bytes) -> Buffer:
         return ArchiveKeyValues(self.transaction).get(key)
@@ -160,7 +204,7 @@ class Commit:
             self._open.abort()
             self._open = None
 
-    def _delete_prefixes(self, prefixes: list[bytes]) -> None:
+    def delete_prefixes(self, prefixes: list[bytes]) -> None:
         """Delete every key that starts with one of these."""
         self.writes += 1
         cursor = self.transaction.cursor()
@@ -168,3 +212,7 @@ class Commit:
             cursor.set_range(prefix)
             while cursor.key()[: len(prefix)] == prefix:
                 cursor.delete()
+
+
+def _identity(block: Block) -> list[tuple[Timing, tuple[str, ...]]]:
+    return [(track.timing, track.names) for track in block.tracks]

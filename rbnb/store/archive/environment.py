@@ -14,7 +14,7 @@ import filelock
 import lmdb
 
 from rbnb.model.errors import Damaged, Error, NotFound, StorageFull, Unavailable
-from rbnb.store.archive import FORMAT_VERSION, keys, memory_map
+from rbnb.store.archive import FORMAT_VERSION, READABLE_VERSIONS, keys, memory_map
 from rbnb.system.atomic_files import move_into_place, partial_path
 
 DATA, READERS, LOCK, RESERVE = "data.mdb", "lock.mdb", "rbnb.lock", "reserve"
@@ -289,11 +289,11 @@ def _check_version(environment: lmdb.Environment, folder: Path) -> None:
         raise Damaged(f"the archive in {folder} is damaged: {error}") from None
     if version is None and environment.stat()["entries"]:
         raise Damaged(f"{folder} holds an LMDB database that is not an rbnb archive")
-    if version not in (None, FORMAT_VERSION):
+    if version not in (None, *READABLE_VERSIONS):
         raise Damaged(
             f"the archive in {folder} has format version"
             f" {version.decode(errors='replace')}, and this release reads only"
-            f" version {FORMAT_VERSION.decode()}: upgrade rbnb"
+            f" versions up to {FORMAT_VERSION.decode()}: upgrade rbnb"
         )
 
 

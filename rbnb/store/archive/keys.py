@@ -1,13 +1,14 @@
 """The keys of the archive's one LMDB database.
 
 A ring's key is a letter for the kind of record, the ring's number, and then any further numbers.
-Numbers are big-endian, so keys sort by them. The functions `blocks` and `entries` return the prefix
-that all keys from `block` and `entry` share.
+Numbers are big-endian, so keys sort by them. The functions `blocks`, `entries` and `spans` return
+the prefix that all keys from `block`, `entry` and `span` share.
 """
 
 import struct
 
 from rbnb.model.times import MAX_TIME, MIN_TIME
+from rbnb.store.layers.late_index import late_prefixes
 from rbnb.store.summary.tree import summary_prefix
 
 VERSION = b"version"
@@ -31,6 +32,18 @@ def head(ring: int) -> bytes:
 
 def extents(ring: int) -> bytes:
     return _RING.pack(EXTENTS, ring)
+
+
+def corrections(ring: int) -> bytes:
+    return _RING.pack(b"R", ring)
+
+
+def spans(ring: int) -> bytes:
+    return _RING.pack(b"X", ring)
+
+
+def span(ring: int, number: int) -> bytes:
+    return _BLOCK.pack(b"X", ring, number)
 
 
 def channel(ring: int, number: int) -> bytes:
@@ -57,7 +70,7 @@ def entries(ring: int, number: int) -> bytes:
 def entry(ring: int, number: int, last_time: int, end: int) -> bytes:
     """Return the key of an index entry of the channel with this `number`.
 
-    In a channel both times and frames rise, so its keys are in the order of both.
+    In a column that is in order both times and frames rise, so its keys are in the order of both.
     """
     biased = min(max(last_time, MIN_TIME - 1), MAX_TIME + 1) + 2**63
     return _ENTRY.pack(b"I", ring, number, biased, end)
@@ -70,13 +83,19 @@ def entry_end(key: bytes | memoryview) -> tuple[int, int]:
 
 
 def frame_prefixes(ring: int) -> list[bytes]:
-    """Return the prefixes of the keys of a ring's blocks, index entries and summaries."""
-    return [blocks(ring), _RING.pack(b"I", ring), summary_prefix(ring)]
+    """Return the prefixes of the keys of a ring's blocks, and of all that is made from them."""
+    return [blocks(ring), _RING.pack(b"I", ring), *derived_prefixes(ring)]
+
+
+def derived_prefixes(ring: int) -> list[bytes]:
+    """Return the prefixes of a ring's summaries and late layers, which can be rebuilt."""
+    return [summary_prefix(ring), *late_prefixes(ring)]
 
 
 def prefixes(ring: int) -> list[bytes]:
     """Return the prefixes that together cover every key of a ring."""
-    return [*frame_prefixes(ring), *(_RING.pack(kind, ring) for kind in (HEADS, EXTENTS, b"C"))]
+    others = head(ring), extents(ring), corrections(ring), spans(ring), _RING.pack(b"C", ring)
+    return [*frame_prefixes(ring), *others]
 
 
 def first_frame(key: bytes | memoryview) -> int:

@@ -1,20 +1,20 @@
 """Loads the rings when a server starts. Damage loses only the ring or block that it affects."""
 
 import logging
-from contextlib import suppress
 
 from rbnb.model.errors import Damaged
 from rbnb.model.times import MIN_TIME
-from rbnb.store.archive import keys
+from rbnb.store.archive import FORMAT_VERSION, keys
 from rbnb.store.archive.block_reader import ArchiveBlocks
 from rbnb.store.archive.commit import Commit
 from rbnb.store.archive.ring_records import SavedRing, read_saved_ring, ring_numbers
 from rbnb.store.archive.time_index import IndexEntry
 from rbnb.store.damage import DamagedFrames
+from rbnb.store.layers.late_index import LateEntry
 from rbnb.store.ring.cache import Cache
 from rbnb.store.ring.catalog import Catalog, ChannelExtent
 from rbnb.store.ring.ring import Ring, new_ring_id
-from rbnb.store.ring.stored_block import StoredBlock, TrackExtent
+from rbnb.store.ring.stored_block import LATE_MARK, StoredBlock, TrackExtent
 
 
 def load_rings(commit: Commit, log: logging.Logger) -> tuple[dict[str, Ring], dict[int, str]]:
@@ -42,6 +42,9 @@ def load_rings(commit: Commit, log: logging.Logger) -> tuple[dict[str, Ring], di
             ring = ring._replace(id=new_ring_id())
             commit.save(ring, ring)
         rings[ring.name] = ring
+    if transaction.get(keys.VERSION) != FORMAT_VERSION:
+        commit.put(keys.VERSION, FORMAT_VERSION)
+        log.info("the archive now has format version %s", FORMAT_VERSION.decode())
     if restored:
         commit.delete(keys.RESTORED)
         log.warning("this archive is a backup: its rings have been given new ids")
@@ -68,13 +71,27 @@ def _salvaged(saved_ring: SavedRing, commit: Commit, log: logging.Logger) -> Rin
             ring = ring._replace(sealed_time_bytes=ring.sealed_time_bytes + header.time_bytes)
             sample_bytes += header.bytes_between(max(part.first, ring.first), part.end)
         except DamagedFrames:
-            tracks = _possible_tracks(catalog, part.end, parts[place:], saved_ring.latest)
+            tracks = _possible_tracks(catalog, part.end, parts[place:], saved_ring)
         if isinstance(part, DamagedFrames):
             log.error("%s", part)
             each = (track._replace(names=(name,)) for track in tracks for name in track.names)
             commit.put_entries(ring, (IndexEntry(part.first, part.end, extent) for extent in each))
-        catalog = catalog.extended(tracks)
+            add_damaged(commit, ring, part.first, tracks)
+        catalog = (
+            catalog.with_block(part.block)
+            if isinstance(part, StoredBlock)
+            else catalog.extended(tracks)
+        )
     return ring._replace(catalog=catalog, sample_bytes=sample_bytes, cache=Cache(ring.end))
+
+
+def add_damaged(commit: Commit, ring: Ring, first: int, tracks: list[TrackExtent]) -> None:
+    """Add the late columns of a damaged block to their layers, so that a read of them fails."""
+    for track in (track for track in tracks if track.is_late):
+        low, high = (track.first_time, first), (track.last_time, track.last_frame)
+        for name in filter(None, map(ring.catalog.name_of, track.names)):
+            entry = LateEntry(low, high, first, track.last_frame, track.samples, 0)
+            ring.late_writer(commit, name).add(entry)
 
 
 def _tail_blocks(saved_ring: SavedRing, blocks: ArchiveBlocks) -> list[StoredBlock | DamagedFrames]:
@@ -92,27 +109,31 @@ def _tail_blocks(saved_ring: SavedRing, blocks: ArchiveBlocks) -> list[StoredBlo
 
 def _recounted(saved_ring: SavedRing, blocks: ArchiveBlocks) -> tuple[Catalog, int]:
     """Return the catalog and the sample bytes without the tail, counted from the index."""
-    ring, extents, sample_bytes = saved_ring.ring, {}, 0
-    for name, saved in ring.catalog.extents.items():
-        kind, samples = ring.catalog.channels[name].type, 0
-        last = saved if saved.last_frame < saved_ring.tail_first else None
-        with suppress(Damaged):
-            for entry in blocks.index(name).entries(MIN_TIME, ring.floor):
-                samples += entry.extent.samples
-                sample_bytes += entry.sample_bytes(kind)
-                last = ChannelExtent(samples, entry.extent.last_time, entry.extent.last_frame)
-        if last:
-            extents[name] = last
+    ring, sample_bytes = saved_ring.ring, 0
+    tail_first, saved = saved_ring.tail_first, ring.catalog.extents
+    # A channel whose blocks have all been dropped keeps its newest time.
+    extents = {
+        name: each._replace(samples=0)
+        for name, each in saved.items()
+        if each.last_frame < tail_first
+    }
+    for entry in blocks.oldest_entries(tail_first):
+        name, track = ring.catalog.name_of(entry.extent.names[0]), entry.extent
+        samples, time, frame = extents.get(name, (0, MIN_TIME, 0))
+        # A late column's entry does not have its last time. The saved one is no earlier.
+        time = max(time, saved[name].last_time if track.is_late else track.last_time)
+        extents[name] = ChannelExtent(samples + track.samples, time, max(frame, track.last_frame))
+        sample_bytes += entry.sample_bytes(ring)
     return ring.catalog._replace(extents=extents), max(sample_bytes - ring.expired_bytes, 0)
 
 
 def _possible_tracks(
-    catalog: Catalog, end: int, rest: list[StoredBlock | DamagedFrames], latest: int
+    catalog: Catalog, end: int, rest: list[StoredBlock | DamagedFrames], saved_ring: SavedRing
 ) -> list[TrackExtent]:
     """Guess the tracks of a block whose header is lost, and which ends at the frame `end`.
 
     Assume that it had every channel, at any time between the blocks before and after it. `rest` is
-    the tail from this block on, and `latest` the ring's latest time.
+    the tail from this block on. If the tail had late samples, assume that it had those too.
     """
     following: dict[str, int] = {}
     for part in reversed(rest):
@@ -123,5 +144,11 @@ def _possible_tracks(
     for name, channel in catalog.channels.items():
         if channel.dtype is not None:
             since = catalog.extents[name].last_time if name in catalog.extents else MIN_TIME
-            tracks.append(TrackExtent((name,), 0, since, following.get(name, latest), end - 1))
+            column = catalog.stored_name(name)
+            until = max(following.get(column, saved_ring.latest), since)
+            tracks.append(TrackExtent((column,), 0, since, until, end - 1))
+            if saved_ring.late_times:
+                tracks.append(
+                    TrackExtent((LATE_MARK + column,), 0, *saved_ring.late_times, end - 1)
+                )
     return tracks

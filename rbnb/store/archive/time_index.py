@@ -6,16 +6,18 @@ from typing import NamedTuple
 
 import lmdb
 
-from rbnb.model.channel import STRING_DTYPES, SampleType
+from rbnb.model.channel import STRING_DTYPES
 from rbnb.model.column import Buffer
 from rbnb.model.errors import Damaged
-from rbnb.store.archive import doubled, keys
+from rbnb.store.archive import keys
 from rbnb.store.damage import ChecksumError
+from rbnb.store.encoding import doubled
 from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.stored_block import TrackExtent
+from rbnb.store.ring.stored_block import LATE_MARK, TrackExtent
 
 # The block's first frame; the channel's last frame, first time and samples; and two `Section`s.
 _PAYLOAD = struct.Struct("<QQqI3I3I")
+_RAW_BYTES = struct.Struct("<I")  # follows if the sections are compressed
 
 
 class Section(NamedTuple):
@@ -38,21 +40,35 @@ class IndexEntry(NamedTuple):
     extent: TrackExtent
     timing: Section = LOST
     values: Section = LOST
+    raw_bytes: int | None = None  # if the sections are compressed, the size of the raw values
 
-    def item(self, ring: Ring) -> tuple[bytes, bytes]:
-        """Return the entry's LMDB key and value."""
-        (name,), samples, first_time, last_time, last_frame = self.extent
-        key = keys.entry(ring.number, ring.catalog.numbers[name], last_time, self.end)
-        fields = self.first, last_frame, first_time, samples, *self.timing, *self.values
-        return key, doubled.doubled(key, _PAYLOAD.pack(*fields))
+    def value(self, key: bytes) -> bytes:
+        """Return the entry's LMDB value."""
+        _, samples, first_time, _, last_frame = self.extent
+        payload = _PAYLOAD.pack(
+            self.first, last_frame, first_time, samples, *self.timing, *self.values
+        )
+        rest = b"" if self.raw_bytes is None else _RAW_BYTES.pack(self.raw_bytes)
+        return doubled.doubled(key, payload + rest)
 
-    def sample_bytes(self, kind: SampleType) -> int:
+    def sample_bytes(self, ring: Ring) -> int:
+        kind = ring.catalog.channels[ring.catalog.name_of(self.extent.names[0])].type
         lengths = 4 * self.extent.samples if kind.dtype in STRING_DTYPES else 0
-        return max(self.values.size - lengths, 0)
+        return max((self.values.size if self.raw_bytes is None else self.raw_bytes) - lengths, 0)
+
+
+def entry_key(ring: Ring, column: str, last_time: int, end: int) -> bytes | None:
+    """Return the key of a column's entry, or None if its channel has been dropped.
+
+    The times of late columns do not rise, so their keys have the time 0, and sort by frame.
+    """
+    if (number := ring.catalog.number_of(column)) is None:
+        return None
+    return keys.entry(ring.number, number, 0 if column[0] == LATE_MARK else last_time, end)
 
 
 class TimeIndex:
-    """Reads the index entries of one channel.
+    """Reads the index entries of one column.
 
     A damaged key can lead a seek astray, so the entries on both sides of each seek are checked.
     """
@@ -61,24 +77,34 @@ class TimeIndex:
         self._transaction = transaction
         self._ring = ring
         self._name = name
-        self._place = ring.number, ring.catalog.numbers[name]
+        number = ring.catalog.number_of(name)
+        assert number is not None
+        self._place = ring.number, number
         self._prefix = keys.entries(*self._place)
 
     def entries(self, time: int, frame: int) -> Iterator[IndexEntry]:
-        """Yield the entries from the first block that reaches this time and this frame."""
+        """Yield the entries from the first block that reaches this time and, at it, this frame."""
         cursor = self._seek(keys.entry(*self._place, time, frame + 1))
         self._entry(*cursor.item())  # only to check it for damage
         while cursor.next() and (entry := self._entry(*cursor.item())):
-            if entry.end > frame:
-                yield entry
+            yield entry
 
-    def last_until(self, time: int) -> IndexEntry | None:
-        """Return the entry of the last block in which the channel ends at or before this time."""
+    def entries_back(self, time: int) -> Iterator[IndexEntry]:
+        """Yield the entries of the blocks that begin at or before this time, the latest first."""
         cursor = self._seek(keys.entry(*self._place, time + 1, 0))
-        entry = self._entry(*cursor.item())
-        if cursor.next():
-            self._entry(*cursor.item())  # only to check it for damage
-        return entry
+        cursor.next()
+        if (entry := self._entry(*cursor.item())) and entry.extent.first_time <= time:
+            yield entry
+        while cursor.prev() and (entry := self._entry(*cursor.item())):
+            yield entry
+
+    def entry_at(self, last_time: int, frame: int) -> IndexEntry | None:
+        """Return the entry of the block that holds this frame, if the column is in that block.
+
+        `last_time` is the column's last time there. It does not matter for a late column.
+        """
+        entry = next(self.entries(0 if self._name[0] == LATE_MARK else last_time, frame), None)
+        return entry if entry and entry.first <= frame < entry.end else None
 
     def _seek(self, key: bytes) -> lmdb.Cursor:
         """Return a cursor on the record before this key. There is always one on either side."""
@@ -99,12 +125,15 @@ class TimeIndex:
             raise self._damaged(f" at frame {end - 1}" if ours else "") from None
         if not ours:
             return None
-        first, last_frame, first_time, samples, *places = _PAYLOAD.unpack(payload)
+        first, last_frame, first_time, samples, *places = _PAYLOAD.unpack_from(payload)
+        rest = payload[_PAYLOAD.size :]
+        raw_bytes = _RAW_BYTES.unpack(rest)[0] if rest else None
         extent = TrackExtent((self._name,), samples, first_time, last_time, last_frame)
-        return IndexEntry(first, end, extent, Section(*places[:3]), Section(*places[3:]))
+        return IndexEntry(first, end, extent, Section(*places[:3]), Section(*places[3:]), raw_bytes)
 
     def _damaged(self, where: str) -> Damaged:
+        name = self._ring.catalog.name_of(self._name)
         return Damaged(
-            f"ring {self._ring.name!r}: the index of channel {self._name!r} is damaged{where};"
+            f"ring {self._ring.name!r}: the index of channel {name!r} is damaged{where};"
             " a subscription can still read its frames"
         )

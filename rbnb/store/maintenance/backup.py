@@ -1,5 +1,6 @@
 """Backups and compaction. A copy is made under another name, and renamed once it is on disk."""
 
+import logging
 import shutil
 import subprocess
 import sys
@@ -7,14 +8,14 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import lmdb
 
 from rbnb.model.errors import Damaged, InvalidArgument, StorageFull, Unavailable
-from rbnb.model.limits import format_size
-from rbnb.store.archive import doubled, keys
+from rbnb.model.limits import UNLIMITED, format_size
+from rbnb.store.archive import keys
 from rbnb.store.archive.environment import (
     DATA,
     READERS,
@@ -25,6 +26,8 @@ from rbnb.store.archive.environment import (
     used_bytes,
 )
 from rbnb.store.checking import CheckReport, DescribeRecord, check_archive
+from rbnb.store.encoding import doubled
+from rbnb.store.local import LocalStore
 from rbnb.store.maintenance import copier
 from rbnb.system.atomic_files import move_into_place
 
@@ -65,15 +68,17 @@ def back_up(
     return report
 
 
-def compact_archive(folder: Path, progress: _Progress) -> tuple[int, int]:
-    """Rewrite an archive without its free pages. Returns its size before and after."""
+def compact_archive(folder: Path, progress: _Progress, *, compress: bool = True) -> tuple[int, int]:
+    """Compress an archive, and copy it without its free pages. Return the old and new size."""
     open_read_only(folder).close()  # refuses a folder with no archive before it gets a lock file
+    before = (folder / DATA).stat().st_size
     try:
+        if compress:
+            _compress(folder)
         lock = lock_folder(folder)
     except Unavailable as error:
         raise Unavailable(f"{error}; compacting needs the server stopped") from None
     try:
-        before = (folder / DATA).stat().st_size
         with _scratch(folder) as scratch:
             _copy(folder, scratch)
             problems = check_archive(scratch, progress).problems
@@ -84,6 +89,16 @@ def compact_archive(folder: Path, progress: _Progress) -> tuple[int, int]:
         return before, (folder / DATA).stat().st_size
     finally:
         lock.release()
+
+
+def _compress(folder: Path) -> None:
+    """Catch up on all that a server would do in the background, as far as room and damage allow."""
+    log = logging.getLogger(__name__)
+    with (
+        suppress(Damaged, StorageFull),
+        closing(LocalStore(folder, UNLIMITED, UNLIMITED, log)) as store,
+    ):
+        store.compactor.catch_up(seal=True)
 
 
 @contextmanager

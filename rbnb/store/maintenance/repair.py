@@ -7,11 +7,14 @@ from pathlib import Path
 import lmdb
 
 from rbnb.model.errors import Damaged, Unavailable
+from rbnb.store.archive import keys
+from rbnb.store.archive.block_reader import ArchiveBlocks
 from rbnb.store.archive.commit import Commit
 from rbnb.store.archive.environment import Archive, open_read_only
+from rbnb.store.archive.loader import add_damaged
 from rbnb.store.archive.ring_records import SavedRing, read_saved_ring, ring_numbers
 from rbnb.store.damage import DamagedFrames
-from rbnb.store.summary.summary import summarize
+from rbnb.store.ring.stored_block import summarize_block
 
 _STEP_BYTES = 64 << 20
 
@@ -31,9 +34,10 @@ def erase_unopened(folder: Path) -> list[str]:
 
 
 def rebuild_summaries(folder: Path, progress: Callable[[int], object]) -> int:
-    """Make all summaries again from the samples, and return the number of rings.
+    """Make all summaries and late layers again from the samples, and return the number of rings.
 
-    It can be interrupted at any moment, and run again.
+    It can be interrupted at any moment, and run again. A ring with late samples is rebuilt in one
+    commit, since without all its late layers it would give wrong answers.
     """
     saved_rings = []
     try:
@@ -50,18 +54,25 @@ def rebuild_summaries(folder: Path, progress: Callable[[int], object]) -> int:
 
 def _rebuild(saved_ring: SavedRing, commit: Commit, progress: Callable[[int], object]) -> None:
     ring = saved_ring.ring
-    commit.erase_summaries(ring)
+    if copies := sum(ring.late_writer(commit, name).copy_bytes() for name in ring.catalog.late):
+        with suppress(DamagedFrames):
+            whole = saved_ring.with_tail(commit.transaction)
+            commit.save(whole._replace(saved_bytes=ring.saved_bytes + copies), whole)
+    commit.delete_prefixes(keys.derived_prefixes(ring.number))
     first, size = ring.floor, 0
     while first < saved_ring.tail_first:
         try:
             stored = next(commit.stored_from(ring, first))
         except DamagedFrames as damage:  # an overview that needs these will name them
+            with suppress(DamagedFrames):
+                header = ArchiveBlocks(commit.transaction, ring).header(first)
+                add_damaged(commit, ring, first, header.tracks)
             first = damage.end
             continue
-        commit.put_summary(ring, stored.block, summarize(stored.block))
+        ring.index_block(commit, stored, summarize_block(stored.block))
         progress(stored.nbytes)
         first, size = stored.end, size + stored.nbytes
-        if size >= _STEP_BYTES:
+        if size >= _STEP_BYTES and not ring.catalog.late:
             commit.finish()
             size = 0
     commit.finish()

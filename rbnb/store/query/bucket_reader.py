@@ -1,19 +1,22 @@
 """`BucketReader`: fills one channel's buckets, from summaries if it can and else from samples.
 
-A summary can be used where its cells are no coarser than the grid's, and lie wholly in the window.
-What is left at the window's edges is looked up in finer summaries, and in the end in the samples.
+A summary can be used where its cells are no coarser than the grid's, lie wholly in the window, and
+have no hidden samples. What is left at the window's edges is looked up in finer summaries, and in
+the end in the samples.
 """
 
 from contextlib import suppress
 from typing import NamedTuple
 
-from rbnb.model.block import merge
 from rbnb.model.errors import Overrun
 from rbnb.model.overview import Grid
 from rbnb.model.summary_cells import Cells, to_cells
 from rbnb.model.times import MAX_TIME, MIN_TIME
+from rbnb.model.window import overlaps
 from rbnb.store.damage import ChecksumError
-from rbnb.store.ring.view import ChannelView
+from rbnb.store.layers.samples import Samples
+from rbnb.store.query.late_buckets import LateBuckets
+from rbnb.store.ring.channel_view import ChannelView
 from rbnb.store.summary.summary import DirectoryRow, Summary
 from rbnb.store.summary.tree import TIERS, SummaryNode
 
@@ -44,32 +47,35 @@ class _Range(NamedTuple):
 class BucketReader:
     """Fills the buckets of `grid` with one channel's samples.
 
-    It reads the times `low` to `high`, in the frames before `end`.
+    It reads the times `low` to `high`, in the scope of its view.
 
-    It works from the oldest sample on. Each call of `advance` may use a new snapshot.
+    It works from the oldest sample on, and takes the late samples last. Each call of `advance` may
+    use a new snapshot.
     """
 
-    def __init__(self, view: ChannelView, grid: Grid, low: int, high: int, end: int) -> None:
+    def __init__(self, view: ChannelView, grid: Grid, low: int, high: int) -> None:
         self._grid = grid
         self._name = f"{view.ring.name}/{view.name}"
         self._first = view.ring.first
+        self._late = LateBuckets(grid, low, high) if view.holds_late else None
         self._parts: list[Cells] = []
         self._part_bytes = self._merged_bytes = 0
-        todo = _Range(view.ring.floor, end, low, high)
+        todo = _Range(view.ring.floor, view.scope.end, low, high)
         # A stack of ranges to read, with the oldest on top. Finished cells are pushed on it too, so
         # that they reach `_parts` in the order of time.
         self._pending: list[_Range | Cells] = [todo]
-        if view.dropped_time_range and view.dropped_time_range[1] >= low:
+        if overlaps(view.dropped_times, low, MAX_TIME):
             # Summaries include expired samples. So read samples, not summaries, up to the oldest
             # sample that has not expired.
-            oldest = view.first_from(low)
+            held = next(view.layer_samples(view.in_order, (low, 0), high), None)
+            oldest = held.timing.first if held else None
             self._pending.clear()
             if oldest is not None and oldest <= high:
                 self._push(todo._replace(high=oldest, below=0), todo._replace(low=oldest + 1))
 
     @property
     def finished(self) -> bool:
-        return not self._pending
+        return not self._pending and (self._late is None or self._late.finished)
 
     @property
     def nbytes(self) -> int:
@@ -77,7 +83,7 @@ class BucketReader:
 
     def cells(self) -> Cells | None:
         """Return the result, keyed by the numbers of the buckets."""
-        return Cells.join(self._parts) if self._parts else None
+        return Cells.merge(self._parts) if self._parts else None
 
     def advance(self, view: ChannelView, budget: int) -> int:
         """Read about `budget` bytes, and return how many it has read."""
@@ -90,17 +96,25 @@ class BucketReader:
             else:
                 visit = self._try_summary if todo.below else self._read_samples
                 spent += _VISIT_BYTES + visit(view, todo)
+        if self._late and not self._pending and spent < budget:
+            parts, size = self._late.advance(view, budget - spent)
+            for cells in parts:
+                self._add(cells)
+            spent += size
         return spent
 
     def _check_held(self, view: ChannelView) -> None:
         """Raise `Overrun` if the ring has dropped samples that are still to be read."""
-        ranges = [todo for todo in self._pending if isinstance(todo, _Range)]
-        if ranges and view.has_dropped_from(max(ranges[-1].first, self._first)):
-            latest = view.dropped_time_range[1] if view.dropped_time_range else MAX_TIME
-            if latest >= ranges[-1].low:
-                raise Overrun(
-                    f"the ring dropped samples of {self._name!r} before the overview had read them"
-                )
+        if not view.has_dropped_from(self._first):
+            return
+        ranges, late = [todo for todo in self._pending if isinstance(todo, _Range)], self._late
+        is_lost = late is not None and not late.finished and view.has_lost((late.low, 0), late.high)
+        if ranges and view.has_dropped_from(ranges[-1].first):
+            is_lost |= view.has_lost((ranges[-1].low, 0), ranges[0].high)
+        if is_lost:
+            raise Overrun(
+                f"the ring dropped samples of {self._name!r} before the overview had read them"
+            )
 
     def _push(self, *oldest_first: _Range | Cells) -> None:
         for todo in reversed(oldest_first):
@@ -117,15 +131,20 @@ class BucketReader:
             if node.end <= todo.end:
                 with suppress(ChecksumError):
                     summary = view.tree.read(node)
-                    row = summary.row(view.ring.catalog.numbers[view.name])
-                    return self._use_summary(node, summary, row, todo)
+                    row = summary.row(view.number)
+                    return self._use_summary(view, node, summary, row, todo)
             node = view.tree.node_from(todo.first, node.tier)
         stop = min(node.first, todo.end) if node else todo.end
         self._push(todo._replace(end=stop, below=0), todo.starting(stop))
         return 0
 
     def _use_summary(
-        self, node: SummaryNode, summary: Summary, row: DirectoryRow | None, todo: _Range
+        self,
+        view: ChannelView,
+        node: SummaryNode,
+        summary: Summary,
+        row: DirectoryRow | None,
+        todo: _Range,
     ) -> int:
         """Take a summary's cells that lie wholly in the range, and queue the rest of the range.
 
@@ -141,7 +160,12 @@ class BucketReader:
         if row.first_time > high:
             return 0
         level, later = row.level, [rest] if row.last_time <= high else []
-        if level > self._grid.level:
+        mask = view.scope.mask
+        all_hidden, none_hidden = mask.bounds(row.first_time, row.last_time) if mask else (0, 0)
+        if all_hidden >= node.end:
+            self._push(*later)
+            return 0
+        if level > self._grid.level or none_hidden > node.first:
             self._push(within, *later)
             return 0
         cells, before, after = summary.cells(row), list[_Range](), list[_Range]()
@@ -161,27 +185,27 @@ class BucketReader:
 
     def _read_samples(self, view: ChannelView, todo: _Range) -> int:
         """Compute cells from the samples at the start of a range. Return the bytes read."""
-        blocks, size = [], 0
-        for whole in view.channel_blocks(todo.low, todo.first, todo.high):
-            if (block := whole.slice(todo.first, todo.end)).tracks:
-                blocks.append(block)
-                size += block.nbytes
-            if whole.end >= todo.end:
+        parts, size = list[Samples](), 0
+        part_view = view.scoped(view.scope._replace(first=todo.first, end=todo.end))
+        for fragment in view.in_order.forward((todo.low, todo.first)):
+            if fragment.first_time > todo.high or fragment.first_frame >= todo.end:
                 break
             if size >= _BATCH_BYTES:
-                self._push(todo.starting(whole.end, whole.tracks[0].timing.last)._replace(below=0))
+                self._push(
+                    todo.starting(fragment.first_frame, fragment.first_time)._replace(below=0)
+                )
                 break
-        if blocks:
-            _, timing, (column,) = merge(blocks).tracks[0]
-            start, stop = timing.count_before(todo.low), timing.count_before(todo.high + 1)
-            if start < stop:
-                samples = timing.slice(start, stop), column.slice(start, stop)
-                self._add(to_cells(*samples, self._grid.start, self._grid.width))
+            for samples in part_view.read(fragment, todo.low, todo.high):
+                parts.append(samples)
+                size += samples.nbytes
+        if parts:
+            joined = Samples.join(parts)
+            self._add(to_cells(joined.timing, joined.column, self._grid.start, self._grid.width))
         return size
 
     def _add(self, cells: Cells) -> None:
         self._parts.append(cells)
         self._part_bytes += cells.stats.nbytes
         if self._part_bytes > 2 * self._merged_bytes + _MERGE_BYTES:
-            self._parts = [Cells.join(self._parts)]
+            self._parts = [Cells.merge(self._parts)]
             self._part_bytes = self._merged_bytes = self._parts[0].stats.nbytes

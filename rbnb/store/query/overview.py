@@ -12,10 +12,11 @@ from rbnb.model.channel import Channel
 from rbnb.model.errors import Overrun
 from rbnb.model.overview import Grid, Overview, check_size, to_overview
 from rbnb.model.summary_cells import Cells, to_cells
-from rbnb.model.window import Span
+from rbnb.model.times import MAX_TIME
+from rbnb.model.window import Span, overlaps
 from rbnb.store.query.bucket_reader import BucketReader
 from rbnb.store.query.request import Spans
-from rbnb.store.ring.view import ChannelView
+from rbnb.store.ring.channel_view import ChannelView, Scope
 from rbnb.store.snapshot import Snapshot
 
 # The most that one step reads, and the most that it returns.
@@ -33,8 +34,8 @@ class _Plan(NamedTuple):
     ring_id: str
     channel: Channel
     span: Span
-    first: int  # the ring's first frame
-    end: int  # the frame after the channel's last
+    number: int
+    scope: Scope
     grid: Grid
 
 
@@ -63,8 +64,8 @@ class OverviewQuery:
         self.grids = {ends: Grid.over(*times, points) for ends, times in covered.items()}
         self._plans = deque(
             _Plan(
-                *(view.ring.name, view.name, view.ring.id, view.channel, span),
-                *(view.ring.first, view.extent.last_frame + 1 if view.extent else 0),
+                *(view.ring.name, view.name, view.ring.id, view.channel_in(span), span),
+                *(view.number, view.scope),
                 self.grids.get(span[:2], Grid()),
             )
             for view, span in spans.values()
@@ -91,7 +92,8 @@ class OverviewQuery:
         enough = budget // 2
         while self._plans and budget > enough and room > 0:
             plan = self._plans[0]
-            view = snapshot.reopen_channel(plan.source, plan.ring_id, plan.name)
+            view = snapshot.reopen_channel(plan.source, plan.ring_id, plan.name, plan.number)
+            view = view.scoped(plan.scope)
             span, grid, cells = plan.span, plan.grid, None
             if self._reader is None:
                 # The ring may have dropped samples while other channels were read. The overview is
@@ -101,7 +103,7 @@ class OverviewQuery:
                     grid, cells = _one_sample(view, plan)
                     budget -= _ONE_SAMPLE_BYTES
                 elif grid.buckets and view.holds_samples:
-                    self._reader = BucketReader(view, grid, span.low, span.high, plan.end)
+                    self._reader = BucketReader(view, grid, span.low, span.high)
             if self._reader:
                 budget -= self._reader.advance(view, budget)
                 if not self._reader.finished:
@@ -121,8 +123,8 @@ def coverage_of(view: ChannelView, span: Span) -> Coverage | None:
     """
     if span.single or not view.holds_samples or view.newest is None or span.low > span.high:
         return None
-    expired = view.dropped_time_range is not None and view.dropped_time_range[1] >= span.low
-    oldest = view.first_from(span.low) if expired else view.oldest_stored
+    has_left_out = view.scope.mask is not None or overlaps(view.dropped_times, span.low, MAX_TIME)
+    oldest = view.first_from(span.low) if has_left_out else view.oldest_stored
     if oldest is None:
         return None
     low, high = max(span.low, oldest), min(span.high, view.newest)
@@ -131,20 +133,18 @@ def coverage_of(view: ChannelView, span: Span) -> Coverage | None:
 
 def _lost_since(view: ChannelView, plan: _Plan) -> bool:
     """Return whether the ring has dropped samples of the span since the first snapshot."""
-    if view.ring.first == plan.first or not view.has_dropped_from(plan.first):
-        return False
-    dropped = view.dropped_time_range
-    return not plan.span.single and (dropped is None or dropped[1] >= plan.span.low)
+    (low, high, single, _), dropped = plan.span, view.has_dropped_from(plan.scope.first)
+    return dropped and not single and view.has_lost((low, 0), high)
 
 
 def _one_sample(view: ChannelView, plan: _Plan) -> tuple[Grid, Cells | None]:
     """Return the grid and the cell for a span that is a single sample."""
     span = plan.span
-    if plan.end <= plan.first or span.low > span.high:
+    if span.low > span.high:
         return Grid(), None
     if sample := view.sample_within(span.low, span.high):
-        time = sample[0].first
-        return Grid(time, 1, 1), to_cells(*sample, time, 1)
-    if view.has_dropped_from(plan.first) and view.sample_until(span.high) is None:
+        time = sample.timing.first
+        return Grid(time, 1, 1), to_cells(sample.timing, sample.column, time, 1)
+    if view.has_dropped_from(plan.scope.first) and view.sample_until(span.high) is None:
         raise Overrun(f"the ring dropped the sample of '{plan.source}/{plan.name}' meanwhile")
     return Grid(), None

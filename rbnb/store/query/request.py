@@ -16,7 +16,7 @@ from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.timing import Run, time_in
 from rbnb.model.window import Span, Window
 from rbnb.store.query.span_reader import ENDLESS, ChunkQuota, Piece, SpanReader
-from rbnb.store.ring.view import ChannelView
+from rbnb.store.ring.channel_view import ChannelView
 from rbnb.store.snapshot import Snapshot
 
 # Each channel's view and its part of the window, by full name.
@@ -63,7 +63,13 @@ def no_channel(snapshot: Snapshot, selection: Selection, missing: str) -> NotFou
 
 def spans_of(views: Mapping[str, ChannelView], window: Window) -> Spans:
     """Apply the window rules to each channel."""
-    held = (view.newest for view in views.values() if view.holds_samples)
+    if window.hidden:
+        views = {name: view.with_hidden() for name, view in views.items()}
+    held = (
+        view.newest
+        for view in views.values()
+        if view.holds_samples and window.reference == "aligned"
+    )
     aligned_to = max((time for time in held if time is not None), default=None)
     return {name: (view, window.span(view, aligned_to)) for name, view in views.items()}
 
@@ -83,8 +89,8 @@ def whole_until(view: ChannelView) -> int | None:
     """
     if view.extent is None:
         return None
-    found = view.sample_until()
-    last = found[0].timing.segments[-1] if found else None
+    found = view.with_hidden().sample_until()
+    last = found.timing.segments[-1] if found else None
     following = time_in(last, last.count) if isinstance(last, Run) else MIN_TIME
     return min(max(view.extent.last_time, following - 1), MAX_TIME)
 
@@ -108,7 +114,7 @@ class RequestQuery:
         # Each channel's full name, its metadata, and whether its span is truncated.
         self.channels: list[tuple[str, Channel, bool]] = []
         for name, (view, span) in spans.items():
-            self.channels.append((name, view.channel, span.truncated))
+            self.channels.append((name, view.channel_in(span), span.truncated))
             self._readers.append(SpanReader(view, span, quota))
 
     @property

@@ -9,7 +9,8 @@ from rbnb.model.errors import Overrun
 from rbnb.model.times import MAX_TIME
 from rbnb.model.timing import Timing
 from rbnb.model.window import Span
-from rbnb.store.ring.view import ChannelView
+from rbnb.store.layers.samples import Key, Samples
+from rbnb.store.ring.channel_view import ChannelView
 from rbnb.store.snapshot import Snapshot
 
 _STRING_OVERHEAD = 16  # the bytes of a text or blob sample's time and bound
@@ -68,10 +69,13 @@ class SpanReader:
     def __init__(self, view: ChannelView, span: Span, quota: ChunkQuota) -> None:
         self._source, self._name, self._ring_id = view.ring.name, view.name, view.ring.id
         self._full_name = f"{self._source}/{self._name}"
-        self._low, self._high, self._single = span.low, span.high, span.single
-        # The position: the next frame to read, and how many of its samples were read already.
-        self._frame, self._skip = view.ring.first, 0
-        self._end = view.extent.last_frame + 1 if view.extent else 0
+        self._high, self._single = span.high, span.single
+        # The position: the next key to read, and how many samples with that key were read already.
+        self._key: Key = (span.low, 0)
+        self._skip = 0
+        # Frames that arrive later, and spans that are hidden later, do not change the answer.
+        self._scope, self._number = view.scope, view.number
+        self._last_time = min(view.extent.last_time, span.high) if view.extent else span.high
         self._buffer: Piece | None = None
         self._parked: int | None = None  # the time of the parked sample
         self._has_more = view.holds_samples and span.low <= span.high
@@ -123,8 +127,11 @@ class SpanReader:
 
     def _view(self, snapshot: Snapshot) -> ChannelView:
         """Find the channel in a new snapshot. Raise `Overrun` if unread samples were dropped."""
-        view = snapshot.reopen_channel(self._source, self._ring_id, self._name)
-        if view.has_dropped_from(self._frame):
+        view = snapshot.reopen_channel(self._source, self._ring_id, self._name, self._number)
+        view = view.scoped(self._scope)
+        # If a single sample is wanted, it does not matter that older ones are dropped.
+        has_dropped = not self._single and view.has_dropped_from(self._scope.first)
+        if has_dropped and view.has_lost(self._key, self._high):
             raise Overrun(
                 f"the ring dropped samples of {self._full_name!r} before the request had read them"
             )
@@ -147,47 +154,52 @@ class SpanReader:
 
     def _read_single(self, view: ChannelView, quota: ChunkQuota, due: bool) -> list[Piece]:
         """Read a span that is a single sample. `due` says that it was parked, and must come now."""
-        found = view.sample_within(self._low, self._high)
+        found = view.sample_within(self._key[0], self._high)
         if found is None:
             if due:
                 raise Overrun(f"the ring dropped the sample of {self._full_name!r} meanwhile")
             return []
-        piece = Piece(*found)
-        # Only this sample matters now, so `_view` must not raise if older frames are dropped.
-        self._frame, self._high = MAX_TIME, piece.timing.first
+        piece, time = Piece(found.timing, found.column), found.timing.first
+        self._key, self._high = (time, 0), time
         return [piece] if due or not self._park_if_large(piece, quota) else []
 
     def _read_range(self, view: ChannelView, quota: ChunkQuota, due: bool) -> list[Piece]:
         """Read on from the position, until the quota is reached or a sample is parked."""
         parts: list[Piece] = []
-        size = 0
-        for block in view.channel_blocks(self._low, self._frame, self._high):
-            block = block.slice(self._frame, self._end)
-            if not block.tracks:
-                break
-            layout, timing, (column,) = block.tracks[0]
-            start = max(timing.count_before(self._low), self._skip)
-            stop = timing.count_before(self._high + 1)
+        size, start = 0, self._skip
+        for samples in view.samples_from(self._key, self._high):
+            timing = samples.timing
+            stop = (
+                timing.count if timing.last <= self._high else timing.count_before(self._high + 1)
+            )
             if start >= stop:
                 break
-            piece = Piece(timing, column).slice(start, stop)
+            piece = Piece(timing, samples.column).slice(start, stop)
             piece = piece.slice(0, piece.count_within(quota.allowance))
-            if (parts or not due) and self._park_if_large(piece, quota):
+            is_full = bool(parts) and size >= quota.share // 2
+            if is_full or ((parts or not due) and self._park_if_large(piece, quota)):
+                self._stop_at(samples, start)
                 break
             parts.append(piece)
             size += piece.nbytes
-            cut = start + piece.timing.count
-            self._frame, self._skip, self._low = block.end, 0, piece.timing.last
-            if cut < timing.count:
-                frame = layout.frame_of(cut)
-                self._frame = block.first + frame
-                self._skip = cut - int(layout.bounds[layout.place_of(frame)])
-            if cut == stop < timing.count or self._frame >= self._end:
+            # At the last time there may be no more, which the next turn finds out at no cost.
+            goes_on = size >= quota.share // 2 and timing.last < self._last_time
+            if (cut := start + piece.timing.count) < stop or goes_on:
+                self._stop_at(samples, cut)
+            if self._has_more or stop < timing.count:
                 break
-            if cut < stop or size >= quota.share // 2:
-                self._has_more = True
-                break
+            start = 0
         return parts
+
+    def _stop_at(self, samples: Samples, index: int) -> None:
+        """Set the position to the sample with this index, which may be just beyond the last."""
+        self._has_more = True
+        if index < len(samples):
+            self._key = samples.key(index)
+            self._skip = index - samples.count_before(self._key)
+        else:
+            time, frame = samples.key(index - 1)
+            self._key, self._skip = (time, frame + 1), 0
 
     def _park_if_large(self, piece: Piece, quota: ChunkQuota) -> bool:
         """Park the piece if it is a single, oversized sample. Return whether a sample is parked."""

@@ -2,11 +2,13 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, takewhile
+from itertools import chain
 from operator import attrgetter
 from typing import Protocol
 
 from rbnb.model.block import Block
+from rbnb.store.layers.fragment import Fragment
+from rbnb.store.layers.samples import Key
 from rbnb.store.ring.stored_block import StoredBlock
 
 _end = attrgetter("end")
@@ -15,23 +17,24 @@ _end = attrgetter("end")
 class BlockSource(Protocol):
     """Where a ring's blocks are found, by frame number or by time: the cache or the archive.
 
-    Blocks come whole, including any frames in them that have already expired.
+    Blocks come whole, including any frames in them that have already expired. All names are those
+    of columns, as they are stored.
     """
 
     def blocks(self, frame: int, names: Collection[str]) -> Iterator[Block]:
-        """Yield the block with this frame and all later ones. They have at least these channels."""
+        """Yield the block with this frame and all later ones. They have at least these columns."""
 
-    def channel_blocks(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:
-        """Yield blocks with only this channel, from the first that reaches this time and frame.
+    def forward(self, name: str, key: Key) -> Iterator[Fragment]:
+        """Do `Layer.forward` for a column that is in order."""
 
-        It stops at a block in which the channel begins after `until`, without reading that.
+    def backward(self, name: str, time: int) -> Iterator[Fragment]:
+        """Do `Layer.backward` for a column that is in order."""
+
+    def late_fragment(self, name: str, frame: int) -> Fragment | None:
+        """Return a late column of the block that holds this frame, if that block has it.
+
+        The fragment's `last_time` may be unknown.
         """
-
-    def channel_block_until(self, name: str, time: int) -> Block | None:
-        """Return the channel's part of the last block in which it ends at or before this time."""
-
-    def first_time(self, name: str) -> int | None:
-        """Return the time of the channel's first sample."""
 
     def arrival(self, frame: int) -> int:
         """Return when a frame arrived, in milliseconds. The frame must be here."""
@@ -44,7 +47,7 @@ class Cache:
     memory that they take. `first` is their first frame or, with no blocks, the ring's `end`.
     """
 
-    __slots__ = ("first", "footprint", "sealed", "tail")
+    __slots__ = ("_last_holding", "first", "footprint", "sealed", "tail")
 
     def __init__(
         self,
@@ -55,6 +58,7 @@ class Cache:
     ) -> None:
         self.sealed = sealed
         self.tail = tail
+        self._last_holding: tuple[str, list[StoredBlock]] = ("", [])
         self.first = (sealed or tail)[0].first if sealed or tail else end
         self.footprint = _footprint(self) if footprint is None else footprint
 
@@ -104,29 +108,35 @@ class Cache:
     def blocks(self, frame: int, names: Collection[str]) -> Iterator[Block]:
         return (stored.block for stored in self.stored_from(frame))
 
-    def channel_blocks(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:
+    def forward(self, name: str, key: Key) -> Iterator[Fragment]:
         blocks = self._holding(name)
-        start = bisect_left(
-            blocks, (time, frame + 1), key=lambda stored: (stored.timing(name).last, stored.end)
-        )
-        channel_blocks = (stored.channel(name) for stored in blocks[start:])
-        return takewhile(lambda block: block.tracks[0].timing.first <= until, channel_blocks)
+        start = bisect_left(blocks, key, key=lambda each: (each.timing(name).last, each.end - 1))
+        return (blocks[place].fragment(name) for place in range(start, len(blocks)))
 
-    def channel_block_until(self, name: str, time: int) -> Block | None:
+    def backward(self, name: str, time: int) -> Iterator[Fragment]:
         blocks = self._holding(name)
-        count = bisect_right(blocks, time, key=lambda stored: stored.timing(name).last)
-        return blocks[count - 1].channel(name) if count else None
+        count = bisect_right(blocks, time, key=lambda stored: stored.timing(name).first)
+        return (blocks[place].fragment(name) for place in reversed(range(count)))
 
-    def first_time(self, name: str) -> int | None:
-        holding = (stored for stored in self if name in stored.places.by_name)
-        return next((stored.timing(name).first for stored in holding), None)
+    def late_fragment(self, name: str, frame: int) -> Fragment | None:
+        stored = next(self.stored_from(frame), None)
+        return stored.fragment(name) if stored and name in stored.places.by_name else None
+
+    def tail_fragments(self, name: str) -> list[Fragment]:
+        """Return a late column's fragments in the tail, which no late layer has yet."""
+        holding = (stored for stored in self.tail if name in stored.places.by_name)
+        return [stored.fragment(name, remember=True) for stored in holding]
 
     def arrival(self, frame: int) -> int:
         stored = next(self.stored_from(frame))
         return int(stored.arrivals[frame - stored.first])
 
     def _holding(self, name: str) -> list[StoredBlock]:
-        return [stored for stored in self if name in stored.places.by_name]
+        """Return the blocks that have a column. The last answer is kept, for repeated seeks."""
+        if (last := self._last_holding)[0] != name:
+            last = name, [stored for stored in self if name in stored.places.by_name]
+            self._last_holding = last
+        return last[1]
 
 
 def _footprint(blocks: Iterable[StoredBlock]) -> int:

@@ -15,28 +15,42 @@ from rbnb.model.limits import Limits
 from rbnb.model.times import MIN_TIME
 from rbnb.store.ring.arrival_clock import ArrivalClock
 from rbnb.store.ring.cache import Cache
-from rbnb.store.ring.catalog import Catalog, ChannelExtent, DroppedSamples
-from rbnb.store.ring.ring import Ring
+from rbnb.store.ring.catalog import Catalog, ChannelExtent
+from rbnb.store.ring.dropped import DroppedSamples
+from rbnb.store.ring.hidden import HiddenSpans
+from rbnb.store.ring.ring import Correction, Ring
 from rbnb.store.ring.view import RingView
 
 
 def checkpoint_of(view: RingView) -> dict[str, Any]:
-    """Return a ring's state as JSON values. The metadata of its channels is not among them."""
-    ring, dropped = view.ring, {**view.ring.catalog.dropped}
-    for name, (samples, last_time, last_frame) in ring.catalog.extents.items():
+    """Return a ring's state as JSON values. The metadata of its channels is not among them.
+
+    Nor are its hidden spans, since a ring that is restored has none of their frames.
+    """
+    ring, catalog = view.ring, view.ring.catalog
+    dropped = {**catalog.dropped}
+    for name, (samples, last_time, last_frame) in catalog.extents.items():
         if samples:
             first = MIN_TIME
             with suppress(Damaged):
                 first = view.channel(name).oldest_stored or 0
-            since = min(dropped[name].first_time, first) if name in dropped else first
-            dropped[name] = DroppedSamples(since, last_time, last_frame)
+            before = dropped.get(name, DroppedSamples())
+            if name in catalog.late:
+                dropped[name] = before.adding([(min(first, last_time), last_time)], last_frame)
+            else:
+                dropped[name] = before.widened(first, last_time, last_frame)
     return {
         "end": ring.end,
         **ring.clock.to_record(),
         "limits": asdict(ring.limits),
         "writer": ring.writer.decode(),
-        "lasts": {name: extent[1:] for name, extent in ring.catalog.extents.items()},
+        "lasts": {name: extent[1:] for name, extent in catalog.extents.items()},
         "dropped": dropped,
+        "late": {**catalog.late},
+        "live": {**catalog.live},
+        "spans": ring.hidden.next_number,
+        "corrections": ring.corrections,
+        "repeats": ring.repeats,
     }
 
 
@@ -48,9 +62,13 @@ def ring_from_checkpoint(
     channels: Iterable[tuple[str, Channel]],
 ) -> Ring:
     """Build an empty ring that goes on from the result of `checkpoint_of`."""
-    end = checkpoint["end"]
-    extents = {each: ChannelExtent(0, *last) for each, last in checkpoint["lasts"].items()}
-    dropped = {each: DroppedSamples(*span) for each, span in checkpoint["dropped"].items()}
+    end, dropped = checkpoint["end"], checkpoint["dropped"]
+    catalog = Catalog.of((each, each, channel) for each, channel in channels)._replace(
+        extents={each: ChannelExtent(0, *last) for each, last in checkpoint["lasts"].items()},
+        dropped={each: DroppedSamples.from_record(fields) for each, fields in dropped.items()},
+        late=checkpoint.get("late", {}),
+        live={each: tuple(last) for each, last in checkpoint.get("live", {}).items()},
+    )
     return Ring(
         name,
         number,
@@ -61,6 +79,9 @@ def ring_from_checkpoint(
         end=end,
         clock=ArrivalClock.from_record(checkpoint),
         writer=checkpoint["writer"].encode(),
-        catalog=Catalog().described(channels)._replace(extents=extents, dropped=dropped),
+        catalog=catalog,
         cache=Cache(end),
+        hidden=HiddenSpans((), checkpoint.get("spans", 0)),
+        corrections=tuple(Correction(*each) for each in checkpoint.get("corrections", ())),
+        repeats=checkpoint.get("repeats", 0),
     )

@@ -11,6 +11,7 @@
 
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from operator import attrgetter
 from types import MappingProxyType
@@ -19,14 +20,26 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from rbnb.model.block import Block
-from rbnb.model.channel import Channel
+from rbnb.model.errors import Damaged
 from rbnb.model.limits import UNLIMITED, Limits, format_size
+from rbnb.model.timing import Timing
+from rbnb.store.key_values import MemoryKeyValues, WritableKeyValues
+from rbnb.store.layers.late_index import LateIndexWriter
 from rbnb.store.ring.arrival_clock import ArrivalClock
 from rbnb.store.ring.cache import Cache
 from rbnb.store.ring.catalog import Catalog
-from rbnb.store.ring.stored_block import BlockHeader, StoredBlock, counted_bytes, track_extents
-from rbnb.store.summary.summary import summarize
-from rbnb.store.summary.tree import MemoryKeyValues, SummaryTreeWriter
+from rbnb.store.ring.dropped import TimeRange, ranges_of
+from rbnb.store.ring.hidden import HiddenRange, HiddenSpans, StoredSpan, span_id
+from rbnb.store.ring.stored_block import (
+    LATE_MARK,
+    BlockHeader,
+    StoredBlock,
+    counted_bytes,
+    summarize_block,
+)
+from rbnb.store.ring.stored_form import to_stored
+from rbnb.store.summary.summary import BlockSummary
+from rbnb.store.summary.tree import SummaryTreeWriter
 from rbnb.system.clocks import ClockReading
 
 # The tail (a ring's newest, small blocks) is merged into one sealed block at this size. The size is
@@ -34,10 +47,11 @@ from rbnb.system.clocks import ClockReading
 SEAL_BYTES = 256 << 10
 SEAL_BYTES_PER_CHANNEL = 8 << 10
 MAX_SEAL_BYTES = 8 << 20
+SUMMARY_PARTS = 16  # summaries take about a sixteenth of the raw size of their blocks
 MAX_TAIL_BLOCKS = 32  # beyond this, some of the tail's blocks are merged without being sealed
 
 
-class ArchiveWriter(Protocol):
+class ArchiveWriter(WritableKeyValues, Protocol):
     """What a ring needs of the open commit. `Commit` provides it."""
 
     warnings: list[str]
@@ -46,13 +60,28 @@ class ArchiveWriter(Protocol):
     def delete_block(self, ring: "Ring", first: int) -> None: ...
     def delete_index(self, ring: "Ring", header: BlockHeader) -> None: ...
     def erase(self, ring: "Ring") -> None: ...
+    def erase_channel(self, ring: "Ring", name: str) -> None: ...
+
     def erase_frames(self, ring: "Ring") -> None: ...
     def oldest_header(self, ring: "Ring") -> BlockHeader: ...
+
+    def oldest_timing(self, ring: "Ring", column: str) -> Timing: ...
+
+    def saved_bytes(self, ring: "Ring", first: int) -> int: ...
     def stored_from(self, ring: "Ring", first: int) -> Iterator[StoredBlock]: ...
 
 
 def new_ring_id() -> str:
     return secrets.token_hex(8)
+
+
+class Correction(NamedTuple):
+    """An entry of a ring's log of corrections, from which its mirrors learn of them."""
+
+    number: int
+    kind: str  # "rename", "drop" or "unhide"
+    subject: str  # the channel's former name, or the id of the span
+    new_name: str = ""
 
 
 class Ring(NamedTuple):
@@ -74,7 +103,14 @@ class Ring(NamedTuple):
     writer: bytes = b""  # an encoded `WriterState`, committed with the frames
     catalog: Catalog = Catalog()
     cache: Cache = Cache(0)
-    summaries: MemoryKeyValues = MemoryKeyValues()  # used only if it has no archive
+    # Its summaries and its late layers, if it has no archive.
+    records: MemoryKeyValues = MemoryKeyValues()
+    hidden: HiddenSpans = HiddenSpans()
+    corrections: tuple[Correction, ...] = ()  # the latest ones
+    former_names: tuple[str, ...] = ()  # the latest ones
+    repeats: int = 0  # how many samples it has passed over
+    compressed_end: int = 0  # the blocks before this frame are as small as they will get
+    saved_bytes: int = 0  # by compression, less what its sorted copies take
     # Further JSON fields for its head record in the archive, which the store does not interpret.
     # After a restart it has only those in `ring_records._ANNOTATIONS`.
     annotations: Mapping[str, Any] = MappingProxyType({})
@@ -88,12 +124,16 @@ class Ring(NamedTuple):
     @property
     def footprint(self) -> int:
         """About how much memory it takes."""
-        return self.cache.footprint + self.summaries.nbytes
+        return self.cache.footprint + self.records.nbytes
 
     @property
     def tail_first(self) -> int:
         """The first frame that is not in a sealed block."""
         return self.cache.tail[0].first if self.cache.tail else self.end
+
+    @property
+    def next_correction(self) -> int:
+        return self.corrections[-1].number + 1 if self.corrections else 0
 
     @property
     def seal_bytes(self) -> int:
@@ -105,6 +145,12 @@ class Ring(NamedTuple):
     def time_bytes(self) -> int:
         """The bytes that its blocks take besides their samples, mostly for their times."""
         return self.sealed_time_bytes + sum([stored.time_bytes for stored in self.cache.tail])
+
+    @property
+    def disk_bytes(self) -> int:
+        """About what it takes in the archive."""
+        raw = self.sample_bytes + self.expired_bytes + self.time_bytes
+        return max(raw + raw // SUMMARY_PARTS - self.saved_bytes, 0) if self.archived else 0
 
     @property
     def limited_bytes(self) -> int:
@@ -127,23 +173,20 @@ class Ring(NamedTuple):
 
     def appended(
         self,
-        block: Block | None,
-        channels: Sequence[tuple[str, Channel]],
+        block: Block,
         writer: bytes,
         now: ClockReading,
         disk: ArchiveWriter,
     ) -> "Ring":
-        """Add channel metadata and frames, set the writer state, and trim the ring.
+        """Add frames, in any order of time, set the writer state, and trim the ring.
 
-        The catalog checks the frames' types and times. Every refusal comes before the first write.
+        The catalog checks the frames' types. Every refusal comes before the first write.
         """
-        catalog = self.catalog.described(channels) if channels else self.catalog
-        if block is None:
-            return self._replace(catalog=catalog, writer=writer)
-        block = block.renumbered(self.end)
+        catalog = self.catalog.typed(block)
+        block = to_stored(block.renumbered(self.end), catalog)
         size = counted_bytes(block)
         ring = self._replace(
-            catalog=catalog.typed(block).extended(track_extents(block)),
+            catalog=catalog.with_block(block),
             end=block.end,
             sample_bytes=self.sample_bytes + size,
             received_bytes=self.received_bytes + size,
@@ -153,6 +196,21 @@ class Ring(NamedTuple):
         arrivals = np.array([ring.clock.arrival], np.int64).repeat(block.count)
         stored = StoredBlock(block, arrivals, self.cache.last_before(len(self.cache.tail)))
         return ring._added(stored, disk)._trimmed(disk)
+
+    def new_spans(self, ranges: Iterable[HiddenRange], now: ClockReading) -> list[StoredSpan]:
+        """Return the spans that would hide these ranges, whose `before` counts from `end`."""
+        spans, numbers = list[StoredSpan](), self.catalog.numbers
+        for names, low, high, before, reason, origin in sorted(ranges, key=attrgetter("before")):
+            if channels := tuple(numbers[name] for name in names if name in numbers):
+                number = self.hidden.next_number + len(spans)
+                place = channels, low, high, self.end + before
+                spans.append(
+                    StoredSpan(number, span_id(self.id, number), *place, reason, origin, now.wall)
+                )
+        return spans
+
+    def hiding(self, spans: Sequence[StoredSpan]) -> "Ring":
+        return self._replace(hidden=self.hidden.adding(spans, self.first)) if spans else self
 
     def aged(self, now: ClockReading, disk: ArchiveWriter) -> "Ring":
         """Return the ring without the frames that are too old as of `now`."""
@@ -165,13 +223,15 @@ class Ring(NamedTuple):
             # Trim first, so that only what stays is loaded. The store erases the rest.
             ring = self.resized(replace(limits, archive=limits.cache), disk)
             cache = Cache.of(ring.end, disk.stored_from(ring, ring.floor), sealed=True)
-            ring = ring._replace(limits=limits, cache=cache, sealed_time_bytes=0)
+            # The samples are counted anew, since compression may have removed dropped channels.
+            size = sum(counted_bytes(stored.block.slice(ring.first)) for stored in cache)
+            ring = ring._replace(limits=limits, cache=cache, sample_bytes=size, sealed_time_bytes=0)
             return ring._with_sealed(cache.sealed)
         ring = self._replace(limits=limits)
         if limits.archive and not self.archived:
             for stored in ring.cache:
                 disk.put_block(ring, stored, sealed=stored.first < ring.tail_first)
-            ring = ring._replace(summaries=MemoryKeyValues())
+            ring = ring._replace(records=MemoryKeyValues(), compressed_end=0, saved_bytes=0)
         return ring._trimmed(disk)._replace(has_wrapped=self.has_wrapped and limits == self.limits)
 
     def first_kept(self, limits: Limits, headers: Iterable[BlockHeader]) -> int:
@@ -189,9 +249,9 @@ class Ring(NamedTuple):
 
     def cleared(self, disk: ArchiveWriter) -> "Ring":
         """Return the ring with no frames. Frame numbers go on from where they were."""
-        ring = self
+        ring = self._replace(records=MemoryKeyValues(), saved_bytes=0)
         while ring.floor < ring.end:
-            ring = ring._without(ring._oldest_header(disk), disk)
+            ring = ring._without(ring._oldest_header(disk), {}, disk)
         if self.archived:  # also delete any records that damage has hidden from the loop above
             disk.erase_frames(self)
         return ring._replace(
@@ -200,6 +260,7 @@ class Ring(NamedTuple):
             sealed_time_bytes=0,
             has_wrapped=False,
             catalog=ring.catalog.restarted(),
+            hidden=ring.hidden.keeping(()),
         )
 
     def rewritten(self, change: Callable[[Block], Block], disk: ArchiveWriter) -> "Ring":
@@ -218,24 +279,45 @@ class Ring(NamedTuple):
             sealed_time_bytes=0,
             catalog=self.catalog.restarted(),
             cache=Cache(self.first),
-            summaries=MemoryKeyValues(),
+            records=MemoryKeyValues(),
+            compressed_end=0,
+            saved_bytes=0,
             oldest=None,
         )
         for stored in blocks:
             block = change(stored.block.slice(self.first))
             ring = ring._replace(
-                catalog=ring.catalog.extended(track_extents(block)),
+                catalog=ring.catalog.with_block(block),
                 end=block.end,
                 sample_bytes=ring.sample_bytes + counted_bytes(block),
             )._added(StoredBlock(block, stored.arrivals[-block.count :]), disk)
         return ring._trimmed(disk)
+
+    def sealed(self, disk: ArchiveWriter) -> "Ring":
+        """Return the ring with no tail."""
+        return self._sealed(None, disk) if self.cache.tail else self
+
+    def index_block(
+        self, records: WritableKeyValues, stored: StoredBlock, summary: BlockSummary
+    ) -> None:
+        """Add a newly sealed block to the summaries, and to the late layers of its channels."""
+        groups = summary.numbered(self.catalog.number_of)
+        SummaryTreeWriter(records, self.number).add(stored.block, groups)
+        for column in stored.places.by_name if stored.block.flags is not None else ():
+            if column[0] == LATE_MARK and (name := self.catalog.name_of(column)):
+                self.late_writer(records, name).add_block(stored.channel(column))
+
+    def late_writer(self, records: WritableKeyValues, name: str) -> LateIndexWriter:
+        return LateIndexWriter(
+            records, self.number, self.catalog.numbers[name], f"{self.name}/{name}"
+        )
 
     def evicted(self, disk: ArchiveWriter) -> "Ring":
         """Free memory by dropping the sealed blocks from the cache.
 
         If the cache has none, its tail is sealed first, and then dropped.
         """
-        ring = self._sealed(None, disk) if self.cache.tail and not self.cache.sealed else self
+        ring = self if self.cache.sealed else self.sealed(disk)
         return ring._replace(cache=ring.cache.since(self.end, keep_tail=True))
 
     def _added(self, stored: StoredBlock, disk: ArchiveWriter) -> "Ring":
@@ -258,18 +340,17 @@ class Ring(NamedTuple):
         return self._replace(cache=self.cache.with_sealed(merged))._with_sealed([merged])
 
     def _with_sealed(self, sealed: Sequence[StoredBlock]) -> "Ring":
-        """Count newly sealed blocks, and summarize them if the ring is in memory.
+        """Count newly sealed blocks, and index them if the ring is in memory.
 
-        The commit summarizes those of an archived ring, as it writes them.
+        The commit indexes those of an archived ring, as it writes them.
         """
         time_bytes = self.sealed_time_bytes + sum([stored.time_bytes for stored in sealed])
-        summaries = self.summaries
+        records = self.records
         if not self.archived:
-            summaries = MemoryKeyValues(summaries)
+            records = MemoryKeyValues(records)
             for stored in sealed:
-                groups = summarize(stored.block).numbered(self.catalog.numbers)
-                SummaryTreeWriter(summaries, self.number).add(stored.block, groups)
-        return self._replace(summaries=summaries, sealed_time_bytes=time_bytes)
+                self.index_block(records, stored, summarize_block(stored.block))
+        return self._replace(records=records, sealed_time_bytes=time_bytes)
 
     def _merged(
         self, keep: int, new: StoredBlock | None, disk: ArchiveWriter, *, sealed: bool
@@ -305,7 +386,9 @@ class Ring(NamedTuple):
             )
             if first < oldest.end:
                 break
-            ring = ring._without(oldest, disk)
+            ring = ring._without(oldest, ring._late_ranges(oldest, disk), disk)
+        if ring.hidden.spans:
+            ring = ring._replace(hidden=ring.hidden.since(ring.first))
         cache = ring.cache.since(ring.end - limits.cache, keep_tail=True)
         return ring if cache is ring.cache else ring._replace(cache=cache)
 
@@ -326,23 +409,44 @@ class Ring(NamedTuple):
             return next(iter(self.cache)).header
         return self.oldest or disk.oldest_header(self)
 
-    def _without(self, oldest: BlockHeader, disk: ArchiveWriter) -> "Ring":
+    def _late_ranges(self, oldest: BlockHeader, disk: ArchiveWriter) -> dict[int, list[TimeRange]]:
+        """Read the times of those tracks of the oldest block whose channels have had late samples.
+
+        Such samples may be held in the gaps between these times, where nothing is being dropped.
+        """
+        catalog, ranges = self.catalog, {}
+        for place, track in enumerate(oldest.tracks if catalog.late else ()):
+            if column := next((n for n in track.names if catalog.name_of(n) in catalog.late), None):
+                with suppress(Damaged):
+                    if self.floor >= self.cache.first:
+                        ranges[place] = ranges_of(next(iter(self.cache)).timing(column))
+                    else:
+                        ranges[place] = ranges_of(disk.oldest_timing(self, column))
+        return ranges
+
+    def _without(
+        self, oldest: BlockHeader, ranges: Mapping[int, list[TimeRange]], disk: ArchiveWriter
+    ) -> "Ring":
         """Delete the oldest block, with its index entries and its summaries."""
-        summaries, is_sealed = self.summaries, oldest.first < self.tail_first
+        records, is_sealed, saved = self.records, oldest.first < self.tail_first, 0
         if self.archived:
+            if self.saved_bytes and is_sealed:
+                known = oldest.saved_bytes
+                saved = disk.saved_bytes(self, oldest.first) if known is None else known
             disk.delete_block(self, oldest.first)
             if is_sealed:
                 disk.delete_index(self, oldest)
-        elif summaries.nbytes:
-            summaries = MemoryKeyValues(summaries)
-            SummaryTreeWriter(summaries, self.number).drop_before(oldest.end)
+        elif records.nbytes:
+            records = MemoryKeyValues(records)
+            SummaryTreeWriter(records, self.number).drop_before(oldest.end)
         return self._replace(
-            summaries=summaries,
+            records=records,
             floor=oldest.end,
             first=max(self.first, oldest.end),
             expired_bytes=0,
             sealed_time_bytes=max(self.sealed_time_bytes - oldest.time_bytes * is_sealed, 0),
-            catalog=self.catalog.without(oldest.tracks),
+            saved_bytes=self.saved_bytes - saved,
+            catalog=self.catalog.without(oldest.tracks, ranges),
             cache=self.cache.since(oldest.end, keep_tail=False),
             oldest=None,
         )

@@ -10,13 +10,19 @@ from numpy.typing import NDArray
 from rbnb.model.block import Block, Track, merge
 from rbnb.model.column import Numbers, Strings, bounds_of
 from rbnb.model.frame_layout import as_array
-from rbnb.model.times import Int64s
+from rbnb.model.times import MAX_TIME, MIN_TIME, Int64s
 from rbnb.model.timing import Timing
+from rbnb.store.layers.fragment import Fragment
+from rbnb.store.layers.samples import Samples
+from rbnb.store.summary.summary import BlockSummary, summarize
 
 # Estimates of the memory that Python's objects take in a cached block.
 _TRACK_BYTES = 1024  # for a track with one column
 _COLUMN_BYTES = 512  # for each further column
 _NAME_BYTES = 200  # for each further channel's name
+
+# In front of a column's name, this marks a channel's late samples. No channel's name holds it.
+LATE_MARK = "*"
 
 _Names: TypeAlias = list[list[tuple[str, ...]]]  # of a block, by track and by column
 
@@ -30,14 +36,22 @@ class TrackExtent(NamedTuple):
     last_time: int
     last_frame: int
 
+    @property
+    def is_late(self) -> bool:
+        return self.names[0][0] == LATE_MARK
+
+
+def summarize_block(block: Block) -> BlockSummary:
+    """Summarize the samples that arrived in order. Each late fragment has a summary of its own."""
+    return summarize([each for each in block.tracks if each.names[0][0] != LATE_MARK], block.nbytes)
+
 
 def track_extents(block: Block) -> list[TrackExtent]:
     return [
         TrackExtent(
             track.names,
             track.timing.count,
-            track.timing.first,
-            track.timing.last,
+            *track.timing.limits,
             block.first + int(track.layout.frames[-1]),
         )
         for track in block.tracks
@@ -57,9 +71,15 @@ class BlockHeader:
         sizes: Int64s,
         tracks: list[TrackExtent],
         time_bytes: int = 0,
+        saved_bytes: int | None = None,
     ) -> None:
-        """`time_bytes` is what the block takes besides its samples, mostly for their times."""
+        """`time_bytes` is what the block takes besides its samples, mostly for their times.
+
+        `saved_bytes` is what compression has saved, or None if the header is not from the disk.
+        """
         self.time_bytes = time_bytes
+        self.saved_bytes = saved_bytes
+        self.is_compressed = False
         self.first = first
         self.end = first + len(arrivals)
         self.arrivals = arrivals
@@ -69,8 +89,8 @@ class BlockHeader:
     @property
     def times(self) -> tuple[int, int]:
         """The times of the block's first and last sample."""
-        tracks = self.tracks
-        return min(each.first_time for each in tracks), max(each.last_time for each in tracks)
+        first = min((each.first_time for each in self.tracks), default=MAX_TIME)
+        return first, max((each.last_time for each in self.tracks), default=MIN_TIME)
 
     @cached_property
     def _bytes_before(self) -> Int64s:
@@ -165,6 +185,24 @@ class StoredBlock:
         only = Track(layout, timing, (columns[column].pick(row, name),))
         return Block(self.first, self.block.count, [only])
 
+    def fragment(self, name: str, *, remember: bool = False) -> Fragment:
+        """Return one column as a fragment. With `remember`, it is sorted once for all reads."""
+        layout, timing, _ = self.block.tracks[self.places.by_name[name][0]]
+
+        def read(first: int, end: int) -> Samples | None:
+            if not remember or first > self.first or end < self.end:
+                return Samples.of(self.channel(name).slice(first, end))
+            if name not in self._remembered:
+                self._remembered[name] = Samples.of(self.channel(name))
+            return self._remembered[name]
+
+        frames = self.first + int(layout.frames[0]), self.first + int(layout.frames[-1])
+        return Fragment(*timing.limits, *frames, read, lambda: timing)
+
+    @cached_property
+    def _remembered(self) -> dict[str, Samples | None]:
+        return {}
+
 
 def counted_bytes(block: Block) -> int:
     """Return the size that a block counts for against `max_bytes`.
@@ -193,4 +231,4 @@ def _with_shared_names(block: Block, names: _Names) -> Block:
             for column, same in zip(track.columns, theirs, strict=True)
         )
         tracks.append(Track(track.layout, track.timing, columns))
-    return Block(block.first, block.count, tracks, (block.nbytes, block.sample_bytes))
+    return Block(block.first, block.count, tracks, (block.nbytes, block.sample_bytes), block.flags)

@@ -8,16 +8,18 @@ The bytes of a summary are no part of the archive's format. A release that chang
 """
 
 import struct
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
-from rbnb.model.block import Block
+from rbnb.model.block import Track
 from rbnb.model.column import Buffer, Column
+from rbnb.model.frame_layout import FrameLayout
 from rbnb.model.summary_cells import Cells, numbers_in, to_cells
+from rbnb.model.timing import Timing
 from rbnb.store.damage import ChecksumError
 
 # Samples with more numbers get no cells, which would slow writing and serve few overviews.
@@ -70,22 +72,27 @@ class BlockSummary(NamedTuple):
 
     groups: list[tuple[tuple[str, ...], ChannelCells]]
 
-    def numbered(self, numbers: Mapping[str, int]) -> list[ChannelCells]:
-        return [
-            group._replace(channels=[numbers[name] for name in names])
-            for names, group in self.groups
-        ]
+    def numbered(self, number_of: Callable[[str], int | None]) -> list[ChannelCells]:
+        """Give each channel its number. One that has none has been dropped, and is left out."""
+        numbered = []
+        for names, group in self.groups:
+            numbers = [number for number in map(number_of, names) if number is not None]
+            if len(numbers) < len(names):
+                stats = group.cells.stats[[number_of(name) is not None for name in names]]
+                group = group._replace(cells=Cells(group.cells.keys, stats))
+            numbered += [group._replace(channels=numbers)] if numbers else []
+        return numbered
 
 
-def summarize(block: Block) -> BlockSummary:
-    """Summarize a block, with the finest cells that fit in a twentieth of its size.
+def summarize(tracks: Sequence[Track], nbytes: int) -> BlockSummary:
+    """Summarize sorted tracks of a block of `nbytes`, in the finest cells that fit their share.
 
     A column needs at least two cells. If even two cells exceed a twentieth of the column, they are
     paid from an extra budget, smallest cells first. Columns that this budget does not cover get no
     cells.
     """
-    groups, allowance = [], max(block.nbytes // _ALLOWANCE_SHARE, 4 * FLOOR_BYTES)
-    columns = [(track.timing, column) for track in block.tracks for column in track.columns]
+    groups, allowance = [], max(nbytes // _ALLOWANCE_SHARE, 4 * FLOOR_BYTES)
+    columns = [(track.timing, column) for track in tracks for column in track.columns]
     for timing, column in sorted(columns, key=lambda each: _cell_bytes(*_dimensions(each[1]))):
         first, last, (channels, numbers) = timing.first, timing.last, _dimensions(column)
         size, least = column.nbytes // channels, 2 * _cell_bytes(channels, numbers)
@@ -98,6 +105,13 @@ def summarize(block: Block) -> BlockSummary:
             level, cells = _NO_LEVEL, _no_cells(channels)
         groups.append((column.names, ChannelCells((), size, first, last, level, cells)))
     return BlockSummary(groups)
+
+
+def summarize_channel(timing: Timing, column: Column) -> ChannelCells | None:
+    """Summarize sorted samples as those of channel 0. Return None if they get no cells."""
+    track = Track(FrameLayout.even(1, timing.count), timing, (column,))
+    (group,) = summarize([track], timing.nbytes + column.nbytes).numbered(lambda name: 0)
+    return None if group.level == _NO_LEVEL else group
 
 
 def combine(children: Iterable[list[ChannelCells]], tier: int) -> list[ChannelCells]:

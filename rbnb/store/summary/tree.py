@@ -8,13 +8,12 @@
 """
 
 import struct
-from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from rbnb.model.block import Block
-from rbnb.model.column import Buffer
 from rbnb.store.damage import ChecksumError
+from rbnb.store.key_values import KeyValues, WritableKeyValues
 from rbnb.store.summary import summary
 from rbnb.store.summary.summary import ChannelCells, Summary
 
@@ -32,48 +31,6 @@ def summary_prefix(ring: int) -> bytes:
 
 def _key(ring: int, first: int, tier: int, end: int) -> bytes:
     return summary_prefix(ring) + _KEY_END.pack(first, TIERS - 1 - tier, end)
-
-
-class KeyValues(Protocol):
-    """Sorted keys with their values, where a tree is stored: in the archive or in memory."""
-
-    def key_from(self, key: bytes) -> bytes:
-        """Return the first key at or after this one, or b"" if there is none."""
-
-    def get(self, key: bytes) -> Buffer: ...
-
-
-class WritableKeyValues(KeyValues, Protocol):
-    def put(self, key: bytes, value: bytes) -> None: ...
-    def delete(self, key: bytes) -> None: ...
-
-
-class MemoryKeyValues:
-    """Holds the tree of a ring with no archive.
-
-    To change it, copy it first, since readers share it.
-    """
-
-    def __init__(self, original: "MemoryKeyValues | None" = None) -> None:
-        self._keys: list[bytes] = original._keys.copy() if original else []
-        self._values: dict[bytes, bytes] = original._values.copy() if original else {}
-        self.nbytes: int = original.nbytes if original else 0
-
-    def key_from(self, key: bytes) -> bytes:
-        place = bisect_left(self._keys, key)
-        return self._keys[place] if place < len(self._keys) else b""
-
-    def get(self, key: bytes) -> Buffer:
-        return self._values[key]
-
-    def put(self, key: bytes, value: bytes) -> None:
-        insort(self._keys, key)
-        self._values[key] = value
-        self.nbytes += len(value)
-
-    def delete(self, key: bytes) -> None:
-        self._keys.remove(key)
-        self.nbytes -= len(self._values.pop(key))
 
 
 class SummaryNode(NamedTuple):

@@ -10,7 +10,8 @@ import pytest
 import rbnb
 from rbnb.model import limits
 from rbnb.model.limits import default_max_bytes
-from rbnb.store.archive import doubled, keys
+from rbnb.store.archive import keys
+from rbnb.store.encoding import doubled
 from tests.store.archives import LAB, overwrite, records, values, write
 from tools.administration import get_status, resize_ring
 

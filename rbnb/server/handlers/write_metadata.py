@@ -1,0 +1,53 @@
+"""`SessionMetadata`: for which samples the metadata that a writer sends is to hold."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from rbnb.model.block import Block
+from rbnb.model.channel import Channel
+from rbnb.store import NEVER, Period, Ring
+
+_Changes: TypeAlias = Sequence[tuple[str, Channel]]
+
+
+class SessionMetadata:
+    """What one Write call must remember of its channels' metadata.
+
+    A leased writer's changes hold from now on. Those of a leaseless one only fill in what is unset,
+    and are otherwise `declared` with each append, to hold for the stretch that it writes.
+    """
+
+    def __init__(self, ring: Ring, *, leaseless: bool) -> None:
+        self.declared: Mapping[str, Channel] = {}
+        self._leaseless = leaseless
+        self._catalog, self._corrections = ring.catalog, ring.corrections
+        # The metadata of channels that were renamed or dropped. The writer does not know of that,
+        # and will not describe them again.
+        self._former: dict[str, Channel] = {}
+
+    def changes(
+        self, given: _Changes, block: Block | None, ring: Ring | None
+    ) -> tuple[_Changes, Sequence[Period | None]]:
+        """Return the changes that an append is to make, and their periods."""
+        if ring:
+            self._follow(ring)
+        if not (given or self._former):
+            return (), ()
+        if self._leaseless:
+            new = {
+                name: self.declared.get(name, Channel()).updated(name, change.metadata)
+                for name, change in given
+                if change.metadata != Channel()
+            }
+            self.declared = {**self.declared, **new}
+        names = [name for name in (block.places if block else ()) if name in self._former]
+        restored = [(name, self._former.pop(name)) for name in names]
+        periods = [NEVER if self._leaseless else None] * len(given) + [NEVER] * len(restored)
+        return [*given, *restored], periods
+
+    def _follow(self, ring: Ring) -> None:
+        if ring.corrections is not self._corrections:
+            before, numbers = self._catalog, ring.catalog.numbers
+            gone = (name for name, number in before.numbers.items() if numbers.get(name) != number)
+            self._former |= {name: before.channels[name].metadata for name in gone}
+        self._catalog, self._corrections = ring.catalog, ring.corrections

@@ -1,0 +1,260 @@
+"""`Compactor`: the thread that compresses blocks and consolidates late layers.
+
+It visits the rings that commits have changed, one step of each in turn. Compression gives way to
+the server's other work, and catches up when that lets up. Consolidation does not, since a backlog
+of it slows both reading and the writing of further late frames.
+"""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from time import monotonic, process_time, thread_time
+
+from rbnb.model.errors import Error
+from rbnb.store.changes import Change
+from rbnb.store.compaction import consolidation
+from rbnb.store.compaction.compression import Seal, compressed, read_backlog
+from rbnb.store.compaction.consolidation import Consolidate, Position
+from rbnb.store.interface import Store
+from rbnb.store.ring.channel_view import ChannelView
+from rbnb.store.ring.ring import Ring
+from rbnb.store.snapshot import Snapshot
+
+PERIOD_SECONDS = 0.1  # between two looks at the rings that have changed
+# The newest data is read the most, and in a small ring is soon dropped. So it stays raw this long.
+FRESH_SECONDS = 5.0
+QUIET_SECONDS = 0.5  # with no new late frames for this long, the layers are merged more fully
+RETRY_SECONDS = 60.0  # after a step has failed, as for lack of room
+# Compression gets all of a core while the rest of the process is idle, and this share of one while
+# the rest uses half a core or more.
+_LEAST_SHARE = 0.05
+_COLLECTED_PARTS = (
+    16  # expired fragments are collected whenever this part of a ring has turned over
+)
+
+# Takes a ring's name, a channel and a position. Returns a change to make, and the next position.
+_Step = Callable[[str, str, Position], tuple[Change | None, Position | None]]
+
+
+@dataclass
+class _Progress:
+    """What the compactor remembers of one ring. It is lost at a restart, which costs one pass."""
+
+    # The blocks before `aged` are old enough to compress, and those before `ageing` will be at
+    # `due`.
+    aged: int = 0
+    ageing: int = 0
+    due: float = 0
+    # For the last pass over the late layers: the frame that it had reached, its ratio, and its
+    # time.
+    sorted_end: int = 0
+    ratio: int = 0
+    sorted_at: float = 0
+    collected: int = 0  # the ring's first frame when expired fragments were last collected
+    resting_until: float = 0
+
+
+class Compactor:
+    """Compacts the rings of a store. With `compress` false, it only consolidates."""
+
+    def __init__(self, store: Store, log: logging.Logger, *, compress: bool) -> None:
+        self._store, self._log, self._compress = store, log, compress
+        self._changed: set[str] = set(store.rings)
+        self._progress: dict[str, _Progress] = {}  # by ring id
+        self._lock = threading.Lock()  # guards `_changed`
+        self._working = threading.Lock()  # held during each step
+        self._woken, self._closed = threading.Event(), threading.Event()
+        self._load = monotonic(), 0.0  # when the load was last measured, and the CPU time by then
+        self._compressing = 0.0  # the seconds spent on that since the last pause
+        self._thread = threading.Thread(target=self._run, name="rbnb-compactor", daemon=True)
+        self._woken.set()
+        self._thread.start()
+
+    def notice(self, names: Iterable[str]) -> None:
+        """Note rings that a commit has changed."""
+        with self._lock:
+            self._changed.update(names)
+        if not self._woken.is_set():
+            self._woken.set()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._woken.set()
+        self._thread.join()
+
+    def catch_up(self, *, seal: bool = False) -> None:
+        """Do all the work that there is now, in the caller's thread. `seal` includes the tails."""
+        with self._working:
+            for name in self._store.rings:
+                if seal:
+                    self._store.submit(Seal(name)).result()
+                for _ in self._collect(name):
+                    pass
+                # Merging can leave room for more, so go on until a pass finds nothing to do.
+                while any([*self._consolidate(name, 0, consolidation.QUIET_RATIO)]):
+                    pass
+                for _ in self._compress_until(name, 2**63):
+                    pass
+
+    def _run(self) -> None:
+        passes: dict[str, Iterator[object]] = {}
+        while passes or (self._woken.wait() and not self._closed.wait(PERIOD_SECONDS)):
+            self._woken.clear()
+            with self._lock:
+                changed, self._changed = (
+                    self._changed - passes.keys(),
+                    self._changed & passes.keys(),
+                )
+            passes |= {name: self._pass(name) for name in changed}
+            for name, steps in [*passes.items()]:
+                with self._working:
+                    if next(steps, self) is self:
+                        del passes[name]
+                if self._closed.wait(self._pause()):
+                    return
+            if self._changed:
+                self._woken.set()
+            if len(self._progress) > 2 * len(self._store.rings):
+                ids = {ring.id for ring in self._store.rings.values()}
+                self._progress = {id: each for id, each in self._progress.items() if id in ids}
+
+    def _pause(self) -> float:
+        """Return how long to rest, so that compression takes only its share of the time."""
+        now, others = monotonic(), process_time() - thread_time()
+        (then, before), seconds, self._compressing = self._load, self._compressing, 0
+        if not seconds and now < then + 1:
+            return 0
+        self._load, load = (now, others), (others - before) / max(now - then, 1e-3)
+        return min(seconds * (1 / max(1 - 2 * load, _LEAST_SHARE) - 1), 5)
+
+    def _pass(self, name: str) -> Iterator[object]:
+        """Do what a ring needs now, and yield after each step. If more falls due, come back."""
+        if not (ring := self._store.rings.get(name)):
+            return
+        progress = self._progress.setdefault(ring.id, _Progress())
+        if monotonic() >= progress.resting_until:
+            try:
+                yield from self._work(ring, progress)
+                return
+            except Error as error:  # damage is reported to those who read it
+                self._log.debug("ring %r is compacted later: %s", name, error)
+            except Exception:
+                self._log.exception("compacting ring %r failed", name)
+            progress.resting_until, progress.sorted_end = monotonic() + RETRY_SECONDS, 0
+        self.notice([name])
+
+    def _work(self, ring: Ring, progress: _Progress) -> Iterator[object]:
+        name, now, sealed = ring.name, monotonic(), ring.tail_first
+        if progress.due <= now:
+            progress.aged = progress.ageing
+            if progress.ageing < sealed:
+                progress.ageing, progress.due = sealed, now + FRESH_SECONDS
+        if ring.catalog.late:
+            yield from self._work_on_layers(ring, progress)
+        if self._compress and ring.archived and max(ring.compressed_end, ring.floor) < sealed:
+            self.notice([name])
+        # Only a few steps, so that new late frames are not kept waiting.
+        yield from islice(self._compress_until(name, progress.aged), 8)
+
+    def _work_on_layers(self, ring: Ring, progress: _Progress) -> Iterator[object]:
+        if (ring.first - progress.collected) * _COLLECTED_PARTS > ring.end - ring.first:
+            progress.collected = ring.first
+            yield from self._collect(ring.name)
+        sealed, since = ring.tail_first, progress.sorted_end
+        if since < sealed and max(ring.catalog.late.values()) >= since:
+            progress.sorted_end, progress.ratio = sealed, consolidation.BUSY_RATIO
+            yield from self._consolidate(ring.name, since, progress.ratio)
+            progress.sorted_at = monotonic()
+        elif progress.ratio and monotonic() >= progress.sorted_at + QUIET_SECONDS:
+            progress.ratio = 0
+            for has_merged in self._consolidate(ring.name, 0, consolidation.QUIET_RATIO):
+                yield has_merged
+                progress.ratio = consolidation.QUIET_RATIO if has_merged else progress.ratio
+        if progress.ratio:
+            self.notice([ring.name])
+
+    # The generators below stay suspended while other rings have their turn. They leave snapshots to
+    # plain functions, since a finished transaction keeps its slot for as long as it is referenced.
+
+    def _compress_until(self, name: str, frame: int) -> Iterator[None]:
+        while self._compress and self._compress_next(name, frame):
+            yield
+
+    def _compress_next(self, name: str, frame: int) -> bool:
+        began = monotonic()
+        with self._store.snapshot() as snapshot:
+            ring = snapshot.rings.get(name)
+            backlog = read_backlog(snapshot, ring, frame) if ring and ring.archived else None
+        if backlog:
+            change = compressed(backlog)
+            self._compressing += monotonic() - began
+            self._store.submit(change).result()
+        return backlog is not None
+
+    def _consolidate(self, name: str, since: int, ratio: int) -> Iterator[bool]:
+        return self._each_step(name, since, partial(self._merge_next, ratio))
+
+    def _collect(self, name: str) -> Iterator[bool]:
+        return self._each_step(name, 0, self._collect_next)
+
+    def _each_step(self, name: str, since: int, step: _Step) -> Iterator[bool]:
+        """Make one pass over the channels that have late frames from `since` on.
+
+        After each step, yield whether it has changed anything.
+        """
+        ring = self._store.rings.get(name)
+        late = ring.catalog.late if ring else {}
+        del ring  # with its cache
+        for channel in (each for each, frame in late.items() if frame >= since):
+            position: Position | None = Position()
+            while position:
+                change, position = step(name, channel, position)
+                has_changed = change is not None
+                if change:
+                    self._store.submit(change).result()
+                del change
+                yield has_changed
+
+    def _merge_next(
+        self, ratio: int, name: str, channel: str, position: Position
+    ) -> tuple[Change | None, Position | None]:
+        with self._store.snapshot() as snapshot:
+            if not (view := _view(snapshot, name, channel)):
+                return None, None
+            index, make = (
+                view.late_index,
+                partial(Consolidate, name, view.ring.id, channel, view.number),
+            )
+            selection, following = consolidation.select(index, position, ratio)
+            if selection is None:
+                return None, following
+            if len(selection.entries) == 1 and selection.entries[0].is_sorted:
+                return make(moved=selection.entries), following
+            samples = consolidation.read_selection(view, selection)
+        compress = self._compress and view.ring.archived
+        copies = (
+            consolidation.sorted_copies(index, samples, selection.cut, compressed=compress)
+            if samples
+            else ()
+        )
+        return make(selection.entries, [*copies]), following
+
+    def _collect_next(
+        self, name: str, channel: str, position: Position
+    ) -> tuple[Change | None, Position | None]:
+        with self._store.snapshot() as snapshot:
+            if not (view := _view(snapshot, name, channel)):
+                return None, None
+            entries, following = consolidation.expired(view, position)
+        change = Consolidate(name, view.ring.id, channel, view.number, entries)
+        return change if entries else None, following
+
+
+def _view(snapshot: Snapshot, name: str, channel: str) -> ChannelView | None:
+    ring = snapshot.rings.get(name)
+    return (
+        snapshot.view(name).channel(channel) if ring and channel in ring.catalog.channels else None
+    )

@@ -1,0 +1,184 @@
+"""Consolidating a channel's late layers, so that reading has few to merge.
+
+A step takes a fragment of an upper layer, and with it the fragments below that it overlaps. It
+sorts their samples into new copies, which then fit in a lower layer. As in a log-structured merge
+tree, a lower layer is joined only if it adds at most `ratio` times as many fragments as have been
+taken. So each sample is copied a logarithmic number of times, in whatever order it arrived.
+
+Fragments that are sorted and overlap nothing, as those of a logger's card, are never copied.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from rbnb.model.errors import StorageFull
+from rbnb.model.timing import Run
+from rbnb.store.archive.disk_space import Purpose
+from rbnb.store.changes import Change, ChangeContext, Demand
+from rbnb.store.key_values import MemoryKeyValues
+from rbnb.store.layers.late_index import START, LateEntry, LateIndex
+from rbnb.store.layers.samples import Key, Samples
+from rbnb.store.layers.sorted_copy import pack_copy
+from rbnb.store.ring.channel_view import ChannelView
+from rbnb.store.ring.ring import SEAL_BYTES, Ring
+
+# The ratios while late frames are arriving, and once they have stopped.
+BUSY_RATIO, QUIET_RATIO = 4, 64
+# A step stops taking fragments at either of these.
+STEP_BYTES, STEP_SAMPLES = 32 << 20, 1 << 21
+COPY_BYTES = SEAL_BYTES  # so that a narrow window reads as much as from a block
+_MAX_SEEDS = 256  # that one step looks at
+_MAX_COLLECTED = 1024  # entries that one step looks at
+
+
+class Position(NamedTuple):
+    """How far a pass has got. It goes through the layers from the top, and each from its start."""
+
+    layer: int = 2**32
+    key: Key = START
+
+
+class Selection(NamedTuple):
+    """The fragments that one step merges."""
+
+    entries: list[LateEntry]
+    # If the lowest layer has further fragments that overlap: the key before which copies fit there.
+    cut: Key | None = None
+
+
+def select(
+    index: LateIndex, position: Position, ratio: int
+) -> tuple[Selection | None, Position | None]:
+    """Find the next fragments worth merging. Also return the next position, or None at the end."""
+    layers = index.layers()
+    for layer in reversed([each for each in layers if 0 < each <= position.layer]):
+        lower = [each for each in reversed(range(layer)) if each in layers or not each]
+        seeds = index.forward(layer, position.key if layer == position.layer else START)
+        for count, seed in enumerate(seeds):
+            if count == _MAX_SEEDS:
+                return None, Position(layer, seed.first)
+            if selection := _descend(index, seed, lower, ratio):
+                key = selection.cut or (seed.last[0], seed.last[1] + 1)
+                return selection, Position(layer, key)
+    return None, None
+
+
+def _descend(index: LateIndex, seed: LateEntry, lower: list[int], ratio: int) -> Selection | None:
+    """Gather what a fragment overlaps in the lower layers. Return None if it stays as it is."""
+    taken, has_descended = [seed], False
+    for layer in lower:
+        first, last = min(each.first for each in taken), max(each.last for each in taken)
+        most = ratio * len(taken)
+        below = [*islice(index.overlapping(layer, first, last), most + 1)]
+        if len(below) > most or (below and has_descended and _is_full(taken)):
+            break
+        for count, entry in enumerate(below):
+            if count and _is_full(taken):
+                return Selection(taken, entry.first)
+            taken.append(entry)
+        has_descended = True
+    return Selection(taken) if has_descended or not seed.is_sorted else None
+
+
+def _is_full(entries: Sequence[LateEntry]) -> bool:
+    size, samples = sum(each.nbytes for each in entries), sum(each.samples for each in entries)
+    return size >= STEP_BYTES or samples >= STEP_SAMPLES
+
+
+def read_selection(view: ChannelView, selection: Selection) -> Samples | None:
+    """Read the samples that have not expired, hidden ones too. They are not sorted."""
+    first, end = view.ring.first, view.ring.end
+    held = (view.late_fragment(each) for each in selection.entries if each.last_frame >= first)
+    parts = [samples for fragment in held if (samples := fragment.read(first, end))]
+    return Samples.join(parts) if parts else None
+
+
+class NewFragment(NamedTuple):
+    entry: LateEntry
+    summary: bytes
+    copy: bytes
+
+
+def sorted_copies(
+    index: LateIndex, samples: Samples, cut: Key | None, *, compressed: bool
+) -> Iterator[NewFragment]:
+    """Sort samples into copies of about equal size. This needs no snapshot."""
+    order, frames = samples.order(), samples.frames()
+    whole = samples.take(order)
+    sections = sorted({0, whole.count_before(cut) if cut else 0, len(whole)})
+    for start, stop in pairwise(sections):
+        count = -(-samples.nbytes * (stop - start) // len(whole) // COPY_BYTES) or 1
+        places = (start + (stop - start) * part // count for part in range(count))
+        # Samples with the same key stay together, so that they keep their order.
+        bounds = sorted({whole.count_before(whole.key(place)) for place in places} | {stop})
+        for low, high in pairwise(bounds):
+            part = stored = whole.slice(low, high)
+            if _run_samples(whole) < _run_samples(samples):
+                # Runs that overlap stay whole, in order of arrival. If one of them is hidden, the
+                # other still has its rate.
+                indices = np.sort(order[low:high])
+                stored = samples.take(indices[frames[indices].argsort(kind="stable")])
+            entry = LateEntry.of(part)._replace(nbytes=stored.nbytes)
+            copy = pack_copy(index.copy_key(entry), stored, compressed=compressed)
+            summary = index.packed_summary(entry, part)
+            yield NewFragment(entry._replace(copy_bytes=len(copy)), summary, copy)
+
+
+def _run_samples(samples: Samples) -> int:
+    return sum([each.count for each in samples.timing.segments if isinstance(each, Run)])
+
+
+def expired(view: ChannelView, position: Position) -> tuple[list[LateEntry], Position | None]:
+    """Find fragments whose frames have all expired. Also return the next position, or None."""
+    index, found, count = view.late_index, list[LateEntry](), 0
+    for layer in reversed([each for each in index.layers() if each <= position.layer]):
+        for entry in index.forward(layer, position.key if layer == position.layer else START):
+            if (count := count + 1) > _MAX_COLLECTED:
+                return found, Position(layer, entry.first)
+            found += [entry] if entry.last_frame < view.ring.first else []
+    return found, None
+
+
+@dataclass(frozen=True)
+class Consolidate(Change):
+    """Replace some fragments of a channel's late layers, or move one to a lower layer."""
+
+    ring_id: str
+    channel: str
+    number: int  # of the channel, which another may have taken the name of
+    removed: Sequence[LateEntry] = ()
+    added: Sequence[NewFragment] = ()
+    moved: Sequence[LateEntry] = ()
+
+    @property
+    def purpose(self) -> Purpose:
+        return Purpose.WRAPPING if self.added else Purpose.DELETING
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring | None:
+        if not ring or (ring.id, ring.catalog.numbers.get(self.channel)) != (
+            self.ring_id,
+            self.number,
+        ):
+            return ring
+        records = ring.records if ring.archived else MemoryKeyValues(ring.records)
+        index = ring.late_writer(context.commit if ring.archived else records, self.channel)
+        if not all(map(index.holds, [*self.removed, *self.moved])):
+            return ring
+        growth = sum(len(each.copy) for each in self.added) - sum(
+            each.copy_bytes for each in self.removed
+        )
+        if growth > 0 and ring.archived:
+            context.reserve(self.name, Demand(growth))
+        elif growth > 0 and 2 * (context.rings.pinned_bytes + growth) > context.budget.memory:
+            raise StorageFull("sorted copies may not take the memory that new frames need")
+        for entry in self.removed:
+            index.remove(entry)
+        for entry in self.moved:
+            index.move_down(entry)
+        for fragment in self.added:
+            index.add(*fragment)
+        return ring._replace(records=records, saved_bytes=ring.saved_bytes - growth * ring.archived)

@@ -1,0 +1,125 @@
+"""The changes by which an administrator corrects a ring. None of them rewrites a block."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.names import not_found
+from rbnb.store.archive.disk_space import Purpose
+from rbnb.store.changes import Change, ChangeContext
+from rbnb.store.ring.corrections import corrected
+from rbnb.store.ring.hidden import HiddenRange, HiddenSpans, StoredSpan
+from rbnb.store.ring.metadata import Period
+from rbnb.store.ring.ring import Ring
+from rbnb.store.writer_state import WriterState
+
+_MAX_FORMER_NAMES = 8
+
+
+@dataclass(frozen=True)
+class _Correction(Change):
+    @property
+    def purpose(self) -> Purpose:
+        return Purpose.BOOKKEEPING
+
+    def _having(self, ring: Ring | None, *names: str) -> Ring:
+        """Return the ring, or raise `NotFound` if it lacks one of these channels."""
+        ring = self._existing(ring)
+        for name in names:
+            if name not in ring.catalog.channels:
+                known = (f"{ring.name}/{each}" for each in ring.catalog.channels)
+                raise not_found("channel", f"{ring.name}/{name}", known)
+        return ring
+
+
+@dataclass(frozen=True)
+class Describe(_Correction):
+    """Change the metadata of `channels`, for the samples from the time `since` on."""
+
+    kind = "describe"
+    since: int
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
+        ring = self._having(ring, *(name for name, _ in self.channels))
+        periods = [Period(self.since)] * len(self.channels)
+        return ring._replace(catalog=ring.catalog.described(self.channels, periods))
+
+
+@dataclass(frozen=True)
+class RenameChannel(_Correction):
+    """Give a channel another name within its source."""
+
+    kind = "rename"
+    channel: str
+    new_name: str
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
+        ring = self._having(ring, self.channel)
+        if self.new_name in ring.catalog.channels:
+            raise InvalidArgument(f"channel {f'{ring.name}/{self.new_name}'!r} exists already")
+        return corrected(ring, "rename", self.channel, self.new_name, context.commit)
+
+
+@dataclass(frozen=True)
+class DropChannel(_Correction):
+    """Remove a channel. Its samples stay in their blocks, unread, until those are compressed."""
+
+    kind = "drop"
+    channel: str
+
+    @property
+    def purpose(self) -> Purpose:
+        return Purpose.DELETING
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
+        return corrected(self._having(ring, self.channel), "drop", self.channel, "", context.commit)
+
+
+@dataclass(frozen=True)
+class Hide(_Correction):
+    """Hide the samples that some channels now hold from the time `low` to `high`."""
+
+    kind = "hide"
+    names: Sequence[str]
+    low: int
+    high: int
+    reason: str
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
+        ring = self._having(ring, *self.names)
+        return ring.hiding([self._next_span(ring)])
+
+    def span_in(self, ring: Ring) -> StoredSpan:
+        """Return the span that this change has just made, even if the ring has forgotten it."""
+        return self._next_span(ring._replace(hidden=HiddenSpans((), ring.hidden.next_number - 1)))
+
+    def _next_span(self, ring: Ring) -> StoredSpan:
+        hidden = HiddenRange(self.names, self.low, self.high, 0, self.reason)
+        return ring.new_spans([hidden], self.now)[0]
+
+
+@dataclass(frozen=True)
+class Unhide(_Correction):
+    """Remove a hidden span, if the ring still has it."""
+
+    kind = "unhide"
+    span_id: str
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
+        return corrected(self._existing(ring), "unhide", self.span_id, "", context.commit)
+
+
+@dataclass(frozen=True)
+class RenameRing(_Correction):
+    """Give a ring another name. A cluster notes this in its directory, and not in a log."""
+
+    new_name: str
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
+        ring = self._existing(ring)
+        if self.new_name in context.rings:
+            raise InvalidArgument(f"source {self.new_name!r} exists already")
+        # Its writer goes on under the old name, so the next one need not wait for it.
+        writer = ring.writer and WriterState.decode(ring.writer)._replace(closed=True).encode()
+        former_names = (*ring.former_names[1 - _MAX_FORMER_NAMES :], ring.name)
+        return ring._replace(name=self.new_name, writer=writer, former_names=former_names)

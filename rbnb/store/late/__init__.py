@@ -1,0 +1,12 @@
+"""Comparing new frames with what a ring holds at their times, before they are stored.
+
+The result says exactly what to store and what to hide. A cluster logs that, and a mirror copies
+it, so that every server ends up with the same frames.
+
+| Module | Job |
+| --- | --- |
+| `resolution` | Runs the comparisons that a writer's policy asks for |
+| `repeats` | Finds the samples that are stored already |
+| `replacement` | Finds what replacing frames must hide |
+| `lookup` | Finds the stored samples near some times, without reading the others |
+"""

@@ -1,0 +1,27 @@
+"""Finding a channel's fragments near some times, without visiting all the others."""
+
+from collections.abc import Iterator
+
+from rbnb.model.times import Int64s
+from rbnb.store.layers.fragment import Fragment
+from rbnb.store.ring.channel_view import ChannelView
+
+
+def fragments_near(
+    view: ChannelView, lows: Int64s, highs: Int64s
+) -> Iterator[tuple[Fragment, bool]]:
+    """Yield the fragments that touch these ranges of time, each with True. The ranges must rise.
+
+    If a layer has fragments wholly between two of the ranges, the first is yielded with False.
+    """
+    for layer in view.layers():
+        fragments = layer.forward((int(lows[0]), 0))
+        while (fragment := next(fragments, None)) and fragment.first_time <= highs[-1]:
+            following = int(lows[highs.searchsorted(fragment.first_time)])
+            touches = following <= fragment.last_time
+            if fragment.last_frame >= view.scope.first:
+                yield fragment, touches
+            elif not touches:
+                continue  # an expired one, which says nothing of those after it
+            if not touches:
+                fragments = layer.forward((following, 0))

@@ -1,0 +1,113 @@
+"""Working out what replacing frames must hide, in as few spans as possible.
+
+Each frame hides what its channel holds from the frame's first time to its last. A frame needs no
+span if nothing is held there, and is a repeat if just its own samples are visible there. Neighbours
+share one span if nothing is held between them. So rewriting a stretch row by row, or sending it
+again, leaves few spans or none.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rbnb.model.column import Column
+from rbnb.model.errors import Damaged
+from rbnb.model.times import Int64s
+from rbnb.store.late.lookup import fragments_near
+from rbnb.store.late.repeats import Bools, matches
+from rbnb.store.layers.fragment import Fragment
+from rbnb.store.ring.channel_view import ChannelView
+
+
+class Replacement(NamedTuple):
+    """The outcome for one channel's frames."""
+
+    spans: list[tuple[int, int, int]]  # a first time, a last time, and the first frame not to hide
+    unchanged: Int64s  # the frames that are repeats
+
+
+def replacement(
+    view: ChannelView, frames: Int64s, lows: Int64s, highs: Int64s, times: Int64s, column: Column
+) -> Replacement:
+    """Compare replacing frames with a channel.
+
+    The frames are given by their numbers in the block, and their first and last times. `times` and
+    `column` are all their samples, sorted.
+    """
+    order = lows.argsort(kind="stable")
+    frames, lows, highs = frames[order], lows[order], highs[order]
+    overlaps = lows[1:] <= np.maximum.accumulate(highs)[:-1]
+    tangled = np.append(overlaps, False) | np.append(False, overlaps)
+    # Frames that overlap each other are rare. Each simply gets a span, up to its own number.
+    spans = [*zip(*(each[tangled].tolist() for each in (lows, highs, frames)), strict=True)]
+    frames, lows, highs = frames[~tangled], lows[~tangled], highs[~tangled]
+    if not len(frames):
+        return Replacement(spans, frames)
+    survey = _Survey(view, lows, highs, times, column)
+    unchanged = survey.unchanged()
+    hiding = np.flatnonzero(survey.holds & ~unchanged)
+    # Two frames cannot share a span if anything that must stay visible lies between them.
+    obstacles = (survey.holds_before.astype(np.int64) + unchanged).cumsum()[hiding]
+    for group in np.split(hiding, np.flatnonzero(np.diff(obstacles)) + 1) if len(hiding) else ():
+        spans.append((int(lows[group[0]]), int(highs[group[-1]]), 0))
+    return Replacement(spans, frames[unchanged])
+
+
+class _Survey:
+    """What a channel holds within and between some frames, whose times rise and do not overlap."""
+
+    def __init__(
+        self, view: ChannelView, lows: Int64s, highs: Int64s, times: Int64s, column: Column
+    ) -> None:
+        self._lows, self._highs, self._times, self._column = lows, highs, times, column
+        # For each frame: whether any sample is held within it, or between it and the one before.
+        self.holds, self.holds_before = np.zeros(len(lows), bool), np.zeros(len(lows), bool)
+        self._visible = np.zeros(len(lows), np.int64)  # how many samples are visible within each
+        self._differs = np.zeros(len(lows), bool)  # whether one of those is not in the frame
+        self._is_stored = np.zeros(len(times), bool)  # for each new sample
+        for fragment, touches in fragments_near(view, lows, highs):
+            if not touches:
+                self.holds_before[highs.searchsorted(fragment.first_time)] = True
+                continue
+            try:
+                self._note(view, fragment)
+            except Damaged:  # assume that it has samples wherever it could
+                first, last = highs.searchsorted([fragment.first_time, fragment.last_time])
+                for flags in (self.holds, self.holds_before, self._differs):
+                    flags[first : last + 1] = True
+
+    def unchanged(self) -> Bools:
+        """Return for each frame whether just its own samples are visible within it."""
+        starts, stops = (
+            self._times.searchsorted(self._lows),
+            self._times.searchsorted(self._highs, "right"),
+        )
+        stored = np.append(0, self._is_stored.cumsum())
+        is_stored = stored[stops] - stored[starts] == stops - starts
+        return np.asarray(is_stored & ~self._differs & (self._visible == stops - starts))
+
+    def _note(self, view: ChannelView, fragment: Fragment) -> None:
+        lows, highs, times = self._lows, self._highs, self._times
+        low, high = int(lows[0]), int(highs[-1])
+        held = [*view.with_hidden().read(fragment, low, high)]
+        for samples in held:
+            places, is_within = self._places(samples.timing.to_array())
+            self.holds[places[is_within]] = self.holds_before[places[~is_within]] = True
+        for samples in view.read(fragment, low, high) if view.scope.mask else held:
+            places, is_within = self._places(stored_times := samples.timing.to_array())
+            np.add.at(self._visible, places[is_within], 1)
+            start, stop = (
+                times.searchsorted(stored_times[0]),
+                times.searchsorted(stored_times[-1], "right"),
+            )
+            if start < stop:
+                new = times[start:stop], self._column.slice(int(start), int(stop))
+                is_stored, is_new = matches(*new, stored_times, samples.column)
+                self._is_stored[start:stop] |= is_stored
+                is_within &= ~is_new
+            self._differs[places[is_within]] = True
+
+    def _places(self, times: Int64s) -> tuple[Int64s, Bools]:
+        """Return for each time the first frame that reaches it, and whether it lies within that."""
+        places = self._highs.searchsorted(times)
+        return places, self._lows[places] <= times

@@ -1,0 +1,180 @@
+"""Resolving new frames: leaving out repeats, and working out what to hide and to relabel."""
+
+from collections.abc import Mapping, Sequence
+from enum import Enum, auto
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
+
+from rbnb.model.block import BACKFILL, Block, Track
+from rbnb.model.channel import Channel
+from rbnb.model.errors import InvalidFrame, with_hint
+from rbnb.model.frame_layout import as_array
+from rbnb.model.times import MAX_TIME, MIN_TIME, format_time
+from rbnb.store.late.repeats import Bools, in_earlier_frame, stored_already
+from rbnb.store.late.replacement import replacement
+from rbnb.store.ring.catalog import Catalog
+from rbnb.store.ring.channel_view import ChannelView
+from rbnb.store.ring.hidden import HiddenRange
+from rbnb.store.ring.metadata import Period
+from rbnb.store.ring.stored_form import by_newest_time
+from rbnb.store.ring.view import RingView
+
+
+class LateMode(Enum):
+    """What an append does with samples that are not later than their channel's newest."""
+
+    KEEP = auto()  # passes over the repeats that are earlier than the newest
+    MERGE = auto()  # passes over all repeats
+    REPLACE = auto()
+    # For a mirror. Like KEEP, but a hidden sample has no repeats, since the origin may have
+    # replaced it with another value and then with its own again.
+    COPY = auto()
+
+
+class LatePolicy(NamedTuple):
+    """How a writer wants its frames resolved."""
+
+    mode: LateMode = LateMode.KEEP
+    # The metadata that a leaseless session has given. It holds for the stretches that it writes.
+    declared: Mapping[str, Channel] = MappingProxyType({})
+
+    def is_needless(self, block: Block, catalog: Catalog) -> bool:
+        """Return whether resolving would leave this block as it is."""
+        strictly = self.mode in (LateMode.MERGE, LateMode.REPLACE)
+        return not self.declared and catalog.is_in_order(block, strictly=strictly)
+
+
+class Resolution(NamedTuple):
+    """What to store."""
+
+    block: Block | None  # without its repeats, and None if it had nothing else
+    repeats: int
+    hidden: list[HiddenRange]
+    described: list[tuple[str, Channel, Period]]
+
+
+def resolve(block: Block, policy: LatePolicy, view: RingView) -> Resolution:
+    """Resolve a block whose frames are each sorted. The ring must have its channels already."""
+    tracks, repeats = list[Track](), 0
+    spans: dict[tuple[int, int, int], list[str]] = {}
+    for whole in block.tracks:
+        for newest, track in by_newest_time(whole, view.ring.catalog):
+            # Channels stay together if they keep the same samples, as they usually do.
+            groups: dict[bytes, tuple[Bools, list[str]]] = {}
+            comparison = _Comparison(track, newest, policy.mode)
+            for name in track.names:
+                is_repeat, own_spans = comparison.compare(view.channel(name))
+                groups.setdefault(np.packbits(is_repeat).tobytes(), (is_repeat, []))[1].append(name)
+                for span in own_spans:
+                    spans.setdefault(span, []).append(name)
+            for is_repeat, names in groups.values():
+                repeats += int(is_repeat.sum()) * len(names)
+                kept = (track.select(names) if len(groups) > 1 else track).keep(~is_repeat)
+                tracks += [kept] if kept else []
+    if not tracks:
+        return Resolution(None, repeats, [], [])
+    block = block.with_tracks(tracks) if repeats else block
+    # A frame of only repeats is not stored, so the later ones move up.
+    filled = np.asarray(block.filled_frames() if spans else ())
+    hidden = [
+        HiddenRange(names, low, high, int(filled.searchsorted(before)))
+        for (low, high, before), names in spans.items()
+    ]
+    return Resolution(block.compacted(), repeats, hidden, _described(block, policy, view))
+
+
+class _Comparison:
+    """Compares the channels of one new track with the ring. They all have the same newest time."""
+
+    def __init__(self, track: Track, newest: int, mode: LateMode) -> None:
+        self._track, self._mode = track, mode
+        self._places = Block(0, 0, [track]).places
+        self._lows, self._highs = track.frame_times()
+        # For each frame, the latest time that the ring and the frames before it have.
+        reached = np.maximum.accumulate(np.append(newest, self._highs[:-1]))
+        if mode is LateMode.REPLACE:
+            is_candidate = np.full(len(reached), (self._lows <= reached).any())
+        else:
+            is_candidate = self._lows <= reached if mode is LateMode.MERGE else self._lows < reached
+        self._has_candidates = is_candidate.any()
+        if self._has_candidates:
+            times = track.timing.to_array()
+            self._order = None if track.timing.is_sorted else times.argsort(kind="stable")
+            self._times = times if self._order is None else times[self._order]
+            self._frames = track.layout.sample_frames()
+            self._is_candidate = is_candidate.repeat(track.layout.counts.astype(np.intp))
+
+    def compare(self, view: ChannelView) -> tuple[Bools, Sequence[tuple[int, int, int]]]:
+        """Return for each sample of a channel whether it is a repeat, and the spans to hide."""
+        if not self._has_candidates:
+            return np.zeros(self._track.timing.count, bool), ()
+        (_, whole, row), order, times = self._places[view.name], self._order, self._times
+        column = whole.pick(row, view.name)
+        column = column if order is None else column.take(order)
+        if self._mode is LateMode.REPLACE:
+            frames = as_array(self._track.layout.frames)
+            found = replacement(view, frames, self._lows, self._highs, times, column)
+            return np.isin(self._frames, found.unchanged), found.spans
+        view = view if self._mode is LateMode.COPY else view.with_hidden()
+        is_repeat = stored_already(view, times, column)
+        is_repeat |= in_earlier_frame(
+            times, column, self._frames if order is None else self._frames[order]
+        )
+        if order is not None:
+            is_repeat[order] = is_repeat.copy()
+        return is_repeat & self._is_candidate, ()
+
+
+def _described(
+    block: Block, policy: LatePolicy, view: RingView
+) -> list[tuple[str, Channel, Period]]:
+    """Return the changes of metadata that late frames bring to their own times.
+
+    They bring what their session has declared. A leased writer's frames bring a change that it has
+    just made, which no sample has yet.
+    """
+    changes, catalog = [], view.ring.catalog
+    for track in block.tracks:
+        low, high = track.timing.limits
+        for name in track.names:
+            channel, change = catalog.channels[name], policy.declared.get(name)
+            is_fresh = channel.history and channel.history[-1][0] == catalog.from_now(name).low
+            if change is None and is_fresh and policy.mode is not LateMode.COPY:
+                # Once a frame in order has the change, late ones are labelled by their times.
+                is_taken = high >= channel.history[-1][0] and policy.mode is not LateMode.REPLACE
+                change = None if is_taken else channel.metadata
+            versions = channel.during(low, high).versions if change else ()
+            if change and any(each.updated(name, change) != each for _, each in versions):
+                is_backfill = bool(block.flagged(BACKFILL)[0])
+                own = view.channel(name)
+                if period := _own_period(own, change, Period(low, high), policy.mode, is_backfill):
+                    changes.append((name, change, period))
+    return changes
+
+
+def _own_period(
+    view: ChannelView, change: Channel, times: Period, mode: LateMode, is_backfill: bool
+) -> Period | None:
+    """Return the period that new samples at these times may relabel: the gap in which they lie.
+
+    If stored samples lie among them, there is none, and a different unit is refused.
+    """
+    low, high = times
+    among = None if mode is LateMode.REPLACE else view.first_from(low)
+    if among is not None and among <= high:
+        units = view.channel.during(low, high).units
+        if change.unit is None or units == [change.unit]:
+            return None
+        other = next(unit for unit in units if unit != change.unit)
+        cause = (
+            f"channel {view.name!r} has samples in {other!r} from {format_time(low)} to"
+            f" {format_time(high)}, so it cannot take others in {change.unit!r} among them"
+        )
+        raise with_hint(InvalidFrame(cause), "; convert them, or replace the stored ones")
+    view = view.with_hidden()
+    before, after = view.last_until(low - 1), view.first_from(high + 1)
+    # What comes after a backfill is the live writer's, whose metadata it must leave alone.
+    last = after - 1 if after is not None else high if is_backfill else MAX_TIME
+    return Period(MIN_TIME if before is None else before + 1, last)
