@@ -47,7 +47,7 @@ def to_append(
     objects, warnings = _objects(body), list[str]()
     builder = Builder(source, clock, warnings.append)
     if ring:
-        builder.adopt(ring.catalog.channels, ring.catalog.last_times(), ring.clock.last.wall)
+        builder.adopt(ring.catalog.channels, ring.catalog.last_times())
     frames = []
     for number, each in enumerate(objects):
         try:

@@ -110,14 +110,15 @@ class Closer:
     def _last_error(self) -> Error | None:
         """Return the error that `close` must raise, if any. Frames left in a spool are logged."""
         protocol, reports, spooler = self._protocol, self._reports, self._spooler
-        if spooler and spooler.failure and self._outbox.pending:
+        if spooler and spooler.failure and not self._outbox.is_empty:
             protocol.keeps_frames = False
             return protocol.give_up(spooler.failure)
         if reports.failure:
             return None if self._waiter.has_raised_failure else reports.failure
-        if spooler and (count := self._outbox.pending):
+        if spooler and not self._outbox.is_empty:
             cause = protocol.obstacle or "the server is slow, or the ring has another writer"
-            left = f"{counted(count, 'frame')} in {spooler.folder}"
+            count = self._outbox.pending
+            left = f"{counted(count, 'frame') if count else 'metadata'} in {spooler.folder}"
             log.warning("source %r leaves %s for its next run: %s", self._name, left, cause)
         elif not protocol.is_drained:
             return protocol.give_up(self._waiter.stall_error("close"))

@@ -3,7 +3,7 @@
 import sys
 import warnings
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple, overload
 
@@ -19,11 +19,19 @@ _MAX_WARNINGS = 100
 _BLOCK_OVERHEAD = 2048  # Python's own memory for one block, in bytes
 
 
-class RefusedFrames(NamedTuple):
-    """Frames that the ring does not accept."""
+class UnstoredFrames(NamedTuple):
+    """Frames that the ring does not accept, or that the source gives up."""
 
     block: Block
-    cause: str  # why the first of them was refused
+    channels: dict[str, Channel]  # as they were when the frames were flushed
+    cause: str = ""  # why the first of them was refused
+
+    @classmethod
+    def of(cls, block: Block, channels: Mapping[str, Channel], cause: str = "") -> "UnstoredFrames":
+        """Pair a block with a copy of what `channels` now says of its channels."""
+        return cls(
+            block, {name: channels[name] for name in block.places if name in channels}, cause
+        )
 
 
 class Reports:
@@ -33,7 +41,7 @@ class Reports:
     warning or a failure, or the source is closed, so that `flush` needs to test only one flag.
     """
 
-    def __init__(self, source: str, channel_of: Callable[[str], Channel], limit: int) -> None:
+    def __init__(self, source: str, limit: int) -> None:
         """`limit` bounds the bytes of refused frames that are kept to be handed back."""
         self.has_news = False
         self.refused = 0  # the total number of frames that were refused or lost
@@ -41,13 +49,12 @@ class Reports:
         self.failure: Error | None = None  # the error that has ended the source
         self.last_refusal: Error | None = None  # the last result of `take_refusal`
         self._source = source
-        self._channel_of = channel_of
         self._limit = limit
         self._first: Error | None = None  # the first refusal that has not been raised yet
         # The frames that were refused or lost since the last error was taken: their number, their
         # size, and as many of them as fit in `limit`.
         self._count = self._size = 0
-        self._blocks: list[Block] = []
+        self._blocks: list[UnstoredFrames] = []
 
     def warn(self, text: str) -> None:
         if len(self.warnings) < _MAX_WARNINGS:
@@ -65,14 +72,14 @@ class Reports:
                 level, frame = level + 1, frame.f_back
             warnings.warn(self.warnings.pop(0), DataWarning, stacklevel=level)
 
-    def add_refusal(self, refusal: RefusedFrames) -> None:
+    def add_refusal(self, refusal: UnstoredFrames) -> None:
         """Record refused frames. An empty block means that a change to a channel was refused."""
-        block, cause = refusal
+        block, _, cause = refusal
         what = "a frame" if block.count else "a change to a channel"
         self._note(InvalidFrame(f"the server refused {what}: {cause}"), block.count)
         self._size += block.nbytes + _BLOCK_OVERHEAD
         if block.count and (self._size <= self._limit or not self._blocks):
-            self._blocks.append(block)
+            self._blocks.append(refusal)
 
     def add_loss(self, count: int, text: str) -> None:
         """Record frames that were lost to damage in the spool. `count` is 0 if it is unknown."""
@@ -85,7 +92,7 @@ class Reports:
         self.last_refusal = self._take_error(self._first, 0, [])
         return self.last_refusal
 
-    def final_error(self, error: Error, count: int, blocks: list[Block]) -> Error:
+    def final_error(self, error: Error, count: int, blocks: list[UnstoredFrames]) -> Error:
         """Return the error that ends a source, including any refusals not raised yet.
 
         `count` and `blocks` are the queued frames that are given up.
@@ -94,7 +101,7 @@ class Reports:
             error = type(error)(f"{error}; before that, {self._first}")
         return self._take_error(error, count, blocks)
 
-    def with_frames(self, error: Error, count: int, blocks: Sequence[Block] = ()) -> Error:
+    def with_frames(self, error: Error, count: int, blocks: Sequence[UnstoredFrames] = ()) -> Error:
         """Return a copy of an error that counts the unacknowledged frames, and carries them.
 
         The count is added to the message as a hint, so that `cause_of` gives the message without
@@ -103,7 +110,7 @@ class Reports:
         frames = counted(count, "frame") + (" was" if count == 1 else " were")
         copy = with_hint(type(error)(str(error)), f" ({frames} not acknowledged)" if count else "")
         copy.unacknowledged = count
-        copy.frames = _Frames(self._source, blocks, self._channel_of) if blocks else ()
+        copy.frames = _Frames(self._source, blocks) if blocks else ()
         return copy
 
     def _note(self, error: Error, count: int) -> None:
@@ -119,7 +126,7 @@ class Reports:
         self._count += count
         self.refused += count
 
-    def _take_error(self, error: Error, count: int, blocks: list[Block]) -> Error:
+    def _take_error(self, error: Error, count: int, blocks: list[UnstoredFrames]) -> Error:
         """Return a copy of the error that carries the refused frames, and then forget those.
 
         `count` and `blocks` are further frames for the error to carry.
@@ -132,13 +139,10 @@ class Reports:
 class _Frames(Sequence[ChannelMap]):
     """The value of `Error.frames`. There may be a million, so each is made only on access."""
 
-    def __init__(
-        self, source: str, blocks: Sequence[Block], channel_of: Callable[[str], Channel]
-    ) -> None:
+    def __init__(self, source: str, blocks: Sequence[UnstoredFrames]) -> None:
         self._source = source
         self._blocks = blocks
-        self._starts = [0, *accumulate(block.count for block in blocks)]
-        self._channels = {name: channel_of(name) for block in blocks for name in block.places}
+        self._starts = [0, *accumulate(each.block.count for each in blocks)]
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -152,9 +156,10 @@ class _Frames(Sequence[ChannelMap]):
         if isinstance(place, range):
             return [self[each] for each in place]
         number = bisect_right(self._starts, place) - 1
-        frame = self._blocks[number].first + place - self._starts[number]
-        block = self._blocks[number].slice(frame, frame + 1)
-        return received(as_series(self._source, block, self._channels), self._source)
+        block, channels, _ = self._blocks[number]
+        frame = block.first + place - self._starts[number]
+        series = as_series(self._source, block.slice(frame, frame + 1), channels)
+        return received(series, self._source)
 
     def __reduce__(self) -> tuple[type, tuple[list[ChannelMap]]]:
         return list, ([*self],)
@@ -164,13 +169,16 @@ class _Frames(Sequence[ChannelMap]):
 
 
 def as_series(source: str, block: Block, channels: Mapping[str, Channel]) -> dict[str, Series]:
-    """Return a block's channels as `Series`, by full name.
+    """Return a block's channels as `Series`, by full name and in order of time.
 
     Each has the type of its samples, which may differ from the channel's type in the ring.
     """
     series = {}
     for name, (track, column, row) in block.places.items():
         channel = channels.get(name, Channel()).retyped(column.type)
-        values = column.values(row, 0, len(column))
-        series[f"{source}/{name}"] = Series(f"{source}/{name}", channel, track.timing, values)
+        timing, values = track.timing, column.values(row, 0, len(column))
+        if not timing.is_sorted:
+            order = timing.to_array().argsort(kind="stable")
+            timing, values = timing.take(order), values[order]
+        series[f"{source}/{name}"] = Series(f"{source}/{name}", channel, timing, values)
     return series

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from operator import index
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from rbnb.client import exit_hooks
 from rbnb.client.channel_map import ChannelMap, note_flush
 from rbnb.client.source.closer import Closer
 from rbnb.client.source.frames.builder import Builder
+from rbnb.client.source.frames.queued_frame import LateMode
 from rbnb.client.source.queue.outbox import Outbox
 from rbnb.client.source.queue.sessions import Timescale, WriteSession
 from rbnb.client.source.reports import Reports
@@ -75,6 +76,14 @@ class Source(ClosedOnExit):
         If false, start offline instead of connecting first.
     takeover : bool
         Displace another writer at once. Otherwise wait up to 10 s for it, then raise `SourceBusy`.
+    late : "refuse", "merge" or "replace", optional
+        What to do with a given time that is earlier than its channel's newest. By default `flush`
+        raises `InvalidFrame`. "merge" stores the sample, unless it repeats a stored one. "replace"
+        also hides what the channel holds from the frame's first time to its last. Samples that the
+        clock stamps are never refused as late.
+    backfill : bool
+        Write beside the ring's live writer, unseen by monitors and triggers. Every sample needs its
+        own time, and `late` is "merge" unless it is "replace".
     allow_future : bool
         Accept times that are over an hour ahead of the server.
     track_clock : bool
@@ -104,6 +113,8 @@ class Source(ClosedOnExit):
         on_full: Literal["block", "drop", "raise"] = "block",
         wait: bool = True,
         takeover: bool = False,
+        late: LateMode | None = None,
+        backfill: bool = False,
         allow_future: bool = False,
         track_clock: bool = False,
         clock: Literal["auto", "local", "server"] = "auto",
@@ -113,6 +124,11 @@ class Source(ClosedOnExit):
             raise InvalidArgument(f"clock {clock!r} is not 'auto', 'local' or 'server'")
         if on_full not in ("block", "drop", "raise"):
             raise InvalidArgument(f"on_full {on_full!r} is not 'block', 'drop' or 'raise'")
+        if backfill and takeover:
+            raise InvalidArgument("a backfill writes beside the live writer, and cannot take over")
+        self._backfill = backfill = bool(backfill)
+        self._late = self._checked_mode(late, "merge" if backfill else "refuse")
+        self._late_of_flush: LateMode | None = None  # what the last flush passed as `late`
         self._name = name = writable_source_name(name)
         endpoint, seconds = resolve(server, token, tls), to_timeout(timeout)
         limit, capacity = to_size(queue_bytes, "queue_bytes"), to_size(spool_bytes, "spool_bytes")
@@ -120,6 +136,7 @@ class Source(ClosedOnExit):
             source=name,
             limits=encode_limits(LimitsRequest.parse(cache, archive, max_bytes, max_age)),
             takeover=takeover,
+            backfill=backfill,
             skips=True,
             # The server must stop waiting for a busy ring before our own timeout, since its error
             # names the cause.
@@ -128,18 +145,23 @@ class Source(ClosedOnExit):
         self._address = endpoint.address
         self._on_full = on_full
         self._allow_future = allow_future
-        self._reports = reports = Reports(name, lambda each: builder.channels.get(each), limit)
+        self._reports = reports = Reports(name, limit)
         self._clock = SourceClock(
             clock, lambda text: reports.warn(f"source {name!r}: {text}"), self._on_disagreement
         )
-        self._builder = builder = Builder(name, self._clock, reports.warn, track_clock=track_clock)
-        session = WriteSession(Timescale.of(self._clock), registered=builder.channels.registered)
+        self._builder = builder = Builder(
+            name, self._clock, reports.warn, track_clock=track_clock, backfill=backfill
+        )
+        session = WriteSession(Timescale.of(self._clock))
         session.limits = opening.limits.SerializeToString()
         self._outbox = outbox = Outbox(limit, session, builder.channels)
+        self._use_mode(None)
         spooler = None
         if spool is not None:
             folder = Path(spool).expanduser().absolute()
-            spooler = Spooler(folder, name, capacity, (outbox, self._clock, reports))
+            spooler = Spooler(
+                folder, name, capacity, (outbox, self._clock, reports), backfill=backfill
+            )
         sessions = [*spooler.sessions] if spooler else [session]
         parts = outbox, builder, self._clock, reports
         self._protocol = protocol = WriteProtocol(opening, sessions, parts, start_offline=not wait)
@@ -189,6 +211,11 @@ class Source(ClosedOnExit):
         """How many frames the server has refused. `sync` or `close` hands them back."""
         return self._reports.refused
 
+    @property
+    def repeats(self) -> int:
+        """How many samples the server has passed over, since it had them already."""
+        return self._protocol.repeats
+
     def now(self) -> np.datetime64:
         """Return the current time by the clock that stamps this source's samples."""
         with self._outbox.lock:
@@ -210,8 +237,9 @@ class Source(ClosedOnExit):
         """Describe a channel. What is not given stays as it is.
 
         `dtype` is a numpy number type, "text" or "blob", and `shape` that of one sample. Both are
-        fixed by their first use, here or in `flush`. The rest can change at any time.
-        `attributes` are JSON values, and are added to those that the channel has.
+        fixed by their first use, here or in `flush`. The rest can change at any time, and holds
+        from the next flush on. `attributes` are JSON values, and are added to those that the
+        channel has.
         """
         try:
             name = channel_name(name)
@@ -224,7 +252,8 @@ class Source(ClosedOnExit):
         with self._outbox.lock:
             self._waiter.raise_or_warn()
             change = Channel(kind, shape, unit, description, mime, extra)
-            self._builder.channels.register(name, change)
+            self._builder.register(name, change)
+            self._queue_changes()
             self._uplink.wake()
 
     def flush(
@@ -237,6 +266,7 @@ class Source(ClosedOnExit):
         gap: bool = False,
         channels: Sequence[str] | None = None,
         axis: int = 0,
+        late: LateMode | None = None,
         allow_future: bool = False,
         timeout: DurationLike | None = None,
     ) -> None:
@@ -259,6 +289,8 @@ class Source(ClosedOnExit):
             Samples were missed: start a new run.
         channels : sequence of str, optional
             The names for a 2-D `data`, which has time on `axis`.
+        late : "refuse", "merge" or "replace", optional
+            For this frame, in place of the source's `late`.
         allow_future : bool
             Accept times that are over an hour ahead of the server.
         timeout : duration, optional
@@ -269,18 +301,27 @@ class Source(ClosedOnExit):
             now = self._clock.now()
             if self._reports.has_news or outbox.size >= outbox.room:
                 now = self._before_flush(data, now, timeout)
+            if late is not self._late_of_flush:
+                self._use_mode(late)
             # The fast path, for a dict with the same keys as the last. It is written inline, since
             # it is so quick that each extra call would show.
             packer, row = builder.packer, None
             if packer and rate is None and times is None and channels is None and not (gap or axis):
                 try:
-                    stamp = now if time is None else self._time_of(time)
-                    row = packer.pack(data, stamp) if stamp <= self._clock.horizon else None
+                    if time is None:
+                        stamp, mode = now, None
+                    elif type(time) is ArrivalTime:  # type: ignore[comparison-overlap]
+                        stamp, mode = self._clock.at(time.steady), None
+                    else:
+                        stamp, mode = to_time(time), builder.late
+                    row = packer.pack(data, stamp, mode) if stamp <= self._clock.horizon else None
                 except (TypeError, ValueError):  # the builder will say what is wrong
                     pass
             if packer is None or row is None:
                 when, allow_future = (time, times, rate, gap), allow_future or self._allow_future
                 frame, size = builder.build(data, when, channels, axis, now, allow_future)
+                if builder.channels.unqueued:
+                    self._queue_changes()
                 if frame is not None:
                     outbox.add(frame, size, allow_future, builder.jumps, builder.stamps)
             elif (packing := packer.packing) is None:
@@ -321,8 +362,25 @@ class Source(ClosedOnExit):
         state = "closed" if self._waiter.closed else "connected" if self.connected else "offline"
         return f"<Source {self._name!r} at {self._address}, {state}, {self.pending} pending>"
 
-    def _time_of(self, time: Any) -> int:
-        return self._clock.at(time.steady) if type(time) is ArrivalTime else to_time(time)
+    def _checked_mode(self, late: LateMode | None, default: LateMode) -> LateMode:
+        if late is None:
+            return default
+        if not isinstance(late, str) or late not in get_args(LateMode):
+            raise InvalidArgument(f"late {late!r} is not 'refuse', 'merge' or 'replace'")
+        if late == "refuse" and self._backfill:
+            raise InvalidArgument("a backfill takes late 'merge' or 'replace', not 'refuse'")
+        return late
+
+    def _use_mode(self, late: LateMode | None) -> None:
+        """Set the mode of the next frames, from the `late` of a flush."""
+        self._outbox.use_mode(mode := self._checked_mode(late, self._late))
+        self._builder.late, self._late_of_flush = mode, late
+
+    def _queue_changes(self) -> None:
+        """Move the changes to channels from the builder to the queue."""
+        builder = self._builder
+        self._outbox.add_changes(builder.channels.unqueued, must_follow=builder.must_follow)
+        builder.channels.unqueued, builder.must_follow = {}, False
 
     def _before_flush(self, data: Any, now: int, timeout: DurationLike | None) -> int:
         """Raise or warn of background events, and wait for room if the queue is full.

@@ -136,7 +136,7 @@ class Waiter:
             if spooler and not self._has_room():
                 spooler.wake(urgent=bool(protocol.obstacle or not protocol.connected))
             if outbox.is_full and on_full == "drop":
-                return not (spooler and outbox.spill.frames and not spooler.failure)
+                return not (spooler and outbox.spill.batches and not spooler.failure)
             return self._has_room() or (outbox.is_full and on_full == "raise")
 
         what = "spool" if spooler and not spooler.failure else "queue"

@@ -221,11 +221,15 @@ def test_an_offline_frame_by_a_slow_clock_costs_no_other(
             clocks.source_error = 0 if is_set else -behind
         server.start()
     series = stored(sink)
-    assert series.values.tolist() == list(range(-1, 50_001))
-    assert np.abs(np.array(nanoseconds(series)) - T0 - np.arange(50_002) * MS // 10).max() < MS
+    # A clock that is within a minute of the server's is believed, also behind the ring's newest.
+    error = behind if behind < MINUTE and not is_set else 0
+    expected = [(T0, -1), *((T0 - error + (n + 1) * MS // 10, n) for n in range(50_001))]
+    times, numbers = zip(*sorted(expected), strict=True)
+    assert series.values.tolist() == list(numbers)
+    assert np.abs(np.array(nanoseconds(series)) - times).max() < MS
 
 
-def test_offline_a_channel_that_is_ahead_holds_no_other(server, sink, clocks, warned):
+def test_offline_a_channel_that_is_ahead_moves_no_stamp(server, sink, clocks, warned):
     with rbnb.Source("lab", server) as before:
         before.flush({"ahead": 0.0}, time=np.datetime64(T0 + 40 * S, "ns"))
     server.stop()
@@ -239,8 +243,8 @@ def test_offline_a_channel_that_is_ahead_holds_no_other(server, sink, clocks, wa
             lab.flush({"x": 1.0, "ahead": 1.0})
             lab.flush({"mic": [0.0]}, rate=1)
     assert nanoseconds(stored(sink)) == nanoseconds(stored(sink, "lab/mic")) == truth
-    assert np.diff(nanoseconds(stored(sink, "lab/ahead"))[1:]).tolist() == [S, S] + [0.95 * S] * 3
-    assert "'ahead' from" in warned()[0] and "39.0 s late" in warned()[0]
+    assert nanoseconds(stored(sink, "lab/ahead")) == [*truth, T0 + 40 * S]
+    assert warned() == []
 
 
 def test_offline_stamps_keep_their_times_if_another_writer_came_between(
@@ -253,13 +257,10 @@ def test_offline_stamps_keep_their_times_if_another_writer_came_between(
             truth += flush_each_second(other, clocks, 1)
         truth += flush_each_second(lab, clocks, 3)
         relay.cut()
-        with pytest.raises(rbnb.InvalidFrame, match="goes back") as caught:
-            lab.sync()
-    assert [nanoseconds(each["lab/x"])[0] for each in caught.value.frames] == truth[:2]
-    assert nanoseconds(stored(sink)) == truth[2:]
+    assert nanoseconds(stored(sink)) == truth
 
 
-def test_offline_a_run_goes_on_from_its_own_last_that_was_ahead(server, sink, clocks, warned):
+def test_offline_a_run_is_not_moved_behind_an_earlier_sources(server, sink, clocks, warned):
     with rbnb.Source("lab", server) as before:
         for _ in range(9):
             before.flush({"x": [0.0]}, rate=1)
@@ -270,7 +271,11 @@ def test_offline_a_run_goes_on_from_its_own_last_that_was_ahead(server, sink, cl
             clocks.tick()
             lab.flush({"x": [1.0]}, rate=1)
         server.start()
-    assert len(stored(sink)) == 39 and "6.0 s late" in warned()[0]
+    series = stored(sink)
+    assert len(series) == 39 and warned() == []
+    assert series.times.view("i8")[series.values == 1].tolist() == [
+        T0 + n * S for n in range(2, 32)
+    ]
 
 
 def test_two_clocks_that_are_both_unset_get_a_warning(server, sink, clocks, warned):
@@ -310,17 +315,56 @@ def test_after_a_small_step_back_stamps_keep_their_spacing_and_draw_near(
     assert "keep their spacing" in warning
 
 
-def test_stamps_behind_another_writers_keep_their_spacing(server, sink, clocks, warned):
+def test_stamps_behind_another_writers_are_true(server, sink, clocks, warned):
     clocks.source_error = 30 * S
     with rbnb.Source("lab", server) as fast:
-        fast.flush({"x": 1.0})
+        fast.flush({"x": 2.0})
     clocks.source_error = 0
     with rbnb.Source("lab", server) as lab:
         truth = flush_each_second(lab, clocks, 700)
-    times = nanoseconds(stored(sink))[1:]
-    assert set(np.diff(times[:500])) == {0.95 * S}
-    assert times[-50:] == truth[-50:]
-    assert len(warned()) == 1
+    assert nanoseconds(stored(sink)) == sorted([*truth, T0 + 30 * S])
+    assert warned() == []
+
+
+def test_after_a_large_step_back_stamps_and_new_runs_follow_the_clock(server, sink, clocks, warned):
+    truth = []
+    with rbnb.Source("lab", server, clock="local") as lab:
+        for clocks.source_error in (10 * MINUTE, 0):
+            truth += [each + clocks.source_error for each in flush_each_second(lab, clocks, 3)]
+            lab.flush({"mic": [0.0] * 3}, rate=1, gap=True)
+    assert nanoseconds(stored(sink)) == nanoseconds(stored(sink, "lab/mic")) == sorted(truth)
+
+
+@pytest.mark.parametrize("ending", [[[]], []])
+def test_a_new_run_does_not_overlap_the_sources_own(server, sink, clocks, warned, ending):
+    with rbnb.Source("lab", server) as lab:
+        for number in range(3):
+            lab.flush({"x": [number] * 100}, rate=1)
+        for empty in ending:
+            lab.flush({"x": empty}, rate=1, gap=True)
+        lab.flush({"x": [3] * 100}, rate=1, gap=not ending)
+    assert stored(sink).values.tolist() == np.arange(4).repeat(100).tolist()
+    assert stored(sink).gaps == [300] and "would overlap its last" in warned()[0]
+
+
+@pytest.mark.parametrize("late", ["refuse", "merge", "replace"])
+@pytest.mark.parametrize("is_ahead", [False, True])
+def test_equal_values_in_one_tick_of_the_clock_are_no_repeats(server, sink, clocks, late, is_ahead):
+    with rbnb.Source("lab", server, late=late) as lab:
+        lab.flush({"x": 0.0}, time=np.datetime64(T0 + (MINUTE if is_ahead else -MINUTE), "ns"))
+        for number, data in enumerate([{"x": 1.0}] * 5 + [{"x": 1.0, "y": 1.0}, {"x": 1}] * 2):
+            lab.flush(data)
+            lab.flush({"x": 0.0}, time=number, late="merge")
+            lab.sync()
+        for _ in range(2):
+            lab.flush({"x": [1.0]}, rate=1000, gap=True)
+            lab.sync()
+            lab.flush({"x": 1.0})
+            lab.sync()
+    series = stored(sink)
+    stamps = series.times.view("i8")[series.values == 1]
+    assert (len(stamps), lab.repeats) == (13, 0)
+    assert stamps.min() == T0 and stamps.max() < T0 + 10 * MS
 
 
 def test_a_run_that_gets_an_hour_ahead_is_refused(server, sink, clocks):
@@ -349,13 +393,14 @@ def test_the_server_refuses_a_run_that_got_ahead_offline(server, sink, clocks):
     assert nanoseconds(stored(sink, "lab/y")) == [T0]
 
 
-def test_a_stamp_is_refused_behind_a_sample_from_the_far_future(server, sink, clocks):
+def test_a_sample_from_the_far_future_moves_no_stamp(server, sink, clocks):
     with rbnb.Source("lab", server) as lab:
         lab.flush({"x": 1.0}, time=np.datetime64(T0 + YEAR, "ns"), allow_future=True)
-        with pytest.raises(rbnb.InvalidFrame, match=r"its last sample, at .* is over an hour"):
-            lab.flush({"x": 2.0})
-        lab.flush({"y": 2.0})
-    assert nanoseconds(stored(sink, "lab/y")) == [T0]
+        truth = flush_each_second(lab, clocks, 4)
+    with rbnb.Source("lab", server) as lab:
+        truth += [clocks.tick(), clocks.tick()]
+        lab.flush({"x": [2.0, 2.0]}, rate=1)
+    assert nanoseconds(stored(sink)) == [*truth, T0 + YEAR]
 
 
 @pytest.mark.parametrize("ppm", [-100, 100])

@@ -307,10 +307,11 @@ def test_opening_fetches_types_and_last_times(server, source, sink):
 
 def test_one_channel_that_is_ahead_holds_no_other(source, stored):
     source.flush({"setpoint": 1.0}, time=time.time() + 3000)
-    with pytest.warns(rbnb.DataWarning, match="'lab/setpoint'"):
-        for _ in range(3):
-            source.flush({"temp": 20.0, "setpoint": 1.0})
-    assert nanoseconds(stored()["lab/temp"])[-1] <= time.time_ns()
+    for _ in range(3):
+        source.flush({"temp": 20.0, "setpoint": 1.0})
+    window = stored()
+    assert nanoseconds(window["lab/temp"])[-1] <= time.time_ns()
+    assert nanoseconds(window["lab/setpoint"])[:-1] == nanoseconds(window["lab/temp"])
 
 
 def test_a_list_of_arrays_keeps_their_type(source, stored):

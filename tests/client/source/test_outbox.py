@@ -96,7 +96,7 @@ def unconnected(nowhere):
         source._uplink.stop()
         source._clock.note_server_time(ServerClock(source._clock.now()), *[steady_ns()] * 2)
         source._clock.settle(0)
-        source._builder.shift(0, {})
+        source._builder.shift(0)
         return source
 
     return make

@@ -190,10 +190,7 @@ def test_a_displaced_source_waits_until_the_ring_is_free(short_lease, server, re
             until(lambda: "another writer" in str(first._protocol.obstacle))
             second.flush({"y": 2})
             assert first.pending == 2
-        with pytest.raises(rbnb.InvalidFrame, match="goes back") as caught:
-            first.sync()
-    assert [contents(each) for each in caught.value.frames] == [{"x": [(S, 1)]}]
-    assert (values(sink), values(sink, "lab/y")) == ([2, 3], [2])
+    assert (values(sink), values(sink, "lab/y")) == ([1, 2, 3], [2])
 
 
 def test_takeover_displaces_the_first_writer(server, source, sink):

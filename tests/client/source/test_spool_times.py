@@ -81,17 +81,16 @@ def test_times_that_nothing_vouches_for_get_a_warning(server, sink, folder, cloc
     assert len(stored(sink)) == 3
 
 
-def test_a_run_goes_on_from_an_earlier_one_that_got_ahead(server, sink, folder, clocks):
+def test_a_run_is_not_moved_behind_an_earlier_one_that_got_ahead(server, sink, folder, clocks):
     server.stop()
-    for _ in range(2):
+    for number in range(2):
         with rbnb.Source("lab", server, spool=folder, wait=False) as lab:
             for _ in range(3):
-                lab.flush({"x": np.zeros(10)}, rate=10)
+                lab.flush({"x": np.full(10, number)}, rate=10)
     clocks.tick(HOUR)
     server.start()
-    with pytest.warns(rbnb.DataWarning, match="late, to follow the last one"):
-        send(server, folder)
-    assert len(stored(sink)) == 60
+    send(server, folder)
+    assert nanoseconds(stored(sink)) == [T0 + (n // 2 - 9) * S // 10 for n in range(60)]
 
 
 def test_times_that_cannot_be_known_are_kept_with_a_warning(server, sink, folder, clocks):
@@ -120,8 +119,9 @@ def test_another_writers_note_moves_no_other_channel(server, sink, folder, clock
         other.flush({"note": "checked"})
     clocks.tick(DAY)
     clocks.reboot_source()
-    with pytest.warns(rbnb.DataWarning, match="guess"), pytest.raises(rbnb.InvalidFrame):
+    with pytest.warns(rbnb.DataWarning, match="guess"):
         send(server, folder)
+    assert stored(sink, "lab/note").values.tolist() == ["start", "checked"]
     assert nanoseconds(stored(sink)) == [T0 + S]
 
 

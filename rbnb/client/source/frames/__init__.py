@@ -8,7 +8,7 @@ Start at `builder`, which uses the other modules:
 | `channels` | Knows each channel's type and metadata |
 | `encoders` | Checks one channel's values, and converts them to bytes |
 | `groups` | Caches what is known of channels that are flushed together |
-| `channel_times` | Knows the last time of each channel |
+| `channel_times` | Knows the newest time and the run of each channel |
 | `rows` | Generates the fast path for a dict with the same keys as the last one |
 | `queued_frame` | Defines the queued form of a frame, and checks its size |
 

@@ -24,24 +24,29 @@ from rbnb.client.source.frames.queued_frame import (
     SURELY_SMALL,
     Frame,
     FramePiece,
+    LateMode,
     check_limits,
 )
 from rbnb.client.source.frames.rows import RowPacker
 from rbnb.client.source.timing.clock import SourceClock
 from rbnb.client.source.timing.pauses import LagJump
 from rbnb.client.source.timing.stamper import (
+    EndedRun,
     Placement,
     RunProgress,
     Stamper,
     continues_run,
+    end_of_run,
     given_run,
     given_times,
+    late_sample,
+    next_stamp,
 )
 from rbnb.model.channel import Channel
-from rbnb.model.clocks import TOLERANCE, ArrivalTime
+from rbnb.model.clocks import ArrivalTime
 from rbnb.model.errors import InvalidArgument, InvalidFrame, cause_of, hint_of, with_hint
 from rbnb.model.times import MAX_AHEAD, MAX_TIME, MIN_TIME, format_time, to_time, to_times
-from rbnb.model.timing import Timing, going_back, out_of_range, too_far_ahead
+from rbnb.model.timing import Timing, out_of_range, too_far_ahead
 
 # A part that has passed its checks: its group, its piece of the frame (None if it has no sample),
 # the size of that piece in the queue, and its times.
@@ -61,8 +66,15 @@ class Builder:
         warn: Callable[[str], object],
         *,
         track_clock: bool = False,
+        late: LateMode = "refuse",
+        backfill: bool = False,
     ) -> None:
+        """With `backfill`, it refuses samples that the clock would have to stamp."""
+        self.late = late  # the mode of the next frame
         self.channels = Channels()
+        # Whether `channels.unqueued` alters a channel that has frames already, and so must not
+        # overtake those. The source resets this when it queues the changes.
+        self.must_follow = False
         self.stamper = Stamper(source, clock, warn, track_clock=track_clock)
         self.packer: RowPacker | None = None  # the fast path for the last dict that repeated
         # The sudden lags (see `timing.pauses`) in new frames, until the outbox takes them over.
@@ -72,8 +84,9 @@ class Builder:
         # it, and to None if the user gave the time.
         self.stamps: dict[str, int | None] | None = None
         self._clock = clock
+        self._may_stamp = not backfill
         self._thread = self.stamper.waits.thread
-        self._last_times = ChannelTimes(self.channels)
+        self._times_of = ChannelTimes(self.channels)
 
     def build(
         self, data: Any, when: When, channels: Any, axis: int, now: int, allow_future: bool
@@ -113,13 +126,17 @@ class Builder:
                 raise InvalidFrame(f"cannot make a frame of these arguments: {error}") from error
             raise
         for group, _, _, placement in placed:
-            _, _, group.last, state, group.stamped = placement
+            times, _, last, state, group.stamped = placement
+            if last > group.last:
+                group.last = last
+            if state is None and group.stamped and times is not None:
+                group.stamp = last
             group.state, group.allow_future, group.takes_rows = state, allow_future, state is None
             self._thread.channels.add(group.names[0])
             if not group.reusable:
-                self._last_times.keep(group)
+                self._times_of.keep(group)
             elif state is None and when[1] is None and is_dict and self._clock.settled:
-                self.packer = group.packer_for(data) or self.packer
+                self.packer = group.packer_for(data, stamps=self._may_stamp) or self.packer
             if state is not None and type(state) is RunProgress and state.run.jump:
                 self.jumps.append(state.run.jump)
         if not self._clock.settled:
@@ -132,24 +149,32 @@ class Builder:
             note_flush(data, done=True)
         return frame, size
 
+    def register(self, name: str, change: Channel) -> None:
+        """Apply a change to a channel's type or metadata at once, or raise and change nothing."""
+        try:
+            self.channels.stage_change(name, change)
+            self._commit()
+        finally:
+            self.channels.roll_back()
+
     def adopt(
-        self, channels: Mapping[str, Channel], last_times: Mapping[str, int], written: int | None
+        self, channels: Mapping[str, Channel], newest: Mapping[str, int] | None = None
     ) -> None:
-        """Take over the channels and the last times that the ring has.
+        """Take over the channels that the ring has and, if they are given, their newest times.
 
         Queued frames that contradict the ring are caught later, by the sender's `Recheck`.
-        `written` is when the ring was last written, if that is known by this source's clock.
         """
-        retyped = self.channels.adopt(channels)
-        self._last_times.adopt(last_times, written, retyped, self._clock.horizon)
+        self._times_of.retire_channels(self.channels.adopt(channels))
+        if newest is not None:
+            self._times_of.adopt(newest, self._clock.horizon)
 
-    def shift(self, by: int, leads: Mapping[str, int]) -> None:
-        """Move the channels' last times, now that the provisional stamps have been corrected.
-
-        `by` is the shift of all stamps, and `leads` has an extra shift for some channels.
-        """
-        self._last_times.shift(by, leads)
+    def shift(self, by: int) -> None:
+        """Move the channels' times, now that the provisional stamps are corrected by this much."""
+        self._times_of.shift(by)
         self.stamps = None
+
+    def _commit(self) -> None:
+        self.must_follow |= any(map(self._times_of.was_flushed, self.channels.commit()))
 
     def _place_all(
         self, parts: list[FramePart], now: int, allow_future: bool, placed: list[_CheckedPart]
@@ -176,7 +201,7 @@ class Builder:
         because of their earlier frames.
         """
         many = when[2] is not None or when[1] is not None
-        group = self._last_times.reusable.get(keys) or self.channels.new_group(keys, values, many)
+        group = self._times_of.reusable.get(keys) or self.channels.new_group(keys, values, many)
         layout: Any = group.names
         data: Any
         if type(values) is not tuple and (data := group.as_records(values)):
@@ -189,29 +214,28 @@ class Builder:
         else:
             data, size = group.convert_one(values if type(values) is tuple else (*values[0],))
             count = 1
-        name, before = group.names[0], group
+        name = group.names[0]
         try:
             placement = None
             if not group.reusable:
-                # First try a cheap upper bound on the channels' last times. Look up the real ones
+                # First try a cheap upper bound on the channels' newest times. Look up the real ones
                 # only if the new samples do not clearly come after that bound.
-                bound = self._last_times.bound_for(group) if count and when[2] is None else None
-                if bound and (bound.last <= now or when[0] is not None):
-                    placement = self._times(name, before := bound, when, count, now)
-                if placement is None or placement[1] < before.last:
+                is_bound = count and when[2] is None and self._times_of.inherit_bounds(group)
+                if is_bound and (group.floor < now or when[0] is not None):
+                    placement = self._times(name, group, when, count, now)
+                if placement is None or placement[1] < group.floor:
                     placement = None
-                    before, labels = self._last_times.predecessor(group, when, count, now)
-                    if labels:
+                    if labels := self._times_of.inherit(group, when, count, now):
                         return self._split(keys, values, labels, when, now, allow_future, placed)
-            placement = placement or self._times(name, before, when, count, now)
+            placement = placement or self._times(name, group, when, count, now)
         except InvalidFrame:
             raise
         except InvalidArgument as error:
             cause = f"channel {name!r}: {cause_of(error)}"
             raise with_hint(InvalidFrame(cause), hint_of(error)) from None
         times, first, last, _, _ = placement
-        if first < before.last or last > self._clock.horizon or not count:
-            self._check_times(group.names, before, placement, now, allow_future)
+        if first < group.last or first < group.floor or last > self._clock.horizon or not count:
+            self._check_times(group, placement, now, allow_future)
         if type(times) is Timing:
             size += times.nbytes + RUN_OVERHEAD * len(times.segments)
         elif type(times) is not tuple:
@@ -230,61 +254,59 @@ class Builder:
             share = tuple([values[at] for at in own]) if type(values) is tuple else values[:, own]
             self._place(tuple([keys[at] for at in own]), share, when, *more)
 
-    def _times(
-        self, name: str, before: ChannelGroup, when: When, count: int, now: int
-    ) -> Placement:
-        """Return the times of `count` samples that follow those of the group `before`."""
+    def _times(self, name: str, group: ChannelGroup, when: When, count: int, now: int) -> Placement:
+        """Return the times of the group's next `count` samples."""
         time, times, rate, gap = when
-        state: Any = before.state
+        state: Any = group.state
         if times is not None and (time is not None or rate is not None):
             raise InvalidArgument("times= cannot be combined with time= or rate=")
         if not count:
-            return _empty_placement(name, before, when)
+            return _empty_placement(name, group, when)
         if rate is not None:
             if time is None and not gap and continues_run(state, rate):
                 return self.stamper.continued(name, state, count, now)
         elif gap:
             raise InvalidArgument("gap=True goes with rate=")
-        if before.stamped and state is not None:
-            before.end_run()
+        if group.stamped and state is not None:
+            group.end_run()
         if time is not None:
             if rate is not None:
                 return given_run(time, rate, count)
             time = to_time(time)
             return time, time, time, None, False
         if times is not None and type(times) is not ArrivalTime:
-            return given_times(name, times, count, before.last)
-        last = before.last if before.last <= now else self._lower_bound(before, now, True)
+            return given_times(name, times, count, group.newest, self.late == "refuse")
+        if not self._may_stamp:
+            wanted = "time= or times=" if rate is None else "time= for the start of its run"
+            cause = f"channel {name!r}: a backfill needs the time of every sample"
+            raise with_hint(InvalidFrame(cause), f"; give {wanted}")
+        if now <= group.stamp:
+            now = next_stamp(group.stamp, now)
         if rate is not None:
-            return self.stamper.new_run(name, last, count, rate, now, gap=gap)
-        return self.stamper.stamp(name, last, state, now)
+            return self.stamper.new_run(name, end_of_run(state, now), count, rate, now, gap=gap)
+        if state is not None and group.stamped:
+            now = next_stamp(end_of_run(state, now), now)
+        return now, now, now, None, True
 
     def _check_times(
-        self,
-        names: Sequence[str],
-        before: ChannelGroup,
-        placement: Placement,
-        now: int,
-        allow_future: bool,
+        self, group: ChannelGroup, placement: Placement, now: int, allow_future: bool
     ) -> None:
-        """Raise if the times go back, are out of range, or are too far ahead of the server."""
+        """Raise if the times are late and must not be, are out of range, or are too far ahead."""
         times, first, last, _, stamped = placement
-        if first < before.last and first < self._lower_bound(before, now, stamped):
-            name = max(names, key=self._last_times.last_of)
-            raise going_back(name, first, before.last)
+        names = group.names
+        if times is None:  # it has no sample, and `first` is where the next ones are to begin
+            if first == MIN_TIME:
+                return
+            last = first
+        # Until the clock is settled, a time that is far ahead makes no other late. The server may
+        # yet refuse that sample, and later frames must not be lost with it.
+        may_be_late = self._clock.settled or group.newest <= now + MAX_AHEAD
+        if self.late == "refuse" and not stamped and first < group.newest and may_be_late:
+            raise late_sample(max(names, key=self._times_of.newest_of), first, group.newest)
         if first < MIN_TIME or last > MAX_TIME:
             raise out_of_range(names[0])
-        if times is None:  # it has no sample, and `first` is where the next ones are to begin
-            last = MIN_TIME if first == before.last else first
         if last <= self._clock.horizon or allow_future:
             return
-        if stamped and before.last > self._clock.horizon:
-            cause = (
-                f"channel {names[0]!r}: its last sample, at {format_time(before.last)}, is over an"
-                " hour ahead of the server, and new ones cannot come before it"
-            )
-            hint = "use another channel, clear the ring, or pass allow_future=True"
-            raise with_hint(InvalidFrame(cause), f"; {hint} to go on from there")
         if stamped and type(placement[3]) is RunProgress:
             cause = (
                 f"channel {names[0]!r}: its run would reach {format_time(last)}, over an hour ahead"
@@ -294,19 +316,6 @@ class Builder:
             raise with_hint(InvalidFrame(cause), f"; {hint}, or pass allow_future=True")
         raise too_far_ahead(names[0], last)
 
-    def _lower_bound(self, before: ChannelGroup, now: int, stamped: bool) -> int:
-        """Return the time that new samples must not precede, usually the last one of `before`.
-
-        Until the clock is settled, a last time that is far ahead sets no bound, for two reasons.
-        The server may yet refuse that sample, and later frames must not be lost with it. And if the
-        user gave that time, it may be right, and the unsettled clock may be slow.
-        """
-        if self._clock.settled:
-            return before.last
-        is_mixed = stamped and not before.stamped and self._clock.choice != "local"
-        is_far = before.last > now + (TOLERANCE if is_mixed else MAX_AHEAD)
-        return MIN_TIME if is_far else before.last
-
     def _join(self, placed: list[_CheckedPart]) -> tuple[Frame | None, int]:
         """Join the parts to a frame, check it as a whole, and commit its new channels."""
         pieces = [piece for _, piece, _, _ in placed if piece]
@@ -315,11 +324,11 @@ class Builder:
         if size >= SURELY_SMALL:
             check_limits(pieces, ChainMap(*(each[0].encoders for each in placed)))
         if self.channels.staged:
-            self.channels.commit()
+            self._commit()
         return pieces[0] if len(pieces) == 1 else pieces or None, size
 
 
-def _empty_placement(name: str, before: ChannelGroup, when: When) -> Placement:
+def _empty_placement(name: str, group: ChannelGroup, when: When) -> Placement:
     """Return the placement of a flush that has no samples, as when a driver had none.
 
     Its `time` or `gap` still says where the next samples belong.
@@ -329,8 +338,9 @@ def _empty_placement(name: str, before: ChannelGroup, when: When) -> Placement:
         raise InvalidFrame(f"channel {name!r} has no samples, but {len(times)} times")
     is_anchored = rate is not None and time is not None
     if is_anchored or gap:
-        before.end_run()
+        group.end_run()
     if is_anchored:
         _, anchor, _, progress, _ = given_run(time, rate, 0)
-        return None, anchor, before.last, progress, False
-    return None, before.last, before.last, None if gap else before.state, before.stamped
+        return None, anchor, MIN_TIME, progress, False
+    state = EndedRun(group.state) if gap and type(group.state) is RunProgress else group.state
+    return None, MIN_TIME, MIN_TIME, state, group.stamped

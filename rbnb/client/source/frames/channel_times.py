@@ -1,16 +1,15 @@
-"""Keeps the last time of each of a source's channels, which its next samples must not precede.
+"""Keeps each channel's newest time, to tell which samples are late, and the state of its run.
 
-A channel's time is kept in the `ChannelGroup` that it was last flushed in. Two cases are fast:
+Both are kept in the `ChannelGroup` that the channel was last flushed in. Two cases are fast:
 
 - Channels that are flushed together repeatedly have one reusable group, found by their names.
 - If each frame has different channels, it is usually enough to know that the frame is later than
-  all others. So new groups wait in a list. They are indexed by channel only when an exact last time
+  all others. So new groups wait in a list. They are indexed by channel only when an exact time
   is needed, or the list has grown long.
 """
 
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import repeat
-from operator import attrgetter
 from typing import Any
 
 from rbnb.client.source.frames.arguments import When
@@ -18,25 +17,15 @@ from rbnb.client.source.frames.channels import Channels
 from rbnb.client.source.frames.groups import ChannelGroup
 from rbnb.client.source.timing.clock import NOTABLE
 from rbnb.client.source.timing.pauses import OpenRun, exact_rate
-from rbnb.client.source.timing.stamper import Lead, RunProgress, State, continues_run
-from rbnb.model.clocks import ArrivalTime
+from rbnb.client.source.timing.stamper import RunProgress, continues_run, end_of_run
 from rbnb.model.times import MIN_TIME
 
 _MAX_UNINDEXED = 256
-
-
-def _placeholder(last: int, state: State = None) -> ChannelGroup:
-    """Return a group with no channels, which only holds a time and a state."""
-    group = ChannelGroup((), (), [], {})
-    group.last, group.state, group.stamped, group.allow_future = last, state, False, False
-    return group
-
-
-_UNWRITTEN = _placeholder(MIN_TIME)  # the group of a channel that has no samples yet
+_UNWRITTEN = ChannelGroup((), (), [], {})  # the group of a channel that was never flushed
 
 
 class ChannelTimes:
-    """Finds the group that holds each channel's last time and the state of its run."""
+    """Passes what is known of each channel's times on from one of its groups to the next."""
 
     def __init__(self, channels: Channels) -> None:
         self._channels = channels
@@ -44,51 +33,64 @@ class ChannelTimes:
         self._in_reusable: set[str] = set()  # the names of their channels
         self._group_of: dict[str, ChannelGroup] = {}
         self._unindexed: list[ChannelGroup] = []
-        # Holds an upper bound on the last times of all channels outside the reusable groups.
-        self._newest = _placeholder(MIN_TIME)
+        # The newest times that a channel's group may lack: those that the ring had at first, and
+        # those from before a late frame.
+        self._floors: dict[str, int] = {}
+        # Upper bounds on the times and on the stamps of all channels outside the reusable groups.
+        self._newest = self._stamp = MIN_TIME
 
-    def last_of(self, name: str) -> int:
+    def was_flushed(self, name: str) -> bool:
         self._index()
-        return self._group_of.get(name, _UNWRITTEN).last
+        return name in self._group_of
 
-    def bound_for(self, group: ChannelGroup) -> ChannelGroup | None:
-        """Return a placeholder whose time is an upper bound on the last times of a new group.
+    def newest_of(self, name: str) -> int:
+        self._index()
+        return max(self._group_of.get(name, _UNWRITTEN).last, self._floors.get(name, MIN_TIME))
 
-        Returns None if the caller must use the slower `predecessor` instead.
+    def inherit_bounds(self, group: ChannelGroup) -> bool:
+        """Give a new group upper bounds on its channels' times, and return whether that worked.
+
+        If not, or if its frame is not later than the bounds, the caller must use `inherit`.
         """
         if self._unindexed and self._unindexed[-1].keys == group.keys:
-            return None  # it repeats the last group, and is to become reusable
-        is_apart = not self.reusable or self._in_reusable.isdisjoint(group.names)
-        return self._newest if is_apart else None
+            return False  # it repeats the last group, and is to become reusable
+        group.floor, group.stamp = self._newest, self._stamp
+        return not self.reusable or self._in_reusable.isdisjoint(group.names)
 
-    def predecessor(
+    def inherit(
         self, group: ChannelGroup, when: When, count: int, now: int
-    ) -> tuple[ChannelGroup, list[Hashable] | None]:
-        """Return the latest of the groups in which a new group's channels were last flushed.
+    ) -> list[Hashable] | None:
+        """Give a new group the times and the run of the groups that its channels were last in.
 
-        If the channels need different times, as when they are in different runs, this also returns
-        a label for each channel. The caller must then split the group by those labels.
+        If the channels need different times, as when they are in different runs, this returns a
+        label for each channel. The caller must then split the group by those labels.
         """
         self._index()
         previous = [*map(self._group_of.get, group.names, repeat(_UNWRITTEN))]
         labels: dict[ChannelGroup, Hashable] = dict.fromkeys(previous)
         group.earlier = labels
-        time, times, rate, gap = when
-        automatic, earliest = time is None and (times is None or type(times) is ArrivalTime), now
-        if rate is not None and automatic:
+        time, _, rate, gap = when
+        earliest = None  # where a run that the clock places could begin
+        if rate is not None and time is None:
             _, period, denominator = exact_rate(rate)
-            earliest -= count * period // denominator + NOTABLE
+            earliest = now - count * period // denominator - NOTABLE
+        floor = max(map(self._floors.get, group.names, repeat(MIN_TIME)))
+        stamp = MIN_TIME
         for each in labels:
-            if not count:
-                labels[each] = each.last, each.state
-            elif automatic and not gap and continues_run(each.state, rate):
-                labels[each] = each.state
-            else:
+            state = each.state
+            if not count or (earliest is not None and not gap and continues_run(state, rate)):
+                labels[each] = state
+            elif state is not None:
                 each.end_run()
-                if automatic and each.last > earliest:
-                    labels[each] = each.last
-        split = [*map(labels.__getitem__, previous)] if len({*labels.values()}) > 1 else None
-        return max(labels, key=attrgetter("last")), split
+                if earliest is not None and (end := end_of_run(state, now)) > earliest:
+                    labels[each] = end
+            floor = each.last if each.last > floor else floor
+            stamp = each.stamp if each.stamp > stamp else stamp
+        if len({*labels.values()}) > 1:
+            return [*map(labels.__getitem__, previous)]
+        group.floor, group.stamp = floor, stamp
+        group.state, group.stamped = previous[0].state, previous[0].stamped
+        return None
 
     def keep(self, group: ChannelGroup) -> None:
         """Record a new group whose frame was accepted.
@@ -96,55 +98,61 @@ class ChannelTimes:
         The group becomes reusable if it repeats the previous group of its channels, and all the
         channels have types.
         """
+        earlier, group.earlier = group.earlier, ()
+        if group.last < group.floor:
+            floors = self._floors
+            for name, before in zip(group.names, map(self._group_of.get, group.names), strict=True):
+                if before and before.last > floors.get(name, MIN_TIME):
+                    floors[name] = before.last
         self._unindexed.append(group)
         if len(self._unindexed) > _MAX_UNINDEXED:
             self._index()
-        if earlier := group.earlier:
-            group.earlier = ()
+        if earlier:
             self.retire(earlier)
             is_repeat = len(earlier) == 1 and next(iter(earlier)).keys == group.keys
             if is_repeat and all(map(self._channels.encoders.__contains__, group.names)):
                 self.reusable[group.keys], group.reusable = group, True
                 self._in_reusable.update(group.names)
                 return
-        self._update_newest(group)
+        self._raise_bounds(group)
 
     def retire(self, groups: Iterable[ChannelGroup]) -> None:
-        """Stop reusing these groups. They keep the last time of their channels."""
+        """Stop reusing these groups. They keep the times of their channels."""
         for group in groups:
             if group.reusable:
                 group.reusable = group.takes_rows = False
                 self.reusable.pop(group.keys, None)
                 self._in_reusable.difference_update(group.names)
-                self._update_newest(group)
+                self._raise_bounds(group)
 
-    def adopt(
-        self, last_times: Mapping[str, int], written: int | None, retyped: list[str], horizon: int
-    ) -> None:
-        """Take over the ring's last times, where they are later than the source's own.
+    def retire_channels(self, names: Iterable[str]) -> None:
+        self._index()
+        self.retire({self._group_of.get(name, _UNWRITTEN) for name in names})
 
-        `written` is when the ring was last written, if that is known. `retyped` names the channels
-        whose types have changed, and `horizon` is the latest time that the server accepts.
+    def adopt(self, newest: Mapping[str, int], horizon: int) -> None:
+        """Take over the ring's newest times, where they are later than the source's own.
+
+        `horizon` is the latest time that the server accepts.
         """
+        self._floors = dict(newest)
         for group in self._all():
             group.note_verdict()
             if group.last > horizon and not group.allow_future:  # its frames will be refused
                 group.last, group.state = MIN_TIME, None
-        overtaken = [name for name, last in last_times.items() if last > self.last_of(name)]
-        self.retire({self._group_of.get(name, _UNWRITTEN) for name in (*overtaken, *retyped)})
-        lasts = {last_times[name] for name in overtaken}
-        groups = {
-            at: _placeholder(at, None if written is None else Lead(at, written)) for at in lasts
-        }
-        self._group_of.update({name: groups[last_times[name]] for name in overtaken})
-        self._recompute_newest()
+            group.floor = max(map(newest.get, group.names, repeat(MIN_TIME)))
+        self._newest, self._stamp = max(newest.values(), default=MIN_TIME), MIN_TIME
+        for group in self._all():
+            if not group.reusable:
+                self._raise_bounds(group)
 
-    def shift(self, by: int, leads: Mapping[str, int]) -> None:
-        """Move the provisional last times by `by`, and those in `leads` by that much more."""
+    def shift(self, by: int) -> None:
+        """Move the provisional stamps by `by`. Call `adopt` next."""
         moved: dict[OpenRun, OpenRun] = {}
-        for group in (each for each in self._all() if each.stamped):
-            group.note_verdict()
-            group.last += by
+        for group in self._all():
+            group.stamp += by if group.stamp > MIN_TIME else 0
+            if not group.stamped:
+                continue
+            group.last = group.stamp
             if type(state := group.state) is RunProgress:
                 run = moved.setdefault(state.run, state.run.moved(by))
                 if state.run.jump and not run.jump:
@@ -153,12 +161,6 @@ class ChannelTimes:
                 group.state = state._replace(run=run, drift=drift)
             else:
                 group.state = None
-        for name, lead in leads.items():
-            self.retire([group := self._group_of[name]])
-            group.end_run()
-            last = group.last + lead * group.stamped
-            self._group_of[name] = _placeholder(last, Lead(last, group.last))
-        self._recompute_newest()
 
     def _all(self) -> set[ChannelGroup]:
         self._index()
@@ -178,16 +180,12 @@ class ChannelTimes:
                         break
         self._unindexed.clear()
 
-    def _recompute_newest(self) -> None:
-        self._newest.last = MIN_TIME
-        for group in self._all():
-            if not group.reusable:
-                self._update_newest(group)
-
-    def _update_newest(self, group: ChannelGroup) -> None:
-        """Move the bound in `_newest` forward to cover this group's last time."""
+    def _raise_bounds(self, group: ChannelGroup) -> None:
+        """Move the bounds forward to cover this group."""
         last = group.last
         if (state := group.state) is not None and type(state) is RunProgress and state.lag:
             last += max(state.lag, 0)  # if its lag proves to be a pause, the run moves this far
-        if last > self._newest.last:
-            self._newest.last = last
+        if last > self._newest:
+            self._newest = last
+        if group.stamp > self._stamp:
+            self._stamp = group.stamp

@@ -1,7 +1,7 @@
-"""The types and metadata of a source's channels, and the changes not yet sent to the server."""
+"""The types and metadata of a source's channels, and the changes that the user makes to them."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from rbnb.client.source.frames.encoders import Encoder, check_brings_no_times
 from rbnb.client.source.frames.groups import ChannelGroup
 from rbnb.model.channel import SHARED_UNFIT, Channel, check_channel_count
-from rbnb.model.errors import InvalidFrame
+from rbnb.model.errors import InvalidFrame, with_hint
 from rbnb.model.names import channel_name
 from rbnb.model.samples import to_column
 from rbnb.model.series import Series, channel_of
@@ -31,10 +31,9 @@ class Channels:
         # An encoder for each channel that has a type. Queued frames refer to this same dict, so no
         # entry in it is ever replaced.
         self.encoders: dict[str, Encoder] = {}
-        # `unsent` has the changes that have not been sent yet. `registered` has all changes ever
-        # made, which are sent again if the ring is replaced.
-        self.unsent: dict[str, Channel] = {}
-        self.registered: dict[str, Channel] = {}
+        # The sum of all changes that the user has made, and those that are yet to be queued.
+        self.given: dict[str, Channel] = {}
+        self.unqueued: dict[str, Channel] = {}
         # The channels as they will be after `commit`, and the changes that the server must be sent.
         self.staged: dict[str, Channel] = {}
         self._staged_changes: dict[str, Channel] = {}
@@ -46,14 +45,6 @@ class Channels:
 
     def get(self, name: str) -> Channel:
         return self._known.get(name, _UNKNOWN)
-
-    def register(self, name: str, change: Channel) -> None:
-        """Apply a change to a channel's type or metadata at once, or raise and change nothing."""
-        try:
-            self._stage_change(name, change)
-            self.commit()
-        finally:
-            self.roll_back()
 
     def new_group(self, keys: tuple[Any, ...], values: Any, many: bool) -> ChannelGroup:
         """Make a group of these channels. The first samples of a new channel stage its type."""
@@ -72,9 +63,13 @@ class Channels:
         return ChannelGroup(keys, names, [each.native for each in encoders.values()], encoders)
 
     def stage_series(self, keys: tuple[Any, ...], series: Sequence[Series]) -> tuple[Any, ...]:
-        """Stage the metadata of each `Series`, and return their values."""
+        """Stage the metadata of each `Series`, and return their values.
+
+        It is compared with what this source has said, and not with the ring's present metadata,
+        which need not hold at the times of these samples.
+        """
         for name, each in zip(map(channel_name, keys), series, strict=True):
-            change, known = channel_of(each), self.get(name)
+            change, known = _describe(name, each), self.given.get(name, _UNKNOWN)
             # The type of a Series with samples is left out, since its samples may be converted to
             # the channel's type, like any other values.
             fields = _METADATA if len(each) else ("dtype", "shape", *_METADATA)
@@ -83,21 +78,29 @@ class Channels:
             )
             if not is_known:
                 change = replace(change, dtype=None, shape=None) if len(each) else change
-                self._stage_change(name, change)
+                self.stage_change(name, change)
         return tuple([each.values for each in series])
 
-    def commit(self) -> None:
-        """Apply the staged changes, or raise if there would be too many channels."""
+    def stage_change(self, name: str, change: Channel) -> None:
+        self.staged[name] = self.get(name).updated(name, change)
+        self._staged_changes[name] = change
+
+    def commit(self) -> list[str]:
+        """Apply the staged changes, or raise if there would be too many channels.
+
+        Returns the channels of which the user has said something new.
+        """
         check_channel_count(
             len(self._known) + sum(name not in self._known for name in self.staged),
             with_unfit=SHARED_UNFIT in self._known or SHARED_UNFIT in self.staged,
         )
         for name, channel in self.staged.items():
             self._set(name, channel)
-        for name, change in self._staged_changes.items():
-            for changes in (self.unsent, self.registered):
-                changes[name] = changes.get(name, _UNKNOWN).updated(name, change)
+        before = {name: self.given.get(name, _UNKNOWN) for name in self._staged_changes}
+        add_changes(self.given, self._staged_changes.items())
+        add_changes(self.unqueued, self._staged_changes.items())
         self.roll_back()
+        return [name for name, channel in before.items() if self.given[name] != channel]
 
     def roll_back(self) -> None:
         self.staged, self._staged_changes = {}, {}
@@ -126,10 +129,6 @@ class Channels:
             self.encoders[name] = encoder = Encoder(name, channel.type)
             self._natives[name] = encoder.native
 
-    def _stage_change(self, name: str, change: Channel) -> None:
-        self.staged[name] = self.get(name).updated(name, change)
-        self._staged_changes[name] = change
-
     def _first_encoder(self, name: str, value: Any, many: bool) -> Encoder:
         """Stage a new channel's type from its first value, and return an encoder for it.
 
@@ -141,6 +140,27 @@ class Channels:
             channel = channel.updated(name, Channel(*column.type))
         self.staged[name] = channel
         return Encoder(name, channel.type)
+
+
+def add_changes(channels: dict[str, Channel], changes: Iterable[tuple[str, Channel]]) -> None:
+    """Apply changes that have passed their checks to a dict of channels, or of earlier changes."""
+    for name, change in changes:
+        if old := channels.get(name):
+            fields = {key: getattr(change, key) for key in ("dtype", "shape", *_METADATA)}
+            given = {key: value for key, value in fields.items() if value is not None}
+            change = replace(old, **given, attributes={**old.attributes, **change.attributes})
+        channels[name] = change
+
+
+def _describe(name: str, series: Series) -> Channel:
+    """Return the type of a `Series` and the metadata of its last sample, with no history."""
+    if not (channel := channel_of(series)).history:
+        return channel
+    if len(series) and len(units := channel.units) > 1:
+        cause = f"channel {name!r}: its Series changes unit, from {units[0]!r} to {units[1]!r}"
+        hint = "; request and flush the samples of each unit by themselves"
+        raise with_hint(InvalidFrame(cause), hint)
+    return replace(channel, history=())
 
 
 def check_once_each(names: Collection[str]) -> None:

@@ -1,7 +1,7 @@
 """A group of channels that are flushed together: converts their values, and keeps their time."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from rbnb.client.source.frames.queued_frame import CHUNK_OVERHEAD, RecordFormat
 from rbnb.client.source.frames.rows import RowPacker, make_packer
 from rbnb.client.source.timing.stamper import RunProgress, State
 from rbnb.model.channel import MAX_FRAME_BYTES, NUMBER_DTYPES
+from rbnb.model.times import MIN_TIME
 
 _MAX_PACKED_CHANNELS = 1000  # a larger group gets no generated fast path
 _REALS = frozenset([float, int, np.float64])
@@ -21,7 +22,7 @@ class ChannelGroup:
     """Channels that share their times in a frame, so that time is checked once for them all.
 
     Only a `reusable` group serves further frames. It stops being reusable when one of its channels
-    is flushed in another group. It then takes no more frames, but still holds the last time of its
+    is flushed in another group. It then takes no more frames, but still holds the times of its
     other channels.
     """
 
@@ -36,12 +37,21 @@ class ChannelGroup:
     _packer: RowPacker | None = None
     _types: list[type] | None = None  # of the values in its last frame
 
-    # These are set when a frame is accepted.
-    last: int = field(init=False)  # the time of its last sample
-    state: State = field(init=False)  # how far its run has got, or its lead over the clock
-    stamped: bool = field(init=False)  # true if the clock gave its times, and not the user
-    allow_future: bool = field(init=False)
-    takes_rows: bool = field(init=False)  # the next frame may take the fast path of `rows`
+    last: int = MIN_TIME  # the latest time in its own frames
+
+    # `ChannelTimes` sets these from the channels' earlier groups, before the first frame.
+    floor: int = MIN_TIME  # the newest time that any of its channels has had outside this group
+    stamp: int = MIN_TIME  # the last time that the clock gave a single sample
+    state: State = None  # how far its run has got
+    stamped: bool = False  # true if the clock gave its last frame's times, and not the user
+
+    allow_future: bool = False
+    takes_rows: bool = False  # the next frame may take the fast path of `rows`
+
+    @property
+    def newest(self) -> int:
+        """The newest time of any of its channels. A frame that begins before that is late."""
+        return self.last if self.last > self.floor else self.floor
 
     def end_run(self) -> None:
         """End the group's run. If it has suddenly lagged, decide now whether that was a pause.
@@ -56,7 +66,7 @@ class ChannelGroup:
     def note_verdict(self) -> None:
         """Update `last`, since the run has moved if a `LagJump` in it was found to be a pause."""
         if type(state := self.state) is RunProgress and state.lag is not None:
-            self.last = state.run.time_of(state.end - 1)
+            self.last = max(self.last, state.run.time_of(state.end - 1))
 
     def convert_one(self, values: tuple[Any, ...]) -> tuple[tuple[Chunk, ...], int]:
         """Convert one sample for each channel. Returns the chunks, and their size in the queue."""
@@ -116,15 +126,16 @@ class ChannelGroup:
         converted = cast(table, NUMBER_DTYPES[self.packing.encoders[0].kind.dtype])
         return None if converted is None else converted.tobytes()
 
-    def packer_for(self, data: dict[Any, Any]) -> RowPacker | None:
+    def packer_for(self, data: dict[Any, Any], *, stamps: bool) -> RowPacker | None:
         """Return the group's fast path for dicts, if it has one.
 
-        A fast path is generated when values of the same types have come twice in a row.
+        A fast path is generated when values of the same types have come twice in a row. See
+        `make_packer` for `stamps`.
         """
         types, before = [*map(type, data.values())], self._types
         self._types = types
         is_new = not (self._packer and self._packer.types == types)
         if types == before and is_new and len(types) == len(self.names) <= _MAX_PACKED_CHANNELS:
             encoders = [*map(self.encoders.__getitem__, self.names)]
-            self._packer = make_packer(self, self.keys, encoders, types)
+            self._packer = make_packer(self, self.keys, encoders, types, stamps)
         return self._packer

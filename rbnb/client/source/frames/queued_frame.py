@@ -9,7 +9,7 @@ A frame is queued by a single `list.append`, so Ctrl-C can never leave half of o
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from rbnb.model.channel import MAX_RUNS, NUMBER_DTYPES, SampleType, check_frame_
 from rbnb.model.column import Numbers
 from rbnb.model.errors import InvalidFrame, with_hint
 from rbnb.model.timing import Timing
+
+# What is done with a sample that is earlier than its channel's newest.
+LateMode: TypeAlias = Literal["refuse", "merge", "replace"]
 
 # Python's own memory for each kind of object, in bytes. It is counted so that `queue_bytes` bounds
 # real memory.

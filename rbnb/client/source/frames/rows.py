@@ -18,32 +18,39 @@ from rbnb.client.source.frames.queued_frame import (
     CHUNK_OVERHEAD,
     PIECE_OVERHEAD,
     SURELY_SMALL,
+    LateMode,
     RecordFormat,
 )
+from rbnb.client.source.timing.stamper import next_stamp
 from rbnb.model.channel import NUMBER_DTYPES
 
 
 class RowPacker(NamedTuple):
     """A generated function that makes rows for one group of channels.
 
-    `pack(data, time)` returns the row, and moves the group's `last` to that time. It returns None
-    for any other kind of frame, and once the group's `takes_rows` is false.
+    `pack(data, time, late)` returns the row, and notes its time in the group. `late` is the frame's
+    mode if the user gave the time, and None if that is the clock's. It returns None for any other
+    kind of frame, for one that may have to be refused, and once the group's `takes_rows` is false.
 
     A row is a record in the format `packing`. Text and blobs fit no record, so with those `packing`
     is None, and a row is a pair of a `FramePiece` and its size in the queue.
     """
 
-    pack: Callable[[Any, int], Any]
+    pack: Callable[[Any, int, LateMode | None], Any]
     packing: RecordFormat | None
     types: list[type]
 
 
 def make_packer(
-    group: Any, keys: Sequence[Any], encoders: Sequence[Encoder], types: list[type]
+    group: Any, keys: Sequence[Any], encoders: Sequence[Encoder], types: list[type], stamps: bool
 ) -> RowPacker:
-    """Generate the packer for dicts that have these keys, and values of these Python types."""
-    names: dict[str, Any] = {"group": group}
+    """Generate the packer for dicts that have these keys, and values of these Python types.
+
+    Unless `stamps` is true, it takes only frames that have their own time.
+    """
+    names: dict[str, Any] = {"group": group, "next_stamp": next_stamp}
     gets, tests, values = [], [f"len(data) == {len(encoders)}"], {}
+    tests += [] if stamps else ["late"]
     for at, (key, encoder, given) in enumerate(zip(keys, encoders, types, strict=True)):
         kind = encoder.kind
         names |= {f"key{at}": key, f"type{at}": given, f"convert{at}": encoder.one[given]}
@@ -101,13 +108,17 @@ def _compiled(gets: str, tests: str, make: tuple[str, ...]) -> CodeType:
     `gets` reads the values from the dict, `tests` checks their types, and `make` builds the row.
     """
     lines = (
-        "def row(data, time):",
-        "    if type(data) is not dict or time < group.last or not group.takes_rows: return None",
+        "def row(data, time, late):",
+        "    if type(data) is not dict or not group.takes_rows: return None",
+        "    if late is None:",
+        "        if time <= group.stamp: time = next_stamp(group.stamp, time)",
+        "    elif (time < group.last or time < group.floor) and late == 'refuse': return None",
         f"    try: {gets}",
         "    except KeyError: return None",
         f"    if {tests}:",
         *(f"        {statement}" for statement in make),
-        "        group.last = time",
+        "        if late is None: group.stamp = time",
+        "        if time > group.last: group.last = time",
         "        return made",
     )
     return compile("\n".join(lines), "<row>", "exec")

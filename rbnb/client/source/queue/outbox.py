@@ -1,7 +1,9 @@
 """A source's queue, which holds its frames from `flush` until the server acknowledges them.
 
 - New frames gather in the open batch, `frames`. It is closed, and becomes a `Batch`, when it is
-  large or is about to be sent.
+  large, is about to be sent, or the next frame has another mode for late samples.
+- Changes to channels are batches too, which have no frames. So they keep their place among the
+  frames, also in the spool and when they are sent again.
 - A frame's number in its session never changes. Frames that are dropped leave a hole.
 - A batch stays until its ack. With a spool, the batches in the middle of a long queue are only on
   disk: they are the `spill`.
@@ -20,20 +22,23 @@ from operator import attrgetter
 from time import monotonic
 
 from rbnb.client.source.frames.assembly import to_block
-from rbnb.client.source.frames.channels import Channels
+from rbnb.client.source.frames.channels import Channels, add_changes
 from rbnb.client.source.frames.encoders import Encoders
 from rbnb.client.source.frames.queued_frame import (
     PIECE_OVERHEAD,
     Frame,
+    LateMode,
     RecordFormat,
     record_as_piece,
 )
 from rbnb.client.source.queue.sessions import WriteSession
 from rbnb.client.source.timing.pauses import LagJump
 from rbnb.model.block import Block
+from rbnb.model.channel import Channel
 
 MAX_BATCH_BYTES = 2 << 20
-BATCH_OVERHEAD = 512  # added to a spooled batch's size, for its Python objects
+BATCH_OVERHEAD = 512  # for a batch's Python objects, where batches can be many and small
+_CHANGE_OVERHEAD = 256
 _PARTS = 16  # a batch takes at most about 1/_PARTS of the queue
 
 _ID = attrgetter("id")
@@ -42,7 +47,10 @@ _NOTHING = Block(0, 0, ())
 
 @dataclass(slots=True, eq=False)
 class Batch:
-    """Consecutive frames of one session, from number `first` up to `end`."""
+    """Consecutive frames of one session, from number `first` up to `end`.
+
+    Or else it has no frames, and `changes` to channels that hold from frame `first` on.
+    """
 
     id: int  # rises through all sessions
     session: WriteSession
@@ -51,6 +59,9 @@ class Batch:
     size: int
     # The block or, until that is made, the arguments for `to_block`.
     content: Block | tuple[list[Frame], RecordFormat | None, Encoders]
+    changes: tuple[tuple[str, Channel], ...] = ()
+    changes_done: int = 0  # how many of them the server has acknowledged or refused
+    late: LateMode = "refuse"
     allow_future: bool = False
     provisional: frozenset[str] = frozenset()  # channels stamped before the clock was settled
     jumps: tuple[LagJump, ...] = ()  # the jumps that may still move its times
@@ -58,6 +69,14 @@ class Batch:
     sent: bool = False  # if so, the server may have stored it
     spooled: bool = False
     removed: bool = False  # it has left the outbox
+
+    @classmethod
+    def of_changes(
+        cls, id: int, session: WriteSession, number: int, changes: Mapping[str, Channel]
+    ) -> "Batch":
+        """Return a batch of changes that hold from the frame with this number on."""
+        size = BATCH_OVERHEAD + sum([_CHANGE_OVERHEAD + len(repr(c)) for c in changes.values()])
+        return cls(id, session, number, number, size, _NOTHING, tuple(changes.items()))
 
     @property
     def is_held(self) -> bool:
@@ -86,9 +105,10 @@ class Spill:
     """
 
     after: int = 0  # the id of a batch
+    batches: int = 0
     frames: int = 0
     size: int = 0
-    sessions: dict[WriteSession, int] = field(default_factory=dict)  # the frames per session
+    sessions: dict[WriteSession, int] = field(default_factory=dict)  # the batches per session
 
 
 class Outbox:
@@ -114,9 +134,11 @@ class Outbox:
         # The open batch. Any frames in it that are just bytes are records in the format `packing`.
         self.frames: list[Frame] = []
         self.packing: RecordFormat | None = None
+        self.changes: dict[str, Channel] = {}  # to channels; they go before its frames
+        self.late: LateMode = "refuse"
         self.allow_future = False
         self._stamped: dict[str, bool] = {}  # whether each channel has provisional stamps
-        self.created = 0.0  # when the open batch got its first frame
+        self.created = 0.0  # when the open batch got its first frame or change
         self._closed_size = 0
         self._number = 0  # the number of the open batch's first frame
         self._closed_frames = 0
@@ -126,6 +148,11 @@ class Outbox:
     def pending(self) -> int:
         """The number of frames that are not acknowledged, in memory or in the spool."""
         return len(self.frames) + self._closed_frames - self._acknowledged + self.spill.frames
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether every frame and every change to a channel is acknowledged."""
+        return not (self.frames or self.batches or self.spill.batches or self.changes)
 
     @property
     def is_full(self) -> bool:
@@ -139,7 +166,7 @@ class Outbox:
     def oldest_id(self) -> int:
         """The id of the oldest batch that is not acknowledged."""
         closed = self.batches[0].id if self.batches else self.last_id + 1
-        return min(closed, self.spill.after + 1) if self.spill.frames else closed
+        return min(closed, self.spill.after + 1) if self.spill.batches else closed
 
     @property
     def spill_end(self) -> int:
@@ -148,8 +175,9 @@ class Outbox:
         return self.batches[later].id if later < len(self.batches) else self.last_id + 1
 
     def holds(self, session: WriteSession) -> bool:
-        """Return whether any frames of a session are left. It must be the oldest session."""
-        if self.spill.sessions.get(session) or (self.frames and session is self.session):
+        """Return whether anything of a session is left. It must be the oldest session."""
+        is_open = session is self.session and (self.frames or self.changes)
+        if is_open or self.spill.sessions.get(session):
             return True
         return bool(self.batches) and self.batches[0].session is session
 
@@ -189,6 +217,20 @@ class Outbox:
         else:
             self.add(record_as_piece(record, packing), len(record) + PIECE_OVERHEAD)
 
+    def add_changes(self, changes: Mapping[str, Channel], *, must_follow: bool) -> None:
+        """Queue changes to channels. Unless they `must_follow` the open batch, they go first."""
+        if must_follow:
+            self._cut_batch()
+        if not (self.frames or self.changes):
+            self.created = monotonic()
+        add_changes(self.changes, changes.items())
+
+    def use_mode(self, late: LateMode) -> None:
+        """Set the mode of the next frames. All frames of a batch have the same."""
+        if late != self.late:
+            self._cut_batch()
+            self.late = late
+
     def open_jumps(self) -> list[LagJump]:
         self.jumps = [each for each in self.jumps if each.is_open]
         return self.jumps
@@ -205,7 +247,13 @@ class Outbox:
                     jump.conclude_for_room(now)
 
     def close_batch(self) -> None:
-        """Turn the open batch, if it has frames, into a `Batch` at the end of the queue."""
+        """Put the open batch's changes and its frames at the queue's end, as a `Batch` each."""
+        if changes := self.changes:
+            batch = Batch.of_changes(self.last_id + 1, self.session, self._number, changes)
+            if changes is self.changes:  # else a signal handler has closed this batch meanwhile
+                batch.created, self.last_id, self.changes = self.created, batch.id, {}
+                self.batches.append(batch)
+                self._resize(batch.size)
         if frames := self.frames:
             batch = Batch(0, self.session, 0, 0, 0, _NOTHING, created=self.created)
             if self._stamped:
@@ -218,7 +266,7 @@ class Outbox:
             # Ctrl-C and signal handlers can interrupt only at a call. There is no call from here to
             # the last line, so the change is atomic.
             batch.content = frames, self.packing, self._channels.encoders
-            batch.allow_future = self.allow_future
+            batch.late, batch.allow_future = self.late, self.allow_future
             batch.id = self.last_id = self.last_id + 1
             batch.first, batch.size = self._number, self.size - self._closed_size
             batch.end = self._number = self._number + count
@@ -244,22 +292,27 @@ class Outbox:
             place = len(batches)
             if place and batches[-1].id >= first_id:
                 place = bisect_left(batches, first_id, key=_ID)
-            elif self.frames and session is self.session and not (spill.frames or self.jumps):
+            elif spill.batches or session is not self.session:
+                return
+            elif (self.frames or self.changes) and not self.jumps:
                 self.close_batch()
             else:
                 return
             batch = batches[place]
-            is_next = batch.session is session and not (spill.frames and batch.id > spill.after)
+            is_next = batch.session is session and not (spill.batches and batch.id > spill.after)
             if not is_next or (batch.jumps and batch.is_held):
                 return
             yield batch
             first_id = batch.id + 1
 
     def acknowledge(self, session: WriteSession, sequence: int) -> None:
-        """Remove a session's frames before number `sequence`, which the server has dealt with."""
+        """Remove a session's frames before number `sequence`, which the server has dealt with.
+
+        It stops at a batch of changes, which is removed when it has its own ack.
+        """
         batches = self.batches
         while batches and batches[0].session is session and batches[0].first < sequence:
-            if self.spill.frames and batches[0].id > self.spill.after:
+            if batches[0].changes or (self.spill.batches and batches[0].id > self.spill.after):
                 return
             if batches[0].end > sequence:
                 self._acknowledged = sequence - batches[0].first
@@ -268,15 +321,20 @@ class Outbox:
             self._remove(batches.popleft())
 
     def drop_oldest(self) -> bool:
-        """Drop the oldest batch that was never sent, and return whether there was one.
+        """Drop the oldest batch of frames that was never sent, and return whether there was one.
 
-        A batch that was sent may be stored already, so it stays.
+        A batch that was sent may be stored already, so it stays. So do changes to channels.
         """
         self.close_batch()
-        if batch := next(self._ready(), None):
-            self.dropped += batch.end - batch.first
-            self.discard(batch)
-        return batch is not None
+        passed: list[Batch] = []
+        for batch in self._ready():
+            if not batch.changes:
+                self.dropped += batch.end - batch.first
+                self.discard(batch)
+                self._join_changes([each for each in passed if each.session is batch.session])
+                return True
+            passed.append(batch)
+        return False
 
     def discard(self, batch: Batch) -> None:
         self.batches.remove(batch)
@@ -305,11 +363,14 @@ class Outbox:
             self._batch_bytes = min(self.limit // _PARTS, MAX_BATCH_BYTES)
         self._resize(0)
 
-    def recover(self, session: WriteSession, frames: int, size: int, last_id: int) -> None:
+    def recover(
+        self, session: WriteSession, batches: int, frames: int, size: int, last_id: int
+    ) -> None:
         """Add frames that an earlier source left in the spool. Call this before the first flush."""
+        self.spill.batches += batches
         self.spill.frames += frames
         self.spill.size += size
-        self.spill.sessions[session], self.last_id = frames, last_id
+        self.spill.sessions[session], self.last_id = batches, last_id
 
     def note_spooled(self, batch: Batch, size: int | None) -> None:
         """Mark a batch as written to the spool.
@@ -325,8 +386,8 @@ class Outbox:
             batch.size = size + BATCH_OVERHEAD
 
     def ready(self) -> tuple[int, int]:
-        """Return the count and the size of the unsent batches in memory that go out next."""
-        sizes = [batch.size for batch in self._ready()]
+        """Return the count and the size of the batches of frames in memory that go out next."""
+        sizes = [batch.size for batch in self._ready() if not batch.changes]
         return len(sizes), sum(sizes)
 
     def spill_out(self, keep: int, is_safe: Callable[[Batch], bool]) -> None:
@@ -336,7 +397,7 @@ class Outbox:
         batch for which `is_safe` is false.
         """
         spill, after, size = self.spill, self.spill.after, 0
-        if not spill.frames:
+        if not spill.batches:
             for count, batch in enumerate(self._ready()):
                 if count >= keep or (size := size + batch.size) > self.limit // 4:
                     after = batch.id - 1
@@ -364,6 +425,27 @@ class Outbox:
         self._resize(0)
         return count
 
+    def _cut_batch(self) -> None:
+        """Close the open batch early, if it has frames. That may happen after each frame."""
+        if self.frames:
+            self.size += BATCH_OVERHEAD
+            self.close_batch()
+
+    def _join_changes(self, batches: list[Batch]) -> None:
+        """Replace batches of changes that have no frames between them by one.
+
+        It counts as old, so the spool writes it in the same commit that deletes the others.
+        """
+        if len(batches) > 1:
+            changes, last = dict[str, Channel](), batches[-1]
+            for each in batches:
+                add_changes(changes, each.changes)
+            joined = Batch.of_changes(last.id, last.session, last.first, changes)
+            self.batches.insert(self.batches.index(last), joined)
+            self._resize(joined.size)
+            for each in batches:
+                self.discard(each)
+
     def _note_stamps(self, stamps: Mapping[str, int | None], allow_future: bool) -> None:
         """Note which channels of a new frame have provisional stamps.
 
@@ -383,15 +465,16 @@ class Outbox:
     def _ready(self) -> Iterator[Batch]:
         """Yield the batches that were never sent, and that come before any spill."""
         spill = self.spill
-        before = takewhile(lambda each: not spill.frames or each.id <= spill.after, self.batches)
+        before = takewhile(lambda each: not spill.batches or each.id <= spill.after, self.batches)
         return (batch for batch in before if not batch.sent)
 
     def _move(self, batch: Batch, sign: int) -> None:
         """Count a batch as moved into the spill (`sign` 1), or out of it (-1)."""
         spill, count = self.spill, sign * (batch.end - batch.first)
+        spill.batches += sign
         spill.frames += count
         spill.size += sign * batch.size
-        spill.sessions[batch.session] = spill.sessions.get(batch.session, 0) + count
+        spill.sessions[batch.session] = spill.sessions.get(batch.session, 0) + sign
         self._closed_frames -= count
         self._resize(-sign * batch.size)
 

@@ -11,11 +11,10 @@ opened, `settle` finds the shift that makes them true times.
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from rbnb.client.source.timing.clock import NOTABLE, SourceClock, wall_offset
 from rbnb.model.channel import Channel
-from rbnb.model.clocks import RELEASED, rough_duration
+from rbnb.model.clocks import RELEASED
 from rbnb.model.times import MIN_TIME, SECOND, format_time
 from rbnb.system.clocks import boot_id, is_synchronised, steady_ns
 
@@ -50,63 +49,31 @@ class WriteSession:
 
     timescale: Timescale
     id: str = field(default_factory=lambda: secrets.token_hex(16))
-    # All changes that the source has made to its channels.
+    # The sum of its changes to channels that the server has acknowledged. The others are queued.
     registered: dict[str, Channel] = field(default_factory=dict)
     # Each channel's first provisional stamp.
     first_stamps: dict[str, int] = field(default_factory=dict)
     shift: int | None = None  # from provisional stamps to true times, once it is settled
-    # An extra shift for each channel whose stamps would otherwise precede its samples in the ring.
-    leads: dict[str, int] = field(default_factory=dict)
     limits: bytes = b""  # the `Limits` message with which it opens its ring
-
-
-class InitialRing(NamedTuple):
-    """The ring as a source first found it, before any of its sessions had sent a frame."""
-
-    last_times: Mapping[str, int]
-    arrival: int  # of its newest frame
 
 
 def settle(
     sessions: Sequence[WriteSession],
     clock: SourceClock,
     last_times: Mapping[str, int],
-    found: InitialRing,
     warn: Callable[[str], object],
 ) -> int:
-    """Set the `shift` and the `leads` of `sessions[0]`, which has just been opened.
+    """Set and return the `shift` of `sessions[0]`, which has just been opened.
 
-    Returns the shift. The last of the `sessions` is the running source's own. `last_times` are the
-    ring's last times now, and `found` is the ring when the source first opened it.
+    The last of the `sessions` is the running source's own. `last_times` are the ring's newest.
     """
     session, stamps = sessions[0], sessions[0].first_stamps
-    # For each channel, the least shift with which its stamps follow the ring's last time in it.
-    least = {name: last_times[name] + 1 - at for name, at in stamps.items() if name in last_times}
     shift = _exact_shift(session, sessions[-1], clock)
     if shift is None:  # if each of its channels would go back in time, the clock was slow
-        floor = min(least.values(), default=None) if len(least) == len(stamps) else None
+        least = [last_times[name] + 1 - at for name, at in stamps.items() if name in last_times]
+        floor = min(least, default=None) if len(least) == len(stamps) else None
         shift = _guessed_shift(sessions, clock, floor, warn) if stamps else 0
-    began = session.timescale.began + shift + max(clock.server_lead(), 0) + NOTABLE
-    now, horizon = steady_ns() + clock.true_offset(), clock.true_horizon()
-
-    def must_follow(name: str) -> bool:
-        """Return whether a channel's stamps must move to follow its last time in the ring.
-
-        Usually they must, since a connected source would have stamped them so. The exceptions are a
-        last time that is too far ahead, and one from another writer that has had the ring since
-        this session began.
-        """
-        last = last_times[name]
-        is_newer = found.arrival > began and found.last_times.get(name) == last
-        return last <= horizon and not (is_newer and began < last <= now)
-
-    leads = {name: by - shift for name, by in least.items() if by > shift and must_follow(name)}
-    session.shift, session.leads = shift, leads
-    if leads and leads[name := max(leads, key=leads.__getitem__)] > NOTABLE:
-        warn(
-            f"the samples of {name!r} from {format_time(stamps[name] + shift)} on are stamped"
-            f" {rough_duration(leads[name])} late, to follow the last one in their ring"
-        )
+    session.shift = shift
     return shift
 
 

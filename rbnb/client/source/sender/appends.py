@@ -1,12 +1,12 @@
 """One append on its way to the server: which frames it has, and how its message is encoded."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from rbnb.client.source.queue.outbox import Batch
-from rbnb.client.source.reports import RefusedFrames
+from rbnb.client.source.reports import UnstoredFrames
+from rbnb.client.source.sender.descriptions import Descriptions
 from rbnb.client.source.sender.recheck import Recheck
 from rbnb.model.block import Block, merge
 from rbnb.model.channel import Channel
@@ -17,12 +17,16 @@ from rbnb.wire.messages import encode_channel
 from rbnb.wire.zero_copy import Parts
 from rbnb.wire.zero_copy import field as message_field
 
+# Refusing is the source's own check, so the server gets no word of it.
+_MODES = {"refuse": pb.LATE_UNSPECIFIED, "merge": pb.LATE_MERGE, "replace": pb.LATE_REPLACE}
+
 
 @dataclass(slots=True, eq=False)
 class PendingAppend:
     """An append that is about to be sent, or is waiting for its ack.
 
-    It has frames, or changes to channels, or neither if it only asks for an ack.
+    It has changes to channels, then frames that all have one mode. Either may be missing, and both
+    are if it only asks for an ack.
 
     `end` is the number in the session after its last frame. If the recheck leaves frames out, the
     others are renumbered so that they still end there. The server stores an append whole or not at
@@ -34,10 +38,14 @@ class PendingAppend:
     # Its frames, as entries of a batch, a first frame number and an end frame number.
     ranges: list[tuple[Batch, int, int]] = field(default_factory=list)
     size: int = 0
-    channels: dict[str, Channel] = field(default_factory=dict)
+    # Its changes to channels, and the batch that they are from.
+    changes: tuple[tuple[str, Channel], ...] = ()
+    changes_from: Batch | None = None
+    is_cut_short: bool = False  # the next batch had to wait only since it cannot share an append
+    descriptions: Descriptions | None = None  # those of its call, unless it only asks for an ack
     recheck: Recheck | None = None  # for frames that were flushed before this connection
     defer_ack: bool = False  # if so, the ack of a later append covers this one
-    refusals: list[RefusedFrames] = field(default_factory=list)  # to be reported with its ack
+    refusals: list[UnstoredFrames] = field(default_factory=list)  # to be reported with its ack
 
     @property
     def count(self) -> int:
@@ -49,25 +57,30 @@ class PendingAppend:
         It needs no lock. Frames that fail the `recheck` are left out, and are added to `refusals`.
         """
         blocks: list[Block] = []
-        allow_future = False
+        descriptions = self.descriptions
+        allow_future, late = False, pb.LATE_UNSPECIFIED
         for batch, first, end in self.ranges:
             block = settled_block(batch, first, end)
-            allow_future |= batch.allow_future
+            allow_future, late = allow_future or batch.allow_future, _MODES[batch.late]
             if self.recheck is None:
                 blocks.append(block)
                 continue
-            kept, refusal = self.recheck.split(block, batch.allow_future)
+            kept, refusal = self.recheck.split(block, batch)
             blocks += kept
-            if refusal:
-                self.refusals.append(refusal)
+            if refusal and descriptions:
+                self.refusals.append(UnstoredFrames.of(refusal[0], descriptions.sent, refusal[1]))
         count = 0
         for place, block in enumerate(blocks):
             blocks[place], count = block.renumbered(count), count + block.count
         message = pb.Append(
-            sequence=self.end - count, allow_future=allow_future, defer_ack=self.defer_ack
+            sequence=self.end - count,
+            allow_future=allow_future,
+            defer_ack=self.defer_ack,
+            late=late,
         )
-        if self.channels:
-            message.channels.extend(encode_channel(*item) for item in self.channels.items())
+        if descriptions and (self.changes or descriptions.missing):
+            channels = dict(self.changes) | descriptions.take_missing(blocks)
+            message.channels.extend(encode_channel(*item) for item in channels.items())
         parts: Parts = [message.SerializeToString()]
         if blocks:
             parts += message_field(pb.Append.BLOCK_FIELD_NUMBER, *encode_block(merge(blocks)))
@@ -80,29 +93,20 @@ def settled_block(batch: Batch, first: int, end: int) -> Block:
     The stamps stay provisional if their session's `shift` is not known yet.
     """
     block = batch.block().slice(first - batch.first, end - batch.first)
-    shift, leads = batch.session.shift, batch.session.leads
-    if shift is None or not batch.provisional:
+    if not (batch.provisional and (shift := batch.session.shift)):
         return block
-    return _shifted(block, {name: shift + leads.get(name, 0) for name in batch.provisional})
+    return block.with_tracks(
+        track._replace(timing=_shifted(track.timing, shift))
+        if track.names[0] in batch.provisional
+        else track
+        for track in block.tracks
+    )
 
 
-def _shifted(block: Block, shifts: Mapping[str, int]) -> Block:
-    """Return the block with the times of each channel in `shifts` moved by its shift."""
-
-    def moved(timing: Timing, shift: int) -> Timing:
-        return Timing(
-            Run(anchor_of(each) + shift, each.rate, each.first, each.count)
-            if isinstance(each, Run)
-            else each + np.int64(shift)
-            for each in timing.segments
-        )
-
-    alike: dict[int, set[str]] = {}
-    for name in block.places:
-        alike.setdefault(shifts.get(name, 0), set()).add(name)
-    tracks = [
-        track._replace(timing=moved(track.timing, shift))
-        for shift, names in alike.items()
-        for track in block.select(names).tracks
-    ]
-    return Block(block.first, block.count, tracks)
+def _shifted(timing: Timing, shift: int) -> Timing:
+    return Timing(
+        Run(anchor_of(each) + shift, each.rate, each.first, each.count)
+        if isinstance(each, Run)
+        else each + np.int64(shift)
+        for each in timing.segments
+    )

@@ -1,7 +1,10 @@
 """The source's side of the Write call: what to send and resend, and what each reply means.
 
 - Each call starts with the reply `opened`, which says how many of the session's frames are stored.
-  Only the rest are sent again, so no frame is lost or stored twice.
+  Only the rest are sent again, so no frame is lost or stored twice. The server keeps no such count
+  for a backfill, which resends all that has no ack. The server passes over the repeats.
+- Changes to channels are sent in their place among the frames. If the server may lack those that it
+  has acknowledged, the call begins with their sum.
 - Frames that were queued before a connection are rechecked against what `opened` says of the ring.
   If the server still refuses an append, it is resent in halves until the bad frame is found.
 - All methods are called with the outbox's lock held. There is no I/O here.
@@ -11,14 +14,17 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from time import process_time
 
 from rbnb.client import log
 from rbnb.client.source.frames.builder import Builder
+from rbnb.client.source.frames.channels import add_changes
 from rbnb.client.source.queue.outbox import Batch, Outbox
-from rbnb.client.source.queue.sessions import InitialRing, WriteSession, settle
-from rbnb.client.source.reports import RefusedFrames, Reports
+from rbnb.client.source.queue.sessions import WriteSession, settle
+from rbnb.client.source.reports import Reports, UnstoredFrames
 from rbnb.client.source.sender.appends import PendingAppend, settled_block
+from rbnb.client.source.sender.descriptions import Descriptions
 from rbnb.client.source.sender.recheck import Recheck
 from rbnb.client.source.sender.send_policy import DEFER_SECONDS, SendPolicy
 from rbnb.client.source.timing.clock import SourceClock
@@ -77,11 +83,12 @@ class WriteProtocol:
         self._policy = SendPolicy(self.outbox.limit)
         # Called for a frame that the server has refused, with its batch and its number. Frames that
         # fail the recheck are in `PendingAppend.refusals` instead.
-        self.on_refusal: Callable[[list[RefusedFrames], Batch, int], object] = lambda *_: None
+        self.on_refusal: Callable[[list[UnstoredFrames], Batch, int], object] = lambda *_: None
         self.keeps_frames = False  # true if a spool keeps the frames when the source fails
         # `finishing` is set when the source is being closed, and `ended` when no more calls follow.
         self.ever_opened = self.connected = self.finishing = self.ended = False
         self.progress = 0  # rises with each step towards an empty queue
+        self.repeats = 0  # how many samples the server has passed over
         self.failures = 0  # how many calls have ended
         self.obstacle: Error | None = None  # why frames are not getting through, for now
         self.spool_must_commit = False  # before the next request goes out
@@ -89,19 +96,18 @@ class WriteProtocol:
         # should look again.
         self.wake_at_size, self.wake_at_time = NEVER, 0.0
         self._reported: ClockDisagreement | None = None  # what this call has told the server
-        self._found: InitialRing | None = None  # the ring as the first call found it
         self._awaited = 0  # the id of the last batch that `sync` or `close` waits for
         self._begin_session()
 
     @property
     def is_drained(self) -> bool:
         """Whether the server has acknowledged every frame, and every change to a channel."""
-        return not (self.outbox.pending or self._in_flight or self._builder.channels.unsent)
+        return self.outbox.is_empty and not (self._in_flight or self._preface)
 
     @property
     def is_described(self) -> bool:
-        """Whether the server has every change to a channel."""
-        return not (self._builder.channels.unsent or any(a.channels for a in self._in_flight))
+        """Whether the server has every change to a channel that has left the queue."""
+        return self._preface is None
 
     @property
     def replies_due(self) -> bool:
@@ -133,7 +139,7 @@ class WriteProtocol:
             self._opened(reply.opened, now)
             return True
         self._acknowledged(reply.ack, now)
-        is_idle = not (self.outbox.pending or self._unsent or self._policy.awaited)
+        is_idle = self.outbox.is_empty and not (self._preface or self._policy.awaited)
         if self.finishing or len(self._sessions) > 1 or not is_idle:
             return True
         self.wake_at_size = 0
@@ -167,7 +173,7 @@ class WriteProtocol:
             append.defer_ack = policy.send(append, now, urgent=urgent)
             self._in_flight.append(append)
             return append
-        is_all_sent = not (self._in_flight or self._unsent or outbox.holds(self._sessions[0]))
+        is_all_sent = not (self._in_flight or self._preface or outbox.holds(self._sessions[0]))
         if is_all_sent and (self.finishing or not is_own):
             # The ring forgets a session that has closed, so the spool must forget it first.
             self.has_closed = self.spool_must_commit = True
@@ -214,10 +220,12 @@ class WriteProtocol:
             return self._reports.final_error(type(error)(f"{error}{kept}"), 0, [])
         for jump in self.outbox.open_jumps():
             jump.conclude()
-        blocks = []
+        blocks, channels = [], self._descriptions.acknowledged()
         for batch in self.outbox.abandon():
+            add_changes(channels, batch.changes)
             with suppress(Exception):  # the source may have failed in making this very block
-                blocks.append(settled_block(batch, batch.first, batch.end))
+                if (block := settled_block(batch, batch.first, batch.end)).count:
+                    blocks.append(UnstoredFrames.of(block, channels))
         self._in_flight.clear()
         return self._reports.final_error(error, count, blocks)
 
@@ -228,9 +236,11 @@ class WriteProtocol:
         # The first session may create the ring, which must then hold the frames of all sessions.
         # Concatenating their serialised `Limits` messages merges them.
         self._open.limits.ParseFromString(b"".join(each.limits for each in self._sessions))
-        own = self._builder.channels.unsent
-        # This session's changes to channels that have yet to be sent.
-        self._unsent = own if len(self._sessions) == 1 else dict(session.registered)
+        self._descriptions = Descriptions({}, session.registered)
+        # The sum of the session's acknowledged changes to channels, while it must be sent again.
+        self._preface: Batch | None = None
+        # The ring's newest times when the session first connected, and its last batch until then.
+        self._first_found: tuple[dict[str, int], int] = {}, 0
         self._in_flight: deque[PendingAppend] = deque()
         self._stored = 0  # the number before which the server has acknowledged every frame
         self._finished = 0  # the number before which every frame is acknowledged or refused
@@ -248,31 +258,37 @@ class WriteProtocol:
             raise Unavailable("the server is of an earlier release than this client: upgrade it")
         self._server = decode_clock(opened)
         clock.note_server_time(self._server, int(self._asked * SECOND), int(now * SECOND))
-        self._note_ring(opened)
+        may_lack_changes = self._note_ring(opened) or self._open.backfill or self._preface
         outbox.close_batch()
-        is_own, last_times = len(self._sessions) == 1, dict(opened.last_times)
-        self._found = self._found or InitialRing(last_times, opened.arrival)
+        # Only the first connection tells which frames are late. Another writer, such as a backfill,
+        # may get ahead later, and must not make this source lose frames.
+        newest = None
         if session.shift is None:
-            shift = settle(self._sessions, clock, last_times, self._found, self._reports.warn)
+            self._first_found = (last_times := dict(opened.last_times)), outbox.last_id
+            shift = settle(self._sessions, clock, last_times, self._reports.warn)
             self.spool_must_commit = True
-            if is_own:
-                self._builder.shift(shift, session.leads)
+            if len(self._sessions) == 1:
+                self._builder.shift(shift)
                 clock.settle(shift)
+                newest = last_times
         channels = {each.name: decode_channel(each) for each in opened.channels}
-        self._builder.adopt(channels, last_times if is_own else {}, written=None)
-        self._recheck = Recheck(channels, opened.last_times, clock.true_horizon())
+        self._builder.adopt(channels, newest)
+        self._recheck = Recheck(channels, clock.true_horizon(), *self._first_found)
         self._last_old_id = outbox.last_id  # batches up to this one need the recheck
 
         for append in self._in_flight:
-            if append.channels:
-                self._resend_channels(append)
-            elif append.end <= opened.sequence:  # only its ack was lost
-                self._complete(append)
+            if append.end < opened.sequence or (append.ranges and append.end == opened.sequence):
+                self._complete(append)  # only its ack was lost
         self._in_flight.clear()
+        self._descriptions, self._preface = Descriptions(channels, session.registered), None
+        if may_lack_changes and session.registered:
+            self._preface = Batch.of_changes(0, session, 0, session.registered)
+            self._descriptions.missing.clear()
         self._stored = opened.sequence
         # The cursor is the number of the next frame to send.
         self._cursor = self._finished = max(self._finished, opened.sequence)
         self._next_id = 0  # the id of the batch that the cursor is in
+        self._changes_sent = 0  # of that batch
         outbox.acknowledge(session, self._finished)
         self._policy.reset()
         self._policy.last_sent = now
@@ -285,15 +301,19 @@ class WriteProtocol:
         if not isinstance(self.obstacle, StorageFull | Damaged):
             self.obstacle = None
 
-    def _note_ring(self, opened: pb.Opened) -> None:
-        """Report a ring that was replaced or has lost frames, and prepare the next `Open`."""
-        if self._open.ring_id not in ("", opened.ring_id):
-            self._unsent.update(self._sessions[0].registered)
+    def _note_ring(self, opened: pb.Opened) -> bool:
+        """Report a ring that was replaced or has lost frames, and prepare the next `Open`.
+
+        Returns false if it is the ring of the session's last call, with all that it had then.
+        """
+        is_other = self._open.ring_id != opened.ring_id
+        has_lost = opened.sequence < self._stored and not self._open.backfill
+        if is_other and self._open.ring_id:
             log.warning(
                 "source %r: its ring is gone, so it starts a new one, or goes on in a restored one",
                 self.source,
             )
-        elif opened.sequence < self._stored:
+        elif has_lost:
             self._reports.warn(
                 f"source {self.source!r}: its ring lacks {self._stored - opened.sequence:,} frames"
                 " that were acknowledged, as if an older copy of the server's folder was put back"
@@ -307,10 +327,12 @@ class WriteProtocol:
         self._open.ClearField("wait")
         if opened.limits.archive == 0:  # such a ring is lost in a restart, and must be made again
             self._open.limits.CopyFrom(opened.limits)
+        return is_other or has_lost
 
     def _acknowledged(self, ack: pb.Ack, now: float) -> None:
         """Handle an ack: release the appends that it covers, and note the server's time."""
         size = 0
+        self.repeats += ack.repeats
         for _ in range(ack.deferred + 1):
             self._complete(last := self._in_flight.popleft())
             size += last.size
@@ -330,10 +352,18 @@ class WriteProtocol:
         self.progress += 1
         for refusal in append.refusals:
             self._reports.add_refusal(refusal)
+        if append.changes_from:
+            add_changes(self._sessions[0].registered, append.changes)
+            self._finish_changes(append.changes_from, len(append.changes))
 
-    def _resend_channels(self, append: PendingAppend) -> None:
-        registered = self._sessions[0].registered
-        self._unsent |= {name: registered[name] for name in append.channels if name in registered}
+    def _finish_changes(self, batch: Batch, count: int) -> None:
+        """Note that the server has taken or refused the next `count` changes of a batch."""
+        batch.changes_done += count
+        if batch.changes_done == len(batch.changes):
+            if batch is self._preface:
+                self._preface = None
+            else:
+                self.outbox.discard(batch)
 
     def _isolate(self, cause: str) -> bool:
         """Narrow down which frame or channel the server has refused.
@@ -343,20 +373,24 @@ class WriteProtocol:
         on.
         """
         append = self._in_flight[0] if self._in_flight else None
-        if append is None or not (count := append.count or len(append.channels)):
+        if append is None or not (count := append.count + len(append.changes)):
             return False
         self.progress += 1
         if append.ranges and not append.recheck:
             return True  # the next call's recheck may find the bad frame
         if count > 1:
             self._search = count // 2, append.end
-        elif append.channels:
-            for name in self._in_flight.popleft().channels:
-                self._sessions[0].registered.pop(name, None)
-            self._reports.add_refusal(RefusedFrames(Block(0, 0, ()), cause))
+        elif batch := append.changes_from:
+            ((name, _),) = self._in_flight.popleft().changes
+            self._builder.channels.given.pop(name, None)
+            if batch is self._preface:
+                del self._sessions[0].registered[name]
+            self._finish_changes(batch, 1)
+            self._reports.add_refusal(UnstoredFrames(Block(0, 0, ()), {}, cause))
         else:
             batch, first, end = self._in_flight.popleft().ranges[0]
-            refusal = RefusedFrames(settled_block(batch, first, end), cause)
+            block = settled_block(batch, first, end)
+            refusal = UnstoredFrames.of(block, self._descriptions.acknowledged(), cause)
             self._reports.add_refusal(refusal)
             self.on_refusal([refusal], batch, first)
             self._finished, self._search = append.end, None
@@ -379,31 +413,44 @@ class WriteProtocol:
             self.wake_at_time = min(self.wake_at_time, now + (jump.deadline - stamp) / SECOND)
 
     def _next_append(self, now: float, urgent: bool) -> PendingAppend | None:
-        """Return the next append if one should go now. Changes to channels go before frames."""
+        """Return the next append if one should go now."""
         outbox, policy = self.outbox, self._policy
         needed = policy.needed
         if needed is None:
             return None
-        if self._unsent:
-            names = [*self._unsent][: self._search[0] if self._search else _CHANNELS_PER_APPEND]
-            changes = {name: self._unsent.pop(name) for name in names}
-            return PendingAppend(self._cursor, now, channels=changes)
         if now < self._gather_until and not urgent:
             needed = max(needed, policy.worth_sending)
             self.wake_at_time = min(self.wake_at_time, self._gather_until)
-        self.wake_at_size = needed + policy.in_flight - outbox.spill.size if needed else 0
+        preface = None if self._next_id else self._preface  # its id is 0
+        is_gathering = needed and not preface
+        self.wake_at_size = needed + policy.in_flight - outbox.spill.size if is_gathering else 0
         if outbox.size < self.wake_at_size:
             return None
-        append = PendingAppend(self._cursor, now)
-        for batch in outbox.unsent(self._next_id, self._sessions[0]):
-            if not self._add_batch(batch, append):
+        append = PendingAppend(self._cursor, now, descriptions=self._descriptions)
+        batches = outbox.unsent(self._next_id, self._sessions[0])
+        for batch in chain([preface], batches) if preface else batches:
+            if not (self._add_changes if batch.changes else self._add_frames)(batch, append):
                 break
-        if not append.ranges:
-            return None
-        self._gather_until = now + min(max(self._pause, _BATCHING.pause(self)), 1)
-        return append
+        if append.ranges and not append.is_cut_short:
+            self._gather_until = now + min(max(self._pause, _BATCHING.pause(self)), 1)
+        return append if append.ranges or append.changes else None
 
-    def _add_batch(self, batch: Batch, append: PendingAppend) -> bool:
+    def _add_changes(self, batch: Batch, append: PendingAppend) -> bool:
+        """Begin an append with a batch's next changes, and return whether frames may follow."""
+        if append.ranges or append.changes:
+            append.is_cut_short = True
+            return False
+        start, count = max(self._changes_sent, batch.changes_done), len(batch.changes)
+        most = min(self._search[0], _CHANNELS_PER_APPEND) if self._search else _CHANNELS_PER_APPEND
+        stop = min(start + most, count)
+        append.changes, append.changes_from = batch.changes[start:stop], batch
+        append.size = batch.size * (stop - start) // count
+        add_changes(self._descriptions.sent, append.changes)
+        batch.sent, self._next_id = True, batch.id + (stop == count)
+        self._changes_sent = stop % count
+        return stop == count and not self._search
+
+    def _add_frames(self, batch: Batch, append: PendingAppend) -> bool:
         """Add as much of a batch to an append as fits, and return whether more may follow."""
         first, count = max(batch.first, self._cursor), batch.end - batch.first
         if first >= batch.end:  # it was stored before the spool gave it back
@@ -411,6 +458,9 @@ class WriteProtocol:
             self.outbox.acknowledge(batch.session, self._finished)
             self.progress += 1
             return True
+        if append.ranges and batch.late != append.ranges[0][0].late:
+            append.is_cut_short = True
+            return False
         room, is_old = self._policy.append_bytes, batch.id <= self._last_old_id
         if append.ranges and (append.size + batch.size > room or is_old != bool(append.recheck)):
             return False

@@ -7,6 +7,9 @@
   data, would be late.
 - An ack costs both sides nearly as much as a small append. So while frames come one by one at a
   steady rate, and nobody waits for them, acks are deferred and one serves for several.
+- A change to a channel, or another mode for late samples, cuts an append short. The next then
+  follows at once, and they share an ack as if they were one. Otherwise a source that does this at
+  every frame would send one frame for each round trip.
 """
 
 from rbnb.client.source.queue.outbox import MAX_BATCH_BYTES
@@ -45,6 +48,7 @@ class SendPolicy:
         self.in_flight = 0  # bytes
         self.deferred_since: float | None = None  # when the oldest append with a deferred ack went
         self.last_sent = 0.0
+        self._unfinished = 0  # the bytes of the last appends, if these were cut short
         self._steady = 0  # rises while appends find the connection idle
 
     def fit_ring(self, frames: int, nbytes: int) -> None:
@@ -55,7 +59,7 @@ class SendPolicy:
     @property
     def needed(self) -> int | None:
         """The bytes that must be waiting for an append to go now, or None if none may go."""
-        if not self.awaited:
+        if not self.awaited or self._unfinished:
             return 0
         has_room = self.awaited < _MAX_IN_FLIGHT and self.in_flight < self._limit // 2
         return self.append_bytes if has_room else None
@@ -73,7 +77,10 @@ class SendPolicy:
         self.in_flight += append.size
         small = append.ranges and self.in_flight < self.worth_sending
         since = now if self.deferred_since is None else self.deferred_since
-        if is_steady and small and self._steady > _STEADY_APPENDS and now - since < DEFER_SECONDS:
+        total = self._unfinished + append.size
+        self._unfinished = total if append.is_cut_short and total < self.append_bytes else 0
+        may_wait = is_steady and small and self._steady > _STEADY_APPENDS
+        if self._unfinished or (may_wait and now - since < DEFER_SECONDS):
             self.deferred_since = since
             return True
         self.deferred_since = None

@@ -185,7 +185,7 @@ class Uplink:
                 # The spool still has acknowledged frames, and will send them again. The ring
                 # recognises them as repeats only while their session is open, so do not close it.
                 return None
-            if spooler and self._outbox.spill.frames:
+            if spooler and self._outbox.spill.batches:
                 spooler.wake()
             if request is not None:
                 return request

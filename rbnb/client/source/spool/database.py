@@ -29,10 +29,11 @@ from rbnb.wire.zero_copy import parse
 F = TypeVar("F", bound=Callable[..., Any])
 
 FILE_NAME = "spool.sqlite"
-VERSION = 1
+VERSION = 2
 # Salvaging gives up after this many unreadable rows in a row. That is more rows than one damaged
 # page can hide, unless it is near the root of SQLite's tree.
 _MAX_MISSES = 100_000
+_FIELDS = "dtype", "shape", "unit", "description", "mime", "attributes"  # of a `Channel`
 
 _TABLES = f"""
 BEGIN;
@@ -59,6 +60,7 @@ class Backlog(NamedTuple):
     """The totals of the frames that the spool has of one earlier session."""
 
     session: WriteSession
+    batches: int
     frames: int
     size: int
     last_id: int
@@ -87,9 +89,12 @@ class Spool:
     One thread at a time may use it. Each change is synced to disk before its method returns.
     """
 
-    def __init__(self, folder: Path, source: str, on_damage: Callable[[str], object]) -> None:
+    def __init__(
+        self, folder: Path, source: str, backfill: bool, on_damage: Callable[[str], object]
+    ) -> None:
         self.folder = folder
         self._source = source
+        self._backfill = backfill
         self._on_damage = on_damage
         with self._explained():
             folder.mkdir(parents=True, exist_ok=True)
@@ -104,11 +109,11 @@ class Spool:
 
         The rows are summed here, since SQLite's GROUP BY would copy all the samples.
         """
-        totals: dict[str, tuple[int, int, int]] = {}
+        totals: dict[str, tuple[int, int, int, int]] = {}
         query = "SELECT id, session, end - first, length(data) FROM batches ORDER BY id"
         for last_id, name, count, length in self._database.execute(query):
-            frames, size, _ = totals.get(name, (0, 0, 0))
-            totals[name] = frames + count, size + length + BATCH_OVERHEAD, last_id
+            batches, frames, size, _ = totals.get(name, (0, 0, 0, 0))
+            totals[name] = batches + 1, frames + count, size + length + BATCH_OVERHEAD, last_id
         return [Backlog(self._read_session(name), *rest) for name, rest in totals.items()]
 
     @_salvaging
@@ -138,7 +143,7 @@ class Spool:
             database.execute("BEGIN")
             database.executemany("DELETE FROM batches WHERE id = ?", zip(obsolete))
             database.executemany("REPLACE INTO batches VALUES (?, ?, ?, ?, ?, ?)", rows)
-            texts = [(*key, json.dumps(note, default=asdict)) for key, note in notes.items()]
+            texts = [(*key, _to_json(note)) for key, note in notes.items()]
             database.executemany("REPLACE INTO notes VALUES (?, ?, ?)", texts)
 
     @_salvaging
@@ -153,11 +158,11 @@ class Spool:
         """
         return {
             (session.id, "clock"): {"shift": session.shift, **asdict(session.timescale)},
-            (session.id, "leads"): session.leads,
             (session.id, "first_stamps"): dict(session.first_stamps),
             (session.id, "channels"): dict(session.registered),
             (session.id, "limits"): session.limits.hex(),
             (session.id, "source"): self._source,
+            (session.id, "backfill"): self._backfill,
         }
 
     def _read_session(self, name: str) -> WriteSession:
@@ -166,12 +171,9 @@ class Spool:
         try:
             notes = {topic: json.loads(text) for topic, text in found}
             shift = notes["clock"].pop("shift")
-            channels = {}
-            for channel, fields in notes["channels"].items():
-                shape = None if fields["shape"] is None else tuple(fields["shape"])
-                channels[channel] = Channel(**fields | {"shape": shape})
+            channels = _to_channels(notes["channels"])
             scale, stamps = Timescale(**notes["clock"]), notes["first_stamps"]
-            session = WriteSession(scale, name, channels, stamps, shift, notes["leads"])
+            session = WriteSession(scale, name, channels, stamps, shift)
             session.limits, source = bytes.fromhex(notes["limits"]), notes["source"]
         except (AttributeError, KeyError, TypeError, ValueError):
             raise sqlite3.DatabaseError("the notes on a session are unreadable") from None
@@ -179,6 +181,11 @@ class Spool:
             raise InvalidArgument(
                 f"the spool {self.folder} has frames of source {source!r}:"
                 f" give {self._source!r} a folder of its own"
+            )
+        if notes.get("backfill", False) != self._backfill:
+            whose = "the live writer" if self._backfill else "a backfill"
+            raise InvalidArgument(
+                f"the spool {self.folder} has frames of {whose}: give this source another folder"
             )
         return session
 
@@ -238,6 +245,8 @@ def _connect(path: Path) -> sqlite3.Connection:
         (version,) = database.execute("PRAGMA user_version").fetchone()
         if not version and not database.execute("SELECT 1 FROM sqlite_master").fetchone():
             database.executescript(f"PRAGMA auto_vacuum = INCREMENTAL; VACUUM; {_TABLES}")
+        elif version == 1:  # its rows and notes mean the same in version 2, which only adds fields
+            database.execute(f"PRAGMA user_version = {VERSION}")
         elif version != VERSION:
             raise Damaged(f"{path} is not a spool that this release can read")
     except BaseException:
@@ -247,26 +256,46 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 
 def to_row(batch: Batch) -> SpoolRow:
-    """Encode a batch as a row, whose data is a line of JSON and then the serialised block."""
-    flags = {"allow_future": batch.allow_future, "provisional": sorted(batch.provisional)}
-    data = b"".join([json.dumps(flags).encode(), b"\n", *encode_block(batch.block())])
+    """Encode a batch as a row, whose data is a line of JSON and then any serialised block."""
+    if batch.changes:
+        data = _to_json({"changes": dict(batch.changes)}).encode() + b"\n"
+    else:
+        flags = {"allow_future": batch.allow_future, "late": batch.late}
+        line = json.dumps(flags | {"provisional": sorted(batch.provisional)})
+        data = b"".join([line.encode(), b"\n", *encode_block(batch.block())])
     return SpoolRow(batch.id, batch.session.id, batch.first, batch.end, _crc(batch, data), data)
 
 
 def to_batch(row: SpoolRow, session: WriteSession) -> tuple[Batch, bool]:
     """Return the batch in a row, and whether the row's checksum is right.
 
-    If the checksum is wrong, the batch has no samples.
+    If the checksum is wrong, the batch has no samples and no changes.
     """
     size = len(row.data) + BATCH_OVERHEAD
     batch = Batch(row.id, session, row.first, row.end, size, Block(0, 0, ()), spooled=True)
     if row.crc != _crc(batch, row.data):
         return batch, False
     text, _, message = row.data.partition(b"\n")
-    flags, (block, sample_bytes) = json.loads(text), parse(pb.Block, message)
-    batch.content = decode_block(block, 0, sample_bytes)
+    if "changes" in (flags := json.loads(text)):
+        batch.changes = tuple(_to_channels(flags["changes"]).items())
+        return batch, True
+    block, sample_bytes = parse(pb.Block, message)
+    batch.content, batch.late = decode_block(block, 0, sample_bytes), flags.get("late", "refuse")
     batch.allow_future, batch.provisional = (flags["allow_future"], frozenset(flags["provisional"]))
     return batch, True
+
+
+def _to_json(value: Any) -> str:
+    """Return JSON for a value that may hold channels."""
+    return json.dumps(value, default=lambda each: {key: getattr(each, key) for key in _FIELDS})
+
+
+def _to_channels(described: Mapping[str, Any]) -> dict[str, Channel]:
+    channels = {}
+    for name, fields in described.items():
+        shape = None if fields["shape"] is None else tuple(fields["shape"])
+        channels[name] = Channel(**fields | {"shape": shape})
+    return channels
 
 
 def _crc(batch: Batch, data: bytes) -> int:

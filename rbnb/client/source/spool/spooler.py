@@ -10,8 +10,8 @@ outbox's.
 """
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import accumulate, takewhile
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -19,12 +19,11 @@ from typing import Any
 from rbnb.client import log
 from rbnb.client.source.queue.outbox import Batch, Outbox
 from rbnb.client.source.queue.sessions import WriteSession
-from rbnb.client.source.reports import RefusedFrames, Reports, as_series
+from rbnb.client.source.reports import Reports, UnstoredFrames, as_series
 from rbnb.client.source.spool.database import Spool, to_batch, to_row
 from rbnb.client.source.timing.clock import SourceClock
 from rbnb.client.thread_waits import Wakeup
 from rbnb.model.block import Block, merge
-from rbnb.model.channel import Channel
 from rbnb.model.errors import Error
 from rbnb.model.plurals import counted
 
@@ -37,13 +36,24 @@ class Spooler:
     """Writes late batches to the spool, deletes acknowledged ones, and reads the spill back."""
 
     def __init__(
-        self, folder: Path, source: str, capacity: int, parts: tuple[Outbox, SourceClock, Reports]
+        self,
+        folder: Path,
+        source: str,
+        capacity: int,
+        parts: tuple[Outbox, SourceClock, Reports],
+        *,
+        backfill: bool,
     ) -> None:
-        """Open the spool. Frames that earlier sources left there go to the front of the outbox."""
+        """Open the spool. Frames that earlier sources left there go to the front of the outbox.
+
+        A backfill has a spool of its own inside `folder`. So it can be given the live writer's
+        folder, and neither locks that writer out nor sends its frames.
+        """
+        folder = folder / "backfill" if backfill else folder
         self._outbox, self._clock, self._reports = outbox, _, _ = parts
         self._source = source
         self._capacity = capacity
-        self._spool = Spool(folder, source, self._note_damage)
+        self._spool = Spool(folder, source, backfill, self._note_damage)
         self.folder = folder
         self.failure: Error | None = None  # why the last write failed
         self._io_lock = threading.RLock()  # held while the database is in use
@@ -82,13 +92,12 @@ class Spooler:
         self._is_urgent |= urgent
         self._wakeup.wake()
 
-    def save_refused(self, refusals: Sequence[RefusedFrames], batch: Batch, first: int) -> None:
+    def save_refused(self, refusals: Sequence[UnstoredFrames], batch: Batch, first: int) -> None:
         """Save refused frames to files. Call this before an ack removes them from the spool.
 
         `batch` and the frame number `first` say where their append starts, and name the files.
         """
-        blocks, label = [each.block for each in refusals], f"{batch.session.id[:8]}-{first}"
-        self._refused.save(blocks, label, dict(batch.session.registered))
+        self._refused.save(refusals, f"{batch.session.id[:8]}-{first}")
 
     def commit(self, *, everything: bool = False) -> bool:
         """Bring the spool up to date, and return whether that worked. Call it without the lock.
@@ -155,7 +164,7 @@ class Spooler:
             held = {each for each in batches if each.is_held}
             obsolete = [*outbox.obsolete]
             notes = self._changed_notes(bool(batches))
-            is_in_use = batches or outbox.spill.frames or any(b.spooled for b in outbox.batches)
+            is_in_use = batches or outbox.spill.batches or any(b.spooled for b in outbox.batches)
         rows = [*map(to_row, batches)]
         if batches or obsolete or notes:
             changed = {key: note for own in notes.values() for key, note in own.items()}
@@ -177,9 +186,10 @@ class Spooler:
         self._tentative = {each for each in self._tentative if not each.removed}
         has_new_guess = [jump for jump in outbox.open_jumps() if jump.lower_guess()]
         changed = [each for each in self._tentative if has_new_guess or not each.is_held]
-        oldest = outbox.created if outbox.frames else None
-        for batch in takewhile(lambda each: not each.spooled, reversed(outbox.batches)):
-            oldest = batch.created
+        # Changes alone never wait for room, so they stay in the open batch while there is none.
+        is_open = outbox.frames or (outbox.changes and not outbox.is_full)
+        waiting = (each.created for each in outbox.batches if not each.spooled)
+        oldest = min(waiting, default=outbox.created if is_open else None)
         is_late = oldest is not None and monotonic() - oldest >= ACK_WAIT_SECONDS
         if not (is_late or everything or self._is_urgent or changed):
             return []
@@ -219,21 +229,22 @@ class Spooler:
         outbox = self._outbox
         with outbox.lock:
             count, size = outbox.ready()
-            if not outbox.spill.frames or count > _MAX_READY // 2 or size > outbox.limit // 8:
+            if not outbox.spill.batches or count > _MAX_READY // 2 or size > outbox.limit // 8:
                 return
             after, until = outbox.spill.after, outbox.spill_end
         sessions = {each.id: each for each in (*self._notes, outbox.session)}
         rows = self._spool.read(after, _MAX_READY - count, outbox.limit // 4 - size)
         batches = [to_batch(row, sessions[row.session]) for row in rows if row.id < until]
-        damage = f"frames are lost, since the spool {self.folder} is damaged"
+        damage = f"lost, since the spool {self.folder} is damaged"
         with outbox.lock:
             if not batches:
-                self._reports.add_loss(outbox.forget_spill(), damage)
+                self._reports.add_loss(outbox.forget_spill(), f"frames are {damage}")
             for batch, is_sound in batches:
                 outbox.spill_in(batch)
                 if not is_sound:
                     outbox.discard(batch)
-                    self._reports.add_loss(batch.end - batch.first, damage)
+                    what = "frames are" if batch.end > batch.first else "metadata is"
+                    self._reports.add_loss(batch.end - batch.first, f"{what} {damage}")
             outbox.changed.notify_all()
             self._on_read()
 
@@ -246,15 +257,16 @@ class RefusedFiles:
         self._source = source
         self.nbytes = sum(each.stat().st_size for each in folder.glob("refused-*.npz"))
 
-    def save(self, blocks: Sequence[Block], label: str, channels: Mapping[str, Channel]) -> None:
-        """Write the blocks to files that are named after `label`.
+    def save(self, refusals: Sequence[UnstoredFrames], label: str) -> None:
+        """Write the frames of one append to files that are named after `label`.
 
         Frames that are refused again after a lost connection have the same label, so they replace
         their file.
         """
         from rbnb.formats.save import ExportOptions, save
 
-        for number, block in enumerate(_in_order(blocks)):
+        channels = {name: each for refusal in refusals for name, each in refusal.channels.items()}
+        for number, block in enumerate(_merged([each.block for each in refusals])):
             part = f"-{number}" if number else ""
             path = self._folder / f"refused-{label}{part}.npz"
             count = counted(block.count, "frame")
@@ -267,15 +279,12 @@ class RefusedFiles:
                 log.warning("source %r keeps the refused %s in %s", self._source, count, path)
 
 
-def _in_order(blocks: Sequence[Block]) -> Iterator[Block]:
-    """Merge blocks, as far as each channel keeps one type and its times never go back."""
+def _merged(blocks: Sequence[Block]) -> Iterator[Block]:
+    """Merge blocks, as far as each channel keeps one type."""
     kinds = {(name, place[1].type) for each in blocks for name, place in each.places.items()}
     if len(kinds) == len(dict(kinds)):
         firsts = accumulate((each.count for each in blocks), initial=0)
-        whole = merge([*map(Block.renumbered, blocks, firsts)])
-        if whole.count == 1 or all(track.timing.is_valid() for track in whole.tracks):
-            yield whole
-            return
-        blocks = whole.slice(0, whole.count // 2), whole.slice(whole.count // 2)
-    yield from _in_order(blocks[: len(blocks) // 2])
-    yield from _in_order(blocks[len(blocks) // 2 :])
+        yield merge([*map(Block.renumbered, blocks, firsts)])
+    else:
+        yield from _merged(blocks[: len(blocks) // 2])
+        yield from _merged(blocks[len(blocks) // 2 :])

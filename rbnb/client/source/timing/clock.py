@@ -104,10 +104,6 @@ class SourceClock:
         own, steady = wall_offset(), steady_ns()
         return self._choose_time(own + steady, steady)[0] - steady
 
-    def server_lead(self) -> int:
-        """Return the server's clock minus the trusted clock."""
-        return self._server_offset - self.true_offset()
-
     def true_horizon(self) -> int:
         """Return the latest time that a sample may have, even before the clock is settled."""
         return self._choose_time(time_ns(), steady_ns())[1]

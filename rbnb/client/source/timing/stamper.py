@@ -3,6 +3,10 @@
 Nothing here changes a channel's state. Each method returns a `Placement`, which the builder keeps
 only if the whole frame is accepted. The lag of a flush is the clock's time at the flush, minus the
 time of its last sample.
+
+A stamp is the clock's time, whatever the channel holds already. There are two exceptions, which
+keep the source's own stamps in order: no stamp repeats the one before it, and a new run does not
+overlap the run before it.
 """
 
 from collections.abc import Callable
@@ -16,13 +20,11 @@ from rbnb.client import log
 from rbnb.client.source.timing.clock import NOTABLE, SourceClock
 from rbnb.client.source.timing.drift import Drift, correct_drift
 from rbnb.client.source.timing.pauses import LEAST_JUMP, Flush, OpenRun, WaitLog, exact_rate, follow
-from rbnb.model.clocks import SLEW
-from rbnb.model.errors import InvalidArgument
+from rbnb.model.clocks import TOLERANCE
+from rbnb.model.errors import InvalidArgument, InvalidFrame, with_hint
 from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, format_time, from_float, to_time, to_times
-from rbnb.model.timing import Run, Timing, anchor_of
+from rbnb.model.timing import Run, Timing, anchor_of, going_back
 
-# If a channel is ahead of the clock, its first new stamp is this many nanoseconds after its last.
-_LEAST_STEP = 1000
 _FAR_BEHIND = 5 * SECOND  # a run that slips further behind the clock is logged
 _FLOAT_ERROR = 10_000  # nanoseconds; more than any time loses by rounding to a float
 _FEW_TIMES = 100  # up to this many are quicker to check in Python than with numpy
@@ -40,22 +42,21 @@ class RunProgress(NamedTuple):
     drift: Drift | None = None
 
 
-class Lead(NamedTuple):
-    """The state of a channel that is ahead of the clock: it was stamped `last` at `now`."""
+class EndedRun(NamedTuple):
+    """A run that `gap=True` has ended in a flush with no samples. The next run follows it."""
 
-    last: int
-    now: int
+    progress: RunProgress
 
 
-# What the stamper must know of a channel's previous flush, apart from its last time.
-State: TypeAlias = RunProgress | Lead | None
+# The run that a channel's previous flush was part of, if any.
+State: TypeAlias = RunProgress | EndedRun | None
 # The times of a piece: one time for all samples, an array of seconds or nanoseconds, a tuple for
 # samples of a run, or a general `Timing`. The tuple has the run's anchor (or the run itself, if the
 # anchor may still move), its rate, and the index after the piece's last sample.
 Times: TypeAlias = int | np.ndarray | tuple[int | OpenRun, Any, int] | Timing
-# The result of stamping: the samples' `Times` (None if there are no samples), the first and the
-# last time, the new state of their channels, and whether the clock gave the times. To save work,
-# the first time may be inexact if the samples are known to follow the channels' previous ones.
+# The result of stamping: the samples' `Times` (None if there are no samples), the earliest and the
+# latest time, the new state of their channels, and whether the clock gave the times. To save work,
+# the earliest time may be inexact if the samples cannot be refused as late.
 Placement: TypeAlias = tuple[Any, int, int, State, bool]
 
 # A quicker way to make a `RunProgress`, whose constructor takes a tenth of a small frame's time.
@@ -65,8 +66,7 @@ _progress = partial(tuple.__new__, RunProgress)
 class Stamper:
     """Makes the times of samples that the user flushes without any.
 
-    Its methods take a channel's name, for messages, and the `last` time and the `state` that the
-    channel had before this frame.
+    Its methods take a channel's name, for messages.
     """
 
     def __init__(
@@ -79,25 +79,10 @@ class Stamper:
         self.waits = WaitLog(clock)
         self._warned = self._logged_lag = False
 
-    def stamp(self, name: str, last: int, state: State, now: int) -> Placement:
-        """Stamp a single sample with `now`.
-
-        If the channel is ahead of the clock, its stamps go on from `last`. They advance a little
-        more slowly than the clock, until the clock has caught up.
-        """
-        if now >= last:
-            return now, now, now, None, True
-        if type(state) is Lead and state.last == last and now >= state.now:
-            stamp = last + (now - state.now) * (SLEW - 1) // SLEW
-        else:
-            stamp = last + _LEAST_STEP
-        self._warn_of_lead(name, last, stamp - now, stamp)
-        return stamp, stamp, stamp, Lead(stamp, now), True
-
     def new_run(
         self, name: str, last: int, count: int, rate: Any, now: int, *, gap: bool
     ) -> Placement:
-        """Start a run that ends now, or later if it would overlap the channel's last sample."""
+        """Start a run that ends now, or later if it would overlap the run that ends at `last`."""
         run = OpenRun(0, rate)
         anchor, period = now - run.time_of(count - 1), run.period + 1
         # The moment of a flush is only a rough time, and its error must not close a gap that the
@@ -121,7 +106,7 @@ class Stamper:
         last = run.time_of(end - 1)
         if usual is None:
             progress = _progress((run, end, None, None))
-            return (run.anchor, run.given_rate, end), last, last, progress, False
+            return (run.anchor, run.given_rate, end), run.time_of(start), last, progress, False
         lag = now - last
         if run.jump or lag - (usual if usual > 0 else 0) > LEAST_JUMP:
             flush = Flush(name, now, lag, last - run.time_of(start - 1))
@@ -195,14 +180,37 @@ class Stamper:
             )
 
     def _warn_of_lead(self, name: str, last: int, lead: int, end: int) -> None:
-        """Warn, once, that stamps run `lead` ahead of the clock to follow the channel's `last`."""
+        """Warn, once, that stamps run `lead` ahead of the clock to follow a run's `last`."""
         if lead > NOTABLE and not self._warned and end <= self._clock.horizon:
             self._warned = True
             self._warn(
-                f"by the clock, new samples of '{self._source}/{name}' would come before its last"
-                f" one, at {format_time(last)}; they go on from there,"
+                f"by the clock, the new run of '{self._source}/{name}' would overlap its last"
+                f" one, which ends at {format_time(last)}; it goes on from there,"
                 f" {lead / SECOND:,.1f} s ahead of the clock"
             )
+
+
+def next_stamp(previous: int, now: int) -> int:
+    """Return the stamp for `now` in a channel that this source last stamped with `previous`.
+
+    A coarse clock gives many frames the same time, and the server could pass over one with an equal
+    value as a repeat. So such stamps are set a nanosecond apart.
+    """
+    return previous + 1 if now <= previous < now + NOTABLE else now
+
+
+def end_of_run(state: State, now: int) -> int:
+    """Return the last time of the run in `state`, if a run that starts now must follow it.
+
+    That is not so if the user has put the run in the future, or the clock has since been set far
+    back. The result is then `MIN_TIME`, as it is when there is no run.
+    """
+    if state is None:
+        return MIN_TIME
+    run, end, lag, _ = state.progress if isinstance(state, EndedRun) else state
+    last = run.time_of(end - 1)
+    is_past = last < now + NOTABLE if lag is None else last + lag <= now + TOLERANCE
+    return last if is_past else MIN_TIME
 
 
 def given_run(anchor: Any, rate: Any, count: int) -> Placement:
@@ -212,11 +220,11 @@ def given_run(anchor: Any, rate: Any, count: int) -> Placement:
     return (run.anchor, rate, count), run.anchor, run.time_of(count - 1), progress, False
 
 
-def given_times(name: str, given: Any, count: int, after: int) -> Placement:
+def given_times(name: str, given: Any, count: int, after: int, in_order: bool) -> Placement:
     """Check the `times=` of a flush, and return their placement.
 
-    `after` is the channel's last time. Seconds stay floats here, since it is quicker to convert a
-    whole batch at once.
+    `after` is the channel's newest time. With `in_order`, times that go back are refused. Seconds
+    stay floats here, since it is quicker to convert a whole batch at once.
     """
     if type(given) is np.ndarray and given.dtype is _SECONDS and given.ndim == 1:
         times = given.copy()
@@ -225,19 +233,23 @@ def given_times(name: str, given: Any, count: int, after: int) -> Placement:
     elif type(given) is list and set(map(type, given)) == {float}:
         times = np.array(given)
     elif type(given) is Timing:
-        given.check(name)
-        return given, given.first, given.last, None, False
+        given.check_range(name)
+        if in_order and not given.is_sorted:
+            index = int(given.steps_back()[0])
+            raise late_sample(name, given.at(index), given.at(index - 1))
+        return given, *given.limits, None, False
     else:
         times = to_times(given)
     if len(times) != count:
         is_sound = False
     elif count <= _FEW_TIMES:
-        listed = times.tolist()
-        first, last = listed[0], listed[-1]
-        is_sound = listed == sorted(listed) and not isnan(sum(listed))
-    else:
-        first, last = times.item(0), times.item(-1)
-        is_sound = bool((times[1:] >= times[:-1]).all())
+        ordered = sorted(listed := times.tolist())
+        first, last = ordered[0], ordered[-1]
+        is_sound = (listed == ordered or not in_order) and not isnan(sum(listed))
+    elif (times[1:] >= times[:-1]).all():
+        first, last, is_sound = times.item(0), times.item(-1), True
+    else:  # a NaN becomes the minimum, and so fails the tests below
+        first, last, is_sound = times.min().item(), times.max().item(), not in_order
     if is_sound and type(first) is float and first > -_MAX_SECONDS and last < _MAX_SECONDS:
         is_clear = first * 1e9 > after + _FLOAT_ERROR
         return times, after if is_clear else from_float(first), from_float(last), None, False
@@ -246,7 +258,13 @@ def given_times(name: str, given: Any, count: int, after: int) -> Placement:
     timing = Timing([to_times(given)])  # the slow path, which names what is wrong
     if timing.count != count:
         raise InvalidArgument(f"{count} samples, but {timing.count} times")
-    return given_times(name, timing, count, after)
+    return given_times(name, timing, count, after, in_order)
+
+
+def late_sample(name: str, time: int, newest: int) -> InvalidFrame:
+    """Return the error for a given time that is earlier than its channel's newest."""
+    hint = '; pass late="merge" to add late samples, or late="replace" to correct stored ones'
+    return with_hint(going_back(name, time, newest), hint)
 
 
 def continues_run(state: State, rate: Any) -> bool:
