@@ -18,7 +18,7 @@ class ListHistory:
     def __init__(self, times, lost=0):
         self.held = times[lost:]
         self.newest = times[-1] if times else None
-        self.dropped_time_range = (times[0], times[lost - 1]) if lost else None
+        self.dropped_times = [(times[0], times[lost - 1])] if lost else []
 
     def first_from(self, time):
         return next((each for each in self.held if each >= time), None)

@@ -47,11 +47,11 @@ def test_one_ack_serves_the_appends_that_deferred_theirs(channel, sink, archive)
 
 def test_deferred_acks_come_before_a_refusal(channel):
     opening = pb.WriteRequest(open=pb.Open(source="lab", session="one"))
-    requests = [deferring(append(0)), deferring(append(2)), append(4, timing=times(5, 6))]
+    requests = [deferring(append(0)), deferring(append(2)), append(4, column(dtype="uint16"))]
     replies = rbnb_pb2_grpc.RingsStub(channel).Write(iter([opening, *requests]))
     _, reply = next(replies), next(replies)
     assert (reply.ack.sequence, reply.ack.deferred) == (4, 1)
-    with pytest.raises(grpc.RpcError, match="goes back"):
+    with pytest.raises(grpc.RpcError, match="dtype int16"):
         next(replies)
 
 
@@ -62,10 +62,45 @@ def test_a_server_with_an_unset_clock_refuses_nothing_as_ahead(channel, clocks, 
     assert write(channel, report, append(0, timing=times(clocks.now, clocks.now))) == [2]
 
 
+def with_fields(request, **fields):
+    request.append.MergeFrom(pb.Append(**fields))
+    return request
+
+
+def test_times_may_come_in_any_order_and_repeats_are_passed_over(channel, sink):
+    one_frame = append(4, frame_count=1, sample_counts=packed("I", 2), timing=times(60) + times(55))
+    again = append(5, timing=times(10, 20))
+    assert write(channel, append(0), append(2, timing=times(50, 5)), one_frame, again) == [
+        2,
+        4,
+        5,
+        7,
+    ]
+    assert stored(sink) == {"x": [(5, 2), (10, 1), (20, 2), (50, 1), (55, 2), (60, 1)]}
+    assert [(each.frames, each.repeats) for each in sink.sources("lab")] == [(range(5), 2)]
+
+
+@pytest.mark.parametrize(("late", "count"), [(0, 3), (pb.LATE_MERGE, 2), (pb.LATE_REPLACE, 2)])
+def test_a_sample_like_the_newest_is_a_repeat_only_if_the_append_says_so(
+    channel, sink, late, count
+):
+    again = append(2, column(data=packed("h", 2)), frame_count=1, timing=times(20))
+    write(channel, append(0), with_fields(again, late=late))
+    assert len(stored(sink)["x"]) == count
+
+
+def test_a_leaseless_session_stores_nothing_behind_a_refused_append(channel, sink):
+    with pytest.raises(grpc.RpcError, match="dtype int16"):
+        write(channel, append(0), append(2, column(dtype="uint16")), append(4), leaseless=True)
+    assert write(channel, append(0), leaseless=True) == [2]
+    assert stored(sink) == {"x": [(10, 1), (20, 2)]}
+
+
 BAD_APPENDS = {
-    "time goes back, from .*20Z to .*05Z": append(2, timing=times(5, 40)),
-    "time goes back, from .*50Z to .*40Z": append(2, timing=times(50, 40)),
-    "time goes back, from .*60Z to .*55Z": append(2, timing=times(60) + times(55)),
+    "`late` cannot be 7": with_fields(append(2), late=7),
+    "2 frames, but flags for 1": with_fields(append(2), block={"flags": b"\0"}),
+    "a time is NaT": append(2, timing=times(40, -(2**63))),
+    "is over an hour ahead": append(2, timing=times(2**62, 30)),
     "NaT": append(2, timing=times(-(2**63), 40)),
     "over an hour ahead": append(2, timing=times(30, 2**62)),
     "outside the years": append(2, timing=run(first=2**60)),

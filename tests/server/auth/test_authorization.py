@@ -15,6 +15,7 @@ from rbnb.config.server import read_config
 from rbnb.server.auth import authorization
 from rbnb.server.auth.authentication import Authenticator, hash_token
 from rbnb.server.rpc.listen_address import check_exposure
+from rbnb.store.ring import ring
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import resolve
 from rbnb.wire.transport import METHODS
@@ -29,7 +30,7 @@ CONFIG = tokens(
     root={"admin": ["*", "_*"]},
     read={"read": ["lab"]},
     write={"write": ["lab"]},
-    admin={"admin": ["lab"]},
+    admin={"admin": ["lab", "lab2"]},
     other={"admin": ["buoy-*"]},
     serve={"serve": ["lab"]},
     call={"call": ["lab"]},
@@ -49,6 +50,16 @@ CALLS = {
     "PreviewResize": ("admin", pb.ResizeRingRequest(source="lab", limits=pb.Limits(archive=1))),
     "ClearRing": ("admin", pb.ClearRingRequest(source="lab")),
     "DeleteRing": ("admin", pb.DeleteRingRequest(source="lab")),
+    "RenameRing": ("admin", pb.RenameRequest(source="lab", new_name="lab2")),
+    "DescribeChannels": (
+        "admin",
+        pb.DescribeChannelsRequest(source="lab", channel=pb.Channel(name="x", unit="V")),
+    ),
+    "RenameChannel": ("admin", pb.RenameRequest(source="lab", channel="x", new_name="y")),
+    "DropChannel": ("admin", pb.DropChannelRequest(source="lab", channel="x")),
+    "Hide": ("admin", pb.HideRequest(source="lab", patterns=["x"], end=2**62)),
+    "Unhide": ("admin", pb.UnhideRequest(source="lab", id="known")),
+    "ListHidden": ("read", pb.ListHiddenRequest(patterns=["lab/**"])),
     "GetStatus": ("read", pb.StatusRequest()),
     "Call": ("call", pb.CallRequest(context="lab")),
     "CallAll": ("call", pb.CallRequest(context="lab")),
@@ -64,12 +75,15 @@ RPCS = list(CALLS)
 
 
 @pytest.fixture
-def server(tmp_path):
+def server(tmp_path, monkeypatch):
+    monkeypatch.setattr(ring, "span_id", lambda ring_id, number: "other" if number else "known")
     server = Restartable(tmp_path / "data", config=CONFIG)
     for name in ("lab", "buoy-1"):
         with rbnb.Source(name, server, token=secret("root")) as source:
             source.flush({"x": 1})
             source.flush({"x": 2})
+    with rbnb.Admin(server, token=secret("root")) as admin:
+        admin.hide("lab/x", 0, 1)
     yield server
     server.stop()
 
@@ -96,8 +110,10 @@ def attempt(channel, rpc, header):
 
 def is_untouched(server):
     with sink_of(server, "root") as sink:
-        (info,) = sink.sources("lab")
-    return (info.frames, info.archive, info.writer) == (range(2), "all", None)
+        (info,), series = sink.sources("lab"), sink.request("lab/x", last="1h")["lab/x"]
+    with rbnb.Admin(server, token=secret("root")) as admin:
+        is_uncorrected = (len(series), series.unit, len(admin.hidden("lab"))) == (2, None, 1)
+    return is_uncorrected and (info.frames, info.archive, info.writer) == (range(2), "all", None)
 
 
 def test_every_rpc_has_a_rule_and_a_case_here():

@@ -23,6 +23,7 @@ from rbnb.wire.field_count import has_more_fields
 from tests.oracle import nanoseconds
 from tests.server.appends import column, packed, run, strings, times, write
 from tools.administration import delete_ring
+from tools.specimen import sample_bytes
 
 NUMBERS = [
     0,
@@ -107,7 +108,7 @@ def broken(dice):
 
 
 def claimed(block):
-    """Each channel's times and bytes, by the proto's comments alone."""
+    """Each channel's samples as sorted pairs of a time and bytes, by the proto's comments alone."""
     found = {}
     for track in block.tracks:
         moments = []
@@ -119,16 +120,22 @@ def claimed(block):
                 for i in range(r.first, r.first + r.count)
             ]
         for each in track.columns:
-            size = len(each.data) // len(each.channels)
-            for index, name in enumerate(each.channels):
-                found[name] = moments, each.data[index * size : (index + 1) * size]
+            for name, samples in zip(each.channels, samples_of(each, len(moments)), strict=True):
+                found[name] = sorted(zip(moments, samples, strict=True))
     return found
 
 
-def as_bytes(series):
-    if series.values.dtype != object:
-        return series.values.tobytes()
-    return b"".join(each.encode() if isinstance(each, str) else each for each in series.values)
+def samples_of(column, count):
+    """For each of a column's channels, the bytes of each sample."""
+    total = count * len(column.channels)
+    sizes = np.frombuffer(column.lengths, "<u4").tolist() or [len(column.data) // total] * total
+    ends = itertools.accumulate(sizes, initial=0)
+    samples = [column.data[start:end] for start, end in itertools.pairwise(ends)]
+    return [samples[start : start + count] for start in range(0, total, count)]
+
+
+def as_pairs(series):
+    return sorted(zip(nanoseconds(series), map(sample_bytes, series.values), strict=True))
 
 
 def parsed(data):
@@ -195,6 +202,7 @@ def test_a_server_stores_a_block_as_it_was_sent_or_not_at_all(server, channel, s
         sound = sound_append().SerializeToString()
         data = next((each for each in tries if each != sound and decoded(each)), tries[0])
         append = parsed(data) or pb.Append()
+        append.ClearField("late")  # or a frame might replace an earlier one
         expected = {}
         try:
             write(channel, pb.WriteRequest(append=append), pb.WriteRequest(close={}), source=name)
@@ -203,7 +211,7 @@ def test_a_server_stores_a_block_as_it_was_sent_or_not_at_all(server, channel, s
             assert failure.code() == grpc.StatusCode.INVALID_ARGUMENT, failure
         stored = sink.request(f"{name}/**", last=math.inf)
         assert expected == {
-            full.partition("/")[2]: (nanoseconds(series), as_bytes(series))
+            full.partition("/")[2]: as_pairs(series)
             for full, series in stored.items()
             if len(series)
         }

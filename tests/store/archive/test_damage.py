@@ -238,7 +238,7 @@ def test_an_unknown_format_is_refused_by_name_and_left_alone(stopped):
 
     before = files()
     for attempt in (stopped.start, stopped.start, lambda: check_archive(stopped.data)):
-        with pytest.raises(rbnb.Damaged, match=r"format version 99, .* only version 1: upgrade"):
+        with pytest.raises(rbnb.Damaged, match=r"format version 99, .* versions up to 2: upgrade"):
             attempt()
     assert files() == before
 

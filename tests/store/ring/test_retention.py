@@ -143,8 +143,10 @@ def test_all_caches_stay_within_the_budget():
 
 
 def test_a_large_block_is_summarized_once(server, monkeypatch):
-    summarized, summarize = [], commit.summarize
-    monkeypatch.setattr(commit, "summarize", lambda block: summarized.append(1) or summarize(block))
+    summarized, summarize = [], commit.summarize_block
+    monkeypatch.setattr(
+        commit, "summarize_block", lambda block: summarized.append(1) or summarize(block)
+    )
     with rbnb.Source("lab", server) as source:
         for _ in range(5):
             source.flush({"x": np.zeros(50_000), "y": np.zeros(50_000)})
