@@ -12,14 +12,18 @@ from rbnb.store.archive.block_record import PackedBlock, PackedBody
 from rbnb.store.archive.disk_space import Purpose
 from rbnb.store.changes import Change, ChangeContext
 from rbnb.store.damage import DamagedFrames
-from rbnb.store.ring.ring import Ring
+from rbnb.store.ring.ring import SUMMARY_PARTS, Ring
 from rbnb.store.ring.stored_block import BlockHeader
 from rbnb.store.snapshot import Snapshot
+from rbnb.store.summary.tree import SummaryTreeWriter
 
 STEP_BYTES = 2 << 20
 _VISIT_BYTES = 16 << 10  # what a block counts for at least
 # A block is rewritten only if it shrinks to this share of its size.
 _WORTHWHILE = 0.9
+# The finest summaries are half of all. They are deleted for blocks that shrink by this factor, and
+# overviews then read samples up to twice as often.
+_TINY_RATIO = 3
 # What a channel's index entry takes, and what a record takes beyond its size: half a page.
 _ENTRY_BYTES, _SLACK_BYTES = 200, 2 << 10
 
@@ -31,6 +35,16 @@ class RawBlock(NamedTuple):
     header: BlockHeader
     block: Block
     must_shrink: bool  # because it had samples of a dropped channel
+
+
+class NewRecord(NamedTuple):
+    """A block that has been compressed."""
+
+    fingerprint: bytes  # of its old record
+    packed: PackedBlock
+    end: int
+    gain: int  # in bytes
+    is_tiny: bool  # whether its finest summary has become too large beside it
 
 
 class Backlog(NamedTuple):
@@ -73,8 +87,13 @@ def compressed(backlog: Backlog) -> "Compress":
         if must_shrink or body.nbytes < _WORTHWHILE * raw:
             size = sum(map(len, PackedBlock(block, header, body).sections()))
             saved = raw - size - _SLACK_BYTES - _ENTRY_BYTES * len(block.places)
-            gain = saved - (header.saved_bytes or 0)
-            records.append((fingerprint, PackedBlock(block, header, body, saved), gain))
+            if is_tiny := size * _TINY_RATIO < raw:
+                saved += raw // SUMMARY_PARTS // 2
+            packed, gain = (
+                PackedBlock(block, header, body, saved),
+                saved - (header.saved_bytes or 0),
+            )
+            records.append(NewRecord(fingerprint, packed, header.end, gain, is_tiny))
     ring = backlog.ring
     return Compress(
         ring.name, ring.id, ring.compressed_end, ring.next_correction, backlog.end, records
@@ -89,8 +108,7 @@ class Compress(Change):
     after: int  # the ring's `compressed_end` when the blocks were read
     next_correction: int  # likewise, since a channel that is dropped makes compression start again
     end: int
-    # For each block: the fingerprint of its old record, its new one, and the bytes that this saves.
-    records: list[tuple[bytes, PackedBlock, int]]
+    records: list[NewRecord]
 
     @property
     def purpose(self) -> Purpose:
@@ -106,11 +124,13 @@ class Compress(Change):
         ):
             return ring
         commit, saved = context.commit, ring.saved_bytes
-        for fingerprint, packed, gain in self.records:
+        for fingerprint, packed, end, gain, is_tiny in self.records:
             if commit.fingerprint(ring, packed.first) == fingerprint:
                 commit.delete_block(ring, packed.first)
                 commit.put_record(ring, packed, indexed=True)
                 saved += gain
+                if is_tiny:
+                    SummaryTreeWriter(commit, ring.number).drop_finest(packed.first, end)
         return ring._replace(
             compressed_end=min(self.end, ring.tail_first), saved_bytes=saved, oldest=None
         )

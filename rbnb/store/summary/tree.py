@@ -111,6 +111,18 @@ class SummaryTreeWriter(SummaryTree):
                 if ratio < _MIN_RATIO:
                     self._records.delete(child.key)
 
+    def drop_finest(self, first: int, end: int) -> None:
+        """If the block with these frames is its parent's last, delete that parent's children."""
+        children, key = [], _key(self._ring, first, 0, end + 1)
+        while node := SummaryNode.of_key(self._ring, key := self._records.key_before(key)):
+            if node.tier or len(children) == FAN_OUT:
+                break
+            children.append(node)
+        # A huge block has a parent of its own, which is much coarser.
+        if node and node.tier == 1 and node.end == end and node.first < first:
+            for child in children:
+                self._records.delete(child.key)
+
     def drop_before(self, frame: int) -> None:
         deleted = None  # deleting a damaged key may fail, and must not be tried forever
         while (node := self.node_from(0)) and node.first < frame and node != deleted:

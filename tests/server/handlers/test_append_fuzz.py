@@ -210,11 +210,14 @@ def test_a_server_stores_a_block_as_it_was_sent_or_not_at_all(server, channel, s
         except grpc.RpcError as failure:
             assert failure.code() == grpc.StatusCode.INVALID_ARGUMENT, failure
         stored = sink.request(f"{name}/**", last=math.inf)
-        assert expected == {
-            full.partition("/")[2]: as_pairs(series)
-            for full, series in stored.items()
-            if len(series)
+        found = {
+            full.partition("/")[2]: as_pairs(each) for full, each in stored.items() if len(each)
         }
+        assert {n: set(each) for n, each in found.items()} == {
+            n: set(each) for n, each in expected.items()
+        }
+        (info,) = sink.sources(name)
+        assert sum(map(len, found.values())) + info.repeats == sum(map(len, expected.values()))
         if not expected:
             delete_ring(server, name)
 
