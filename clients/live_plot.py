@@ -22,12 +22,7 @@ plt.rcParams["text.parse_math"] = False  # a name may hold dollar signs
 
 def add_lines(axes: plt.Axes, series: rbnb.Series) -> list[plt.Line2D]:
     marker = "" if (series.rate or 0) > 20 else "."
-    lines = axes.plot(np.empty((0, series.values[0].size)), marker=marker)
-    for index, line in enumerate(lines):
-        name = series.name + (f"[{index}]" if len(lines) > 1 else "")
-        line.set_label(name + (f" ({series.unit})" if series.unit else ""))
-    axes.legend(loc="upper left")
-    return lines
+    return axes.plot(np.empty((0, series.values[0].size)), marker=marker)
 
 
 def draw(lines: list[plt.Line2D], series: rbnb.Series, newest: np.datetime64) -> None:
@@ -36,8 +31,10 @@ def draw(lines: list[plt.Line2D], series: rbnb.Series, newest: np.datetime64) ->
     values = np.abs(values) if np.iscomplexobj(values) else values
     seconds = np.insert(seconds, series.gaps, seconds[series.gaps])
     values = np.insert(values.astype(float), series.gaps, np.nan, 0)
-    for line, trace in zip(lines, values.T, strict=True):
+    for index, (line, trace) in enumerate(zip(lines, values.T, strict=True)):
         line.set_data(seconds, trace)
+        name = series.name + (f"[{index}]" if len(lines) > 1 else "")
+        line.set_label(name + (f" ({', then '.join(series.units)})" if series.units else ""))
 
 
 def is_plain(series: rbnb.Series) -> bool:
@@ -52,12 +49,17 @@ def main() -> None:
     lines: dict[str, list[plt.Line2D]] = {}
 
     def redraw() -> None:
-        shown = [series for series in rolling.snapshot().values() if is_plain(series)]
-        newest = max((series.times[-1] for series in shown), default=None)
-        for series in shown:
-            if series.name not in lines:
-                lines[series.name] = add_lines(axes, series)
-            draw(lines[series.name], series, newest)
+        shown = {name: series for name, series in rolling.snapshot().items() if is_plain(series)}
+        newest = max((series.times[-1] for series in shown.values()), default=None)
+        for name in list(lines):  # a channel may be renamed, or come back with another shape
+            if name not in shown or len(lines[name]) != shown[name].values[0].size:
+                for line in lines.pop(name):
+                    line.remove()
+        for name, series in shown.items():
+            if name not in lines:
+                lines[name] = add_lines(axes, series)
+            draw(lines[name], series, newest)
+        axes.legend(handles=list(axes.lines), loc="upper left")
         axes.set_title("" if rolling.connected else "The server is away; reconnecting")
         axes.relim()
         axes.autoscale_view(scalex=False)

@@ -5,12 +5,14 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { RETRY_MS, isRetryable } from "./connection.js";
 import { decodeBlock, decodePiece } from "./decode.js";
 
+const [LATE, BACKFILL] = [1, 2]; // the flags of a frame
+
 /**
  * Yields every sample once, for ever, and reconnects by itself. `start` is one of the starts of a
- * SubscribeRequest, or empty.
+ * SubscribeRequest, or empty. Frames come in order of arrival, so a `late` one goes back in time.
  */
 export async function* subscribe(connection, patterns, start = {}, warn = console.error) {
-  const units = new Map();
+  const known = new Map(); // each channel's description, by full name
   let cursors; // by source, once the server has said where the stream starts
   let waiting = false;
   for (;;) {
@@ -26,7 +28,7 @@ export async function* subscribe(connection, patterns, start = {}, warn = consol
         truncated.forEach((name) => warn(expired(name)));
         for (const delivery of deliveries) {
           reportLoss(delivery, warn);
-          yield* samplesOf(delivery, units);
+          yield* samplesOf(delivery, known);
           const { source, ringId, nextFrame } = delivery;
           if (ringId) cursors.set(source, { source, ringId, nextFrame });
           else cursors.delete(source);
@@ -45,33 +47,43 @@ export async function* subscribe(connection, patterns, start = {}, warn = consol
 
 /** Yields the samples of a window, each channel's in order. `window` is as in WindowRequest. */
 export async function* request(connection, patterns, window = {}, warn = console.error) {
-  const units = new Map();
+  const known = new Map(); // each channel's description, by full name
   const call = connection.call("Request", { patterns, ...window });
   try {
     for await (const { channels, pieces } of call) {
       for (const { channel, truncated } of channels) {
-        units.set(channel.name, channel.unit);
+        known.set(channel.name, channel);
         if (truncated) warn(expired(channel.name));
       }
       for (const piece of pieces) {
         for (const { name, time, value } of decodePiece(piece)) {
-          yield { channel: name, time, value, unit: units.get(name) };
+          yield { channel: name, time, value, unit: unitAt(known.get(name), time) };
         }
       }
     }
   } finally {
     call.cancel();
   }
-  if (units.size === 0) warn(`no channel matches ${patterns.join(" or ")}`);
+  if (known.size === 0) warn(`no channel matches ${patterns.join(" or ")}`);
 }
 
-function* samplesOf({ source, firstFrame, channels, block }, units) {
-  for (const { name, unit } of channels) units.set(`${source}/${name}`, unit);
+function* samplesOf({ source, firstFrame, channels, block }, known) {
+  for (const channel of channels) known.set(`${source}/${channel.name}`, channel);
   if (!block) return;
   for (const { frame, name, time, value } of decodeBlock(block)) {
     const channel = `${source}/${name}`;
-    yield { channel, time, value, unit: units.get(channel), frame: Number(firstFrame) + frame };
+    const unit = unitAt(known.get(channel), time);
+    const sample = { channel, time, value, unit, frame: Number(firstFrame) + frame };
+    if (block.flags[frame] & LATE) sample.late = true;
+    if (block.flags[frame] & BACKFILL) sample.backfill = true;
+    yield sample;
   }
+}
+
+/** Returns the unit that a channel has at a time. The last version has no `until`. */
+function unitAt({ unit, history }, time) {
+  if (history.length === 0) return unit;
+  return history.find(({ until }) => until === undefined || time < BigInt(until)).unit;
 }
 
 function reportLoss({ source, lost, damage, ringChanged }, warn) {

@@ -21,7 +21,8 @@ from rbnb.client.stream.fetcher import Fetcher
 from rbnb.client.stream.inbox import FreshInbox, Inbox
 from rbnb.client.stream.live_fetcher import LiveFetcher
 from rbnb.client.stream.position import Position
-from rbnb.client.stream.rolling import Rolling, WindowUpdater
+from rbnb.client.stream.rolling import Rolling
+from rbnb.client.stream.rolling_updater import RollingInbox, WindowUpdater
 from rbnb.client.stream.stream import Stream
 from rbnb.model.errors import Closed, DataWarning, InvalidArgument
 from rbnb.model.info import ChannelInfo, ServiceInfo, SourceInfo
@@ -295,6 +296,7 @@ class Sink(ClosedOnExit):
         channels: Patterns,
         *,
         last: DurationLike = "10s",
+        hidden: bool = False,
         max_bytes: int | str = "256MiB",
         timeout: DurationLike | None = 30,
     ) -> Rolling:
@@ -306,26 +308,22 @@ class Sink(ClosedOnExit):
             Names or patterns. Channels that appear later are added to the window.
         last : duration
             How much of each channel to keep, back from its newest sample.
+        hidden : bool
+            Include the samples that are hidden.
         max_bytes : int or str
             The memory for all channels together. Beyond it, the largest channels lose their oldest
             samples, and are marked as `truncated`.
         timeout : duration, optional
-            How long connecting may take, and each step of filling.
+            How long connecting may take, and each request that fills it.
         """
-        selection, length = Selection(channels), to_duration(last, "last")
-        size, window = to_size(max_bytes, "max_bytes"), Window("newest", duration=length)
+        selection, size = Selection(channels), to_size(max_bytes, "max_bytes")
+        window = Window("newest", duration=to_duration(last, "last"), hidden=bool(hidden))
         request, position = subscription(selection.texts, None, None, None)
-        fetcher = self._follow(request, position, Inbox(raise_overrun=False), timeout)
+        fetcher = self._follow(request, position, RollingInbox(), timeout)
         try:
-            # An exact name that is yet to appear is no error.
-            known = {info.name for info in self.channels(selection.texts, timeout=timeout)}
-            texts = [
-                with_channels(p.text) for p in selection.patterns if p.text in known or not p.exact
-            ]
-            history = self._answer(texts, window, 0, timeout).chunks() if known else ()
-            updater = WindowUpdater(fetcher, length, size)
-            rings = partial(self.sources, selection.texts, timeout=timeout)
-            updater.fill(history, rings, to_timeout(timeout))
+            seconds = to_timeout(timeout)
+            updater = WindowUpdater(fetcher, self._connection, selection, window, size, seconds)
+            updater.start()
             return Rolling(updater)
         except BaseException:
             fetcher.close()

@@ -5,6 +5,6 @@
 3. `inbox` holds the deliveries, and keeps the `position` that the user has reached.
 4. `stream` has the public `Stream`, which takes frames from the inbox.
 
-`rolling` has the public `Rolling`, which keeps a subscription's newest samples in a
+`rolling` has the public `Rolling`. Its `rolling_updater` keeps a subscription's newest samples in a
 `rolling_buffer` for each channel.
 """

@@ -79,6 +79,7 @@ class Delivery:
         self.lost = lost
         self.stale_at = stale_at  # when a monitor's frames go stale, on the monotonic clock
         self.damage = ""  # the server's message, if the lost frames failed their checksum
+        self.corrected = False  # the ring has had a correction since the delivery before
         self.not_before: int | None = None  # see `RingPosition`
         self.end = block.end  # beyond the block, if frames with no matching channel follow
         self.nbytes = block.nbytes + _OVERHEAD

@@ -90,7 +90,7 @@ class Inbox:
                 self._move_past(delivery)
                 return
             if last.ring_id == delivery.ring_id:
-                last.end = delivery.end
+                last.end, last.corrected = delivery.end, last.corrected or delivery.corrected
                 return
         self._deliveries.append(delivery)
         self._nbytes += delivery.nbytes

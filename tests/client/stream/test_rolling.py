@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rbnb
-from rbnb.client.stream.rolling import WindowUpdater
+from rbnb.client.stream.rolling_updater import WindowUpdater
 from rbnb.client.stream.rolling_buffer import ChannelBuffer
 from rbnb.model.channel import Channel
 from rbnb.model.timing import Run, Timing, to_rate
@@ -67,12 +67,17 @@ def test_the_seam_has_each_sample_once(source, sink, monkeypatch, step, early, l
             source.flush({"x": number, "text": str(number)}, time=number * step)
         source.sync()
 
-    channels, fill = sink.channels, WindowUpdater.fill
-    monkeypatch.setattr(sink, "channels", lambda *a, **k: flush(early) or channels(*a, **k))
-    monkeypatch.setattr(WindowUpdater, "fill", lambda *a: flush(late) or fill(*a))
+    def start(updater, start=WindowUpdater.start):
+        flush(early)
+        with updater.fetcher.lock:  # so that no frame is taken until all are stored
+            start(updater)
+            assert len(updater.window.channels["lab/x"]) == 4 + early
+            flush(late)
+
+    monkeypatch.setattr(WindowUpdater, "start", start)
     flush(4)
     rolling = sink.rolling("lab/*", last=50)
-    assert rolling.snapshot()["lab/x"].values.tolist() == list(range(4 + early + late))
+    assert settled(rolling, sink, 50)["lab/x"].values.tolist() == list(range(4 + early + late))
     flush(2)
     settled(rolling, sink, 50)
 
