@@ -4,7 +4,6 @@ import threading
 import warnings
 import weakref
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, Literal, TypeAlias
 
 from rbnb.client import opening_messages
@@ -27,7 +26,7 @@ from rbnb.client.stream.stream import Stream
 from rbnb.model.errors import Closed, DataWarning, InvalidArgument
 from rbnb.model.info import ChannelInfo, ServiceInfo, SourceInfo
 from rbnb.model.limits import to_size
-from rbnb.model.names import a_few, with_channels
+from rbnb.model.names import a_few
 from rbnb.model.overview import Overview, to_points
 from rbnb.model.patterns import Selection
 from rbnb.model.times import DurationLike, TimeLike, to_duration, to_timeout

@@ -80,6 +80,7 @@ class Delivery:
         self.stale_at = stale_at  # when a monitor's frames go stale, on the monotonic clock
         self.damage = ""  # the server's message, if the lost frames failed their checksum
         self.corrected = False  # the ring has had a correction since the delivery before
+        self.former_name = ""  # the ring's name before, if it was renamed just now
         self.not_before: int | None = None  # see `RingPosition`
         self.end = block.end  # beyond the block, if frames with no matching channel follow
         self.nbytes = block.nbytes + _OVERHEAD
@@ -269,6 +270,8 @@ class ReplyDecoder:
         self._request = request
         self._decoders = defaultdict[str, BlockDecoder](BlockDecoder)
         self._channels: dict[str, Mapping[str, Channel]] = {}
+        # The names and positions of the rings that this reply has called gone, by their ids.
+        self._gone: dict[str, tuple[str, RingPosition]] = {}
 
     def decode(
         self, reply: pb.StreamReply, samples: SampleBytes, sent: float = 0.0
@@ -279,6 +282,8 @@ class ReplyDecoder:
         """
         if self.start is None:
             self._started(reply)
+        if self._gone:
+            self._gone.clear()
         return [self._decode_one(each, samples, sent) for each in reply.deliveries]
 
     def _started(self, reply: pb.StreamReply) -> None:
@@ -303,7 +308,10 @@ class ReplyDecoder:
             block = self._decoders[source](message.block, message.first_frame, samples)
         else:
             block = Block(end, 0, ())
-        not_before = self.fetched[source].not_before if source in self.fetched else None
+        former_name, place = "", self.fetched.get(source)
+        if self._gone and message.ring_id in self._gone:  # it goes on under another name
+            former_name, place = self._gone.pop(message.ring_id)
+        not_before = place.not_before if place else None
         if not_before is not None:
             block = block.slice(block.first_frame_from(not_before))
             not_before = None if block.count else not_before
@@ -311,12 +319,14 @@ class ReplyDecoder:
         if message.ring_id:
             self.fetched[source] = RingPosition(message.ring_id, end, not_before)
         else:
-            self.fetched.pop(source, None)
+            if place:
+                self._gone[self.fetched.pop(source).ring_id] = source, place
             self._decoders.pop(source, None)
             self._channels.pop(source, None)
         lost = None if message.ring_changed else message.lost
         delivery = Delivery(source, message.ring_id, block, self._channels.get(source, {}), lost)
         delivery.not_before, delivery.damage = not_before, message.damage
+        delivery.corrected, delivery.former_name = message.corrected, former_name
         if isinstance(self._request, pb.MonitorStart):
             delivery.stale_at = sent + (self._request.max_lag - message.waited) / SECOND
         return delivery

@@ -64,13 +64,6 @@ class Inbox:
         """Whether so much was read that it is worth waking the fetcher."""
         return self._nbytes < AHEAD_BYTES // 2
 
-    def has_unreported_loss(self, source: str) -> bool:
-        """Return whether a source has lost frames that the reader has not been told of.
-
-        If so, the source's position does not move until its next frame reports the loss.
-        """
-        return source in self._unreported
-
     def begin(self, position: Position) -> None:
         self._consumed = dict(position)
 
@@ -81,7 +74,9 @@ class Inbox:
         """Add a delivery at the end of the inbox."""
         if delivery.damage and not self._raise_overrun:
             log.warning("%s; the stream skips them", delivery.damage)
-        if not delivery.frames and delivery.lost == 0:
+        # A rename's two deliveries take effect together, after all that came before them.
+        must_wait = (delivery.former_name or not delivery.ring_id) and self._deliveries
+        if not delivery.frames and delivery.lost == 0 and not must_wait:
             # This delivery only moves the position past frames with no matching channel. Avoid
             # queueing it, or such deliveries would fill the inbox of a slow reader.
             earlier = reversed(self._deliveries)
@@ -185,6 +180,10 @@ class Inbox:
     def _move_past(self, delivery: Delivery) -> None:
         """Move the position past a delivery that is finished."""
         # The position stays before a loss until the caller has been told of it.
+        if (former := delivery.former_name) and former in self._unreported:
+            self._unreported[delivery.source] = self._unreported.pop(former)
+            if former in self._consumed:
+                self._consumed[delivery.source] = self._consumed.pop(former)
         if delivery.source not in self._unreported:
             self._move(delivery, delivery.end)
 

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rbnb.client.request_answer import bytes_in
-from rbnb.model.series import Series, cut, timing_of, whole_channel_of
 from rbnb.model.channel import Channel
 from rbnb.model.names import source_of
+from rbnb.model.series import Series, cut, timing_of, whole_channel_of
 from rbnb.model.times import FOREVER, MIN_TIME
 from rbnb.model.timing import Run, Segment, Timing, continues
 

@@ -52,7 +52,7 @@ class RollingInbox(Inbox):
 
     def _move_past(self, delivery: Delivery) -> None:
         super()._move_past(delivery)
-        if delivery.corrected or not delivery.ring_id:
+        if delivery.corrected or delivery.former_name or not delivery.ring_id:
             self.corrected.add(delivery.source)
 
 

@@ -53,6 +53,10 @@ class Cursor:
     matching: frozenset[str] = frozenset()
     # The matching channels whose descriptions the sink has yet to get.
     unsent: dict[str, Channel] = field(default_factory=dict)
+    # Whether some of those were changed, and are not just new.
+    redescribed: bool = False
+    # The ring's `revision` that the sink has been told of.
+    revision: int = 0
 
     @property
     def is_relevant(self) -> bool:
@@ -222,23 +226,26 @@ class RingFollower(RingWatcher):
         ring = rings.get(source)
         if ring and cursor and cursor.ring_id == ring.id:
             return
-        renamed = [each for each in rings.values() if source in each.former_names] if cursor else []
-        for each in [*renamed, ring] if ring else renamed:
-            cursors = (
-                (name, self.cursors.get(name)) for name in each.former_names if name != each.name
-            )
-            for name, old in cursors if self.reaches(each.name) else ():
-                if old and old.ring_id == each.id:
-                    del self.cursors[name]
-                    self._unconfirmed.pop(name, None)
-                    self._deleted.pop(name, None)
-                    reply.deliveries.append((pb.Delivery(source=name), []))
-                    self.cursors[each.name] = Cursor(
-                        each.id, old.frame, each.end, seen=each.catalog.channels
-                    )
-                    self.deliver(each.name, EncodedFrames.nothing(old.frame), reply)
-                    self.revisit(name)
-                    self.revisit(each.name)
+        if not (cursor or (ring and ring.former_names)):
+            return
+        # All move at once, since one ring may have taken the name that another has left.
+        moves = {
+            name: (old.frame, each)
+            for each in rings.values()
+            for name in each.former_names
+            if name != each.name and (old := self.cursors.get(name)) and old.ring_id == each.id
+            if self.reaches(each.name)
+        }
+        for name in moves:
+            del self.cursors[name]
+            self._unconfirmed.pop(name, None)
+            self._deleted.pop(name, None)
+            reply.deliveries.append((pb.Delivery(source=name), []))
+            self.revisit(name)
+        for frame, each in moves.values():
+            self.cursors[each.name] = Cursor(each.id, frame, each.end, seen=each.catalog.channels)
+            self.deliver(each.name, EncodedFrames.nothing(frame), reply)
+            self.revisit(each.name)
 
     def _note_deleted(self, source: str, reply: ReplyBuilder) -> None:
         """Keep a deleted ring's cursor for a while, in case a new ring takes its name."""
@@ -262,6 +269,7 @@ class RingFollower(RingWatcher):
         changed = {name: changed[name] for name in found}
         cursor.known, cursor.matching = channels, cursor.matching.union(changed)
         cursor.unsent.update(changed)
+        cursor.redescribed |= not known.keys().isdisjoint(changed)
         if gone := cursor.matching - channels.keys():  # renamed or dropped
             cursor.matching -= gone
             cursor.unsent = {name: each for name, each in cursor.unsent.items() if name not in gone}
@@ -291,6 +299,7 @@ class RingFollower(RingWatcher):
         """Add to a delivery the descriptions of the channels that the sink has yet to get."""
         delivery.channels.extend(encode_channel(*item) for item in cursor.unsent.items())
         cursor.unsent.clear()
+        cursor.redescribed = False
 
     def deliver_read(
         self, source: str, read: EncodedFrames | DamagedFrames, reply: ReplyBuilder

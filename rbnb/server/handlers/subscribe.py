@@ -83,7 +83,8 @@ class _Subscriber(RingFollower):
         else:
             for ring in self.reached_rings():
                 frame = ring.first if request.oldest else ring.end
-                self.cursors[ring.name] = Cursor(ring.id, frame)
+                revision = 0 if request.oldest else ring.revision
+                self.cursors[ring.name] = Cursor(ring.id, frame, revision=revision)
         reply = self.started()
         reply.head.truncated.extend(truncated[:10])
         return reply
@@ -101,7 +102,20 @@ class _Subscriber(RingFollower):
     async def _advance(self, source: str, reply: ReplyBuilder) -> int:
         """Add one source's next delivery to the reply, and return its approximate size."""
         found = await self.catch_up(source, reply)
-        return 0 if found is None else await self._deliver_next(*found, reply)
+        ring = found[0] if found else self.hub.rings.get(source)
+        size = 0 if found is None else await self._deliver_next(*found, reply)
+        if ring and self.role != "mirror":
+            self._report_corrections(ring, reply)
+        return size
+
+    def _report_corrections(self, ring: Ring, reply: ReplyBuilder) -> None:
+        """Tell the sink of a ring's corrections, once it has all the frames that they concern."""
+        cursor = self.cursors.get(ring.name)
+        if not cursor or (cursor.revision == ring.revision and not cursor.redescribed):
+            return
+        if cursor.ring_id == ring.id and cursor.frame >= ring.end:
+            cursor.revision, cursor.redescribed = ring.revision, False
+            self.deliver(ring.name, EncodedFrames.nothing(cursor.frame), reply).corrected = True
 
     async def _deliver_next(self, ring: Ring, cursor: Cursor, reply: ReplyBuilder) -> int:
         """Deliver about `step` bytes of frames from the cursor on, and return their size."""

@@ -128,7 +128,7 @@ class ChannelView:
         if last is None or last < span.low:
             return self.channel.during(span.high, span.high)
         first = last if span.single else self.first_from(span.low)
-        return self.channel.during(last if first is None else first, last)
+        return self.channel.of_samples(last if first is None else first, last, self.first_from)
 
     def first_from(self, time: int) -> int | None:
         layers = (self.layer_samples(layer, (time, 0), MAX_TIME) for layer in self.layers())

@@ -122,6 +122,13 @@ class Ring(NamedTuple):
         return self.limits.archive > 0
 
     @property
+    def revision(self) -> int:
+        """A number that rises whenever it hides samples, or logs a correction."""
+        return self.hidden.next_number + (
+            self.corrections[-1].number + 1 if self.corrections else 0
+        )
+
+    @property
     def footprint(self) -> int:
         """About how much memory it takes."""
         return self.cache.footprint + self.records.nbytes

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rbnb
-from rbnb.client.stream.rolling_updater import WindowUpdater
 from rbnb.client.stream.rolling_buffer import ChannelBuffer
+from rbnb.client.stream.rolling_updater import WindowUpdater
 from rbnb.model.channel import Channel
 from rbnb.model.timing import Run, Timing, to_rate
 from tests.oracle import contents, samples_of
