@@ -126,11 +126,25 @@ def test_the_spool_example_keeps_its_frame_for_the_next_run(server, sink, tmp_pa
     assert sink.request("buoy/wave", last="inf")["buoy/wave"].values.tolist() == [1.2, 1.2]
 
 
-def test_the_plugin_page_runs_as_one_program(server, tmp_path):
-    assert (
-        output_of("\n".join(examples("docs/reference/plugins.md", "python")), server, tmp_path)
-        == []
-    )
+@pytest.mark.parametrize("page", ["plugins", "corrections"])
+def test_the_page_runs_as_one_program(page, server, tmp_path):
+    program = "\n".join(examples(f"docs/reference/{page}.md", "python"))
+    assert output_of(program, server, tmp_path) == []
+
+
+def test_the_examples_of_corrections_work_as_commands(cli, server):
+    for name, channels in {"rig": ["load", "tmep", "junk"], "wx": ["temp"]}.items():
+        with rbnb.Source(name, server) as source:
+            source.flush(dict.fromkeys(channels, 1.0), time="2025-03-01T12:00Z")
+    [script] = [each for each in examples("docs/reference/cli.md", "sh") if "rbnb channel" in each]
+    said = [cli(*shlex.split(line)[1:], answer="y\n").lines for line in script.splitlines()]
+    assert said[-1][1].endswith("wx/temp   iced")
+
+
+def test_the_monitoring_page_has_every_field_of_the_status():
+    page = prose(ROOT / "docs/operations/monitoring.md")
+    for kind in (rbnb.Status, rbnb.RingStatus, rbnb.MirrorStatus, rbnb.ClientStatus):
+        assert [name for name in kind.__slots__ if f"`{name}`" not in page] == []
 
 
 def test_both_examples_of_jobs_work(tmp_path, monkeypatch):

@@ -29,6 +29,7 @@ _COMMANDS = (
     "archive",
     "bridge",
     "call",
+    "channel",
     "demo",
     "devices",
     "export",

@@ -100,10 +100,11 @@ start_and_end = together(
     click.option("--start", type=moment, metavar="TIME", help="The window's start."),
     click.option("--end", type=moment, metavar="TIME", help="The window's end, which is excluded."),
 )
+duration = click.option("--duration", metavar="DURATION", help="Its length, as 2.5, 500ms or 2h.")
 # Each command adds its own `--last`, since its meaning differs between commands.
 window = together(
     start_and_end,
-    click.option("--duration", metavar="DURATION", help="Its length, as 2.5, 500ms or 2h."),
+    duration,
     click.option("--hidden", is_flag=True, help="Include the samples that are hidden."),
 )
 

@@ -6,7 +6,7 @@ The web gateway uses these too, so that it accepts the same arguments as an `Adm
 from collections.abc import Mapping
 from typing import Any
 
-from rbnb.client.opening_messages import Patterns
+from rbnb.client.opening_messages import Patterns, channel_listing
 from rbnb.model.channel import Channel, to_attributes
 from rbnb.model.errors import InvalidArgument, InvalidFrame, NotFound, with_hint
 from rbnb.model.limits import LimitsRequest
@@ -99,8 +99,7 @@ def hiding(names: Patterns, start: object, end: object, reason: str) -> pb.HideR
 
 
 def span_listing(patterns: Patterns) -> pb.ListHiddenRequest:
-    texts = Selection(patterns).texts
-    return pb.ListHiddenRequest(patterns=[t if t == "**" else with_channels(t) for t in texts])
+    return pb.ListHiddenRequest(patterns=channel_listing(patterns).patterns)
 
 
 def span_search(span_id: object) -> pb.ListHiddenRequest:
@@ -116,8 +115,8 @@ def unhiding(span_id: str, found: list[pb.HiddenSpan]) -> pb.UnhideRequest:
     """Return the request that undoes a span, given the replies to `span_search`."""
     if not found:
         raise NotFound(
-            f"no hidden span has the id {span_id!r}: it may be undone already, its frames may have"
-            " expired, or the token may not read its source"
+            f"no hidden span has the id {span_id!r}: it may be undone already, have expired,"
+            " lie behind a route, or be of a source that the token may not read"
         )
     return pb.UnhideRequest(source=found[0].source, id=span_id)
 

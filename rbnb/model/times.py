@@ -114,6 +114,8 @@ def to_duration(value: object, what: str = "duration") -> int:
             length = int(value.astype(np.int64)) * step * _UNITS[unit]
     elif isinstance(value, timedelta):
         length = value // _MICROSECOND * 1000
+    elif type(value) is int:  # it may be too large for a float
+        length = value * SECOND
     elif _is_number(value) and not math.isnan(seconds := float(value)):  # type: ignore[arg-type]
         length = seconds if math.isinf(seconds) else _from_seconds(value)
     if length is None:

@@ -128,6 +128,13 @@ class Hub:
         """Run heavy work that needs no snapshot, such as parsing a large message."""
         return await asyncio.wrap_future(self._decoding.submit(work))
 
+    def audit(self, text: str) -> None:
+        """Log an administrator's change.
+
+        Unlike other messages it is kept if it repeats, or the log could end on an outdated change.
+        """
+        self.log.info("%s", text, extra={"is_audit": True})
+
     def check_cost(self, selection: Selection) -> None:
         """Refuse patterns that would take too long to match against this server's channels."""
         if selection.has_wildcards:

@@ -56,6 +56,7 @@ _RELAYS: dict[str, Handler] = {
     "Overview": requests.overview,
     "ListSources": listings.sources,
     "ListChannels": listings.channels,
+    "ListHidden": listings.hidden,
     "ListServices": listings.services,
 }
 

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -32,6 +33,23 @@ def test_rings_disk_and_rates(status, server, source):
     assert ring["frames_per_second"] > 0
     assert 800_000 < found["used_bytes"] <= found["file_bytes"]
     assert found["file_bytes"] == (server.data / "data.mdb").stat().st_size
+
+
+@pytest.mark.parametrize("archive", ["all", 0])
+def test_the_status_and_the_listing_give_a_ring_the_same_figures(cli, status, server, archive):
+    def cells(*command):
+        header, *rows = (re.split("  +", line) for line in cli(*command).lines if "  " in line[8:])
+        [row] = [each for each in rows if each[0] == "lab"]
+        return [row[header.index(label)] for label in ("SIZE", "DISK", "REPEATS")]
+
+    with rbnb.Source("lab", server, archive=archive, late="merge") as source:
+        for second in (1, 2, 1, 1, 1):
+            source.flush({"x": 1.0}, time=second)
+    ring, [listed] = status()["rings"][-1], json.loads(cli("ls", "--sources", "--json").out)
+    assert (ring["disk_bytes"], ring["repeats"]) == (listed["disk_bytes"], listed["repeats"])
+    assert bool(ring["disk_bytes"]) == bool(archive)
+    disk = f"{ring['disk_bytes']} B" if archive else "-"
+    assert cells("status") == cells("ls", "--sources") == ["16 B", disk, "3"]
 
 
 @pytest.mark.parametrize(

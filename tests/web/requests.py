@@ -63,8 +63,11 @@ class Client:
         return self.request("GET", path, headers=_spelt(headers))
 
     def post(self, path, body=b"", **headers):
+        return self.send("POST", path, body, **headers)
+
+    def send(self, method, path, body=b"", **headers):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
-        return self.request("POST", path, data, _spelt(headers))
+        return self.request(method, path, data, _spelt(headers))
 
     def socket(self, path, **options):
         address = f"ws://{self.address}{_quoted(path)}"

@@ -18,7 +18,10 @@ with_tokens = pytest.mark.parametrize("config", [TOKENS], ids=[""])
 
 READS = ["/api/sources", "/api/channels", "/api/data/lab/x", "/api/data?channel=lab/x", "/metrics"]
 READS += ["/api/services", "/page/about", "/page/trace?channel=lab/x&start=0&end=9&points=9"]
-READS += ["/api/jobs", "/api/agents"]
+READS += ["/api/jobs", "/api/agents", "/api/status", "/api/hidden"]
+CHANGES = ["PATCH /api/sources/lab", "POST /api/sources/lab/clear", "DELETE /api/sources/lab"]
+CHANGES += ["PATCH /api/channels/lab/x", "DELETE /api/channels/lab/x", "POST /api/rename"]
+CHANGES += ["POST /api/hidden", "DELETE /api/hidden/1"]
 SOCKETS = ["/api/subscribe?channel=lab/x", "/api/monitor?channel=lab/x", "/page/live"]
 
 
@@ -49,13 +52,15 @@ def test_every_route_with_data_needs_a_known_token(web, holder):
             assert "token" in client.get(path).refusal(401)
         for path in ("/api/data/lab", "/api/ticket"):
             assert client.post(path, {"x": 2}).headers["WWW-Authenticate"] == "Bearer"
+        for route in CHANGES:
+            assert "token" in client.send(*route.split(), {}).refusal(401)
         assert [handshake(client, path) for path in SOCKETS] == [401] * 3
     assert [path for path in READS if holder("reader").get(path).status != 200] == []
     assert [handshake(holder("reader"), path) for path in SOCKETS] == [101] * 3
     assert {web.get(path).status for path in ("/", "/healthz", "/openapi.json")} == {200}
     described = set(web.get("/openapi.json").json["paths"]) - {"/healthz", "/api/ticket"}
     described = {path for path in described if not path.startswith("/api/jobs/")}  # in test_jobs
-    assert len(described) == 9, "a new route belongs in READS"
+    assert len(described) == 16, "a new route belongs in READS or CHANGES"
 
 
 @with_tokens

@@ -128,7 +128,7 @@ def _changeable(call: ServerCall, source: str, channel: str) -> str:
 async def _apply(call: ServerCall, change: Change, action: str) -> Ring:
     ring = await asyncio.wrap_future(call.hub.store.submit(change))
     assert ring is not None
-    call.hub.log.info("%s %s", call, action)
+    call.hub.audit(f"{call} {action}")
     return ring
 
 

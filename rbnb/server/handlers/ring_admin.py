@@ -56,7 +56,7 @@ class RingAdmin:
         self._registry.check_source(new_name := writable_source_name(request.new_name))
         await asyncio.wrap_future(self._hub.store.submit(RenameRing(name, new_name)))
         self._leases.displace(name, "", takeover=False)  # its writer goes on in a new ring
-        self._hub.log.info("ring %r was renamed to %r by %s", name, new_name, call)
+        self._hub.audit(f"ring {name!r} was renamed to {new_name!r} by {call}")
         await self._send_info(call, new_name)
 
     async def _apply(self, call: ServerCall, before: Ring, change: Change, action: str) -> None:
@@ -64,8 +64,8 @@ class RingAdmin:
         await asyncio.wrap_future(self._hub.store.submit(change))
         after = self._hub.rings.get(before.name)
         dropped = (after.first if after else before.end) - before.first
-        self._hub.log.info(
-            "ring %r was %s by %s, and dropped %d frames", before.name, action, call, dropped
+        self._hub.audit(
+            f"ring {before.name!r} was {action} by {call}, and dropped {dropped} frames"
         )
 
     async def _send_info(self, call: ServerCall, name: str) -> None:

@@ -32,6 +32,14 @@ async def channels(call: ServerCall, request: Message, subcalls: list[Subcall]) 
         await call.send(info)
 
 
+async def hidden(call: ServerCall, request: Message, subcalls: list[Subcall]) -> None:
+    found = await _gathered("ListHidden", subcalls, lambda subcall: subcall.narrowed(request))
+    for prefix, span in found:
+        span.source = prefix + span.source
+    for _, span in sorted(found, key=lambda each: (each[1].source, each[1].number)):
+        await call.send(span)
+
+
 async def services(call: ServerCall, request: Message, subcalls: list[Subcall]) -> None:
     """Merge the servers' plugins. A context that several serve gets one entry with all workers."""
 

@@ -37,7 +37,7 @@ class LogBuffer(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         message = self.format(record)[:_MAX_MESSAGE]
-        if self._is_repeat(message):
+        if not hasattr(record, "is_audit") and self._is_repeat(message):  # see `Hub.audit`
             return
         if len(self._waiting) < MAX_WAITING:
             self._waiting.append(BufferedRecord(time.time_ns(), record.levelname.lower(), message))

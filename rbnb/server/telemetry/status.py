@@ -138,6 +138,8 @@ class StatusReporter:
                 frames=ring.end - ring.first,
                 sample_bytes=ring.sample_bytes,
                 time_bytes=ring.time_bytes,
+                disk_bytes=ring.disk_bytes,
+                repeats=ring.repeats,
                 holds_seconds=forecasts.get(name, Forecast()).holds,
                 frames_per_second=frames,
                 bytes_per_second=nbytes,

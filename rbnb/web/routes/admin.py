@@ -10,6 +10,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from rbnb.client import admin_requests
 from rbnb.model.errors import InvalidArgument
@@ -27,19 +28,25 @@ from rbnb.wire.admin import decode_hidden_span, decode_resize_preview, decode_st
 from rbnb.wire.links import replies_of
 from rbnb.wire.messages import decode_source_info
 
+
+class _NameConvertor(PathConvertor):
+    """Takes the rest of a path. The usual one would drop a last line end, and so alter a name."""
+
+    regex = "(?s:.*)"
+
+
+register_url_convertor("name", _NameConvertor())
 router = APIRouter(prefix="/api")
 
 # These bodies are small enough to parse on the event loop.
 _MAX_BODY_BYTES = 256 << 10
 _TIME_FIELDS = {"since", "start", "end"}
+_MAX_TIME_LENGTH = 64
 
 _SourcePath = Annotated[str, Path(description="A source's name.")]
 # `admin_requests` checks the values of these types, and its errors say what each may be.
 _Limit = Annotated[Any, WithJsonSchema({"type": ["number", "string", "null"]})]
 _Time = Annotated[Any, WithJsonSchema({"type": ["string", "number", "null"]})]
-_Patterns = Annotated[
-    Any, WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}})
-]
 _A_TIME = "ISO 8601 with a zone, or seconds since 1970"
 
 
@@ -78,7 +85,7 @@ class DescribeBody(JsonBody):
 class HideBody(JsonBody):
     """The samples to hide."""
 
-    channels: _Patterns = Field(description="Names or patterns, all of one source.")
+    channels: str | list[str] = Field(description="Names or patterns, all of one source.")
     start: _Time = Field(description=f"The first moment: {_A_TIME}, or null for no bound.")
     end: _Time = Field(description="The moment after the last, or null for no bound.")
     reason: str = ""
@@ -109,7 +116,7 @@ async def status(client: Authenticated, given: NoArguments) -> Response:
 
 
 @router.patch(
-    "/sources/{source:path}",
+    "/sources/{source:name}",
     responses=answers(SourceInfo | ResizePreview),
     openapi_extra=_taking(ResizeBody),
 )
@@ -128,13 +135,13 @@ async def resize(
     return JSONResponse(fields_of(decode_source_info(await _call(client, "ResizeRing", change))))
 
 
-@router.post("/sources/{source:path}/clear", status_code=204)
+@router.post("/sources/{source:name}/clear", status_code=204)
 async def clear(client: Authenticated, source: _SourcePath, given: NoArguments) -> None:
     """Drop all of a ring's frames. Its limits and its channels stay."""
     await _call(client, "ClearRing", pb.ClearRingRequest(source=source_name(source)))
 
 
-@router.delete("/sources/{source:path}", status_code=204)
+@router.delete("/sources/{source:name}", status_code=204)
 async def delete(client: Authenticated, source: _SourcePath, given: NoArguments) -> None:
     """Remove a ring, with its frames and its channels. A ring with a writer is refused."""
     await _call(client, "DeleteRing", pb.DeleteRingRequest(source=source_name(source)))
@@ -147,7 +154,7 @@ async def rename(client: Authenticated, request: Request, given: NoArguments) ->
     await _call(client, *admin_requests.renaming(body.old, body.new))
 
 
-@router.patch("/channels/{channel:path}", openapi_extra=_taking(DescribeBody))
+@router.patch("/channels/{channel:name}", openapi_extra=_taking(DescribeBody))
 async def describe(
     client: Authenticated,
     request: Request,
@@ -162,7 +169,7 @@ async def describe(
     return Described(channels=list((await _call(client, "DescribeChannels", change)).channels))
 
 
-@router.delete("/channels/{channel:path}", status_code=204)
+@router.delete("/channels/{channel:name}", status_code=204)
 async def drop(
     client: Authenticated,
     channel: Annotated[str, Path(description="A channel's exact name, as `source/name`.")],
@@ -212,9 +219,11 @@ async def _parsed(client: WebClient, request: Request, kind: type[_Body]) -> _Bo
         if isinstance(content[name], float):  # parsed again, since a float loses nanoseconds
             content[name] = parse_json(text, parse_float=str)[name]
         if isinstance(content[name], str):
+            if len(content[name]) > _MAX_TIME_LENGTH:
+                raise InvalidArgument(f"{name}: a time can have {_MAX_TIME_LENGTH} characters")
             content[name] = moment(content[name])
     try:
         return kind.model_validate(content)
     except ValidationError as error:
-        faults = [each | {"loc": ("body", *each["loc"])} for each in error.errors()]
+        faults = [each | {"loc": ("body", *(each["loc"] or ["a key"]))} for each in error.errors()]
         raise RequestValidationError(faults) from None

@@ -56,6 +56,16 @@ def test_listings(sink, pattern, names):
     assert [info.name for info in sink.sources(pattern)] == names
 
 
+def test_a_peers_hidden_spans_are_listed_but_are_undone_only_there(server, home):
+    with rbnb.Admin(server) as there, rbnb.Admin(home) as here:
+        far, near = there.hide("lab", 0, 1), here.hide("own", 0, 1)
+        assert [span.channels for span in here.hidden()] == [("field:lab/x",), ("own/x",)]
+        assert [span.id for span in here.hidden("field:lab")] == [far.id]
+        assert here.hidden("*") == [near]
+        with pytest.raises(rbnb.NotFound, match="behind a route"):
+            here.unhide(far.id)
+
+
 def test_nothing_is_copied_and_a_wildcard_alone_reads_nothing_behind_a_route(home, sink, cli):
     assert [(info.name, info.samples) for info in sink.channels()] == [
         ("field:lab/x", 10),

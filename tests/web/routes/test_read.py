@@ -357,14 +357,16 @@ def test_a_stalled_download_does_not_keep_the_server_from_stopping(web, server, 
 
 def test_metrics_are_for_prometheus(web, server, sink):
     name = 'a "b" \\ é'
-    with rbnb.Source(name, server, archive=2, cache=2) as source, sink.monitor("**"):
-        for second in range(3):
+    with rbnb.Source(name, server, archive=2, cache=2, late="merge") as source, sink.monitor("**"):
+        for second in (0, 1, 2, 1):
             source.flush({"x": 1.0}, time=SECONDS + second)
         source.sync()
         families = text_string_to_metric_families(web.get("/metrics").content.decode())
         found = {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
     assert found["rbnb_frames_total", name] == 3
     assert (found["rbnb_ring_frames", name], found["rbnb_ring_bytes", name]) == (2, 16)
+    assert found["rbnb_ring_disk_bytes", name] == sink.sources(name)[0].disk_bytes > 0
+    assert found["rbnb_repeats_total", name] == 1
     assert found["rbnb_ring_newest_time_seconds", name] == SECONDS + 2
     assert found["rbnb_ring_connected", name] == found["rbnb_clients", "monitor"] == 1
     assert found["rbnb_cache_budget_bytes",] == get_status(server).memory_bytes
