@@ -165,6 +165,7 @@ def test_a_change_is_logged_and_the_writer_goes_on(lab, way, call, arguments, wo
     assert lab.sink.request("lab/x")["lab/x"].unit == arguments.get("unit", "V")
     [line] = until(lambda: [each for each in lab.log() if "'keeper'" in each])
     assert word in line and "127.0.0.1" in line
+    assert not any("another writer" in each for each in lab.log())
 
 
 def test_a_change_that_is_made_again_is_logged_again(lab):

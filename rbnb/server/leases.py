@@ -109,6 +109,13 @@ class Leases:
             else:
                 holder.displaced.set_result((taken_over if takeover else displaced)(source))
 
+    def end_for_rename(self, source: str) -> None:
+        """End the call that writes a ring which has been renamed. Its client starts a new ring."""
+        if holder := self._leases.pop(source, None):
+            holder.displaced.set_result(
+                Busy(f"ring {source!r} was renamed, so its writer reconnects")
+            )
+
     def check_return(self, ring: Ring, session: str) -> None:
         """Refuse a session that comes back to a ring which was taken over from it."""
         holder = self._leases.get(ring.name)

@@ -55,6 +55,16 @@ def test_a_cap_holds_frames_back_and_both_servers_show_the_lag(server, home, mir
     assert mark(home).lag_frames == 0
 
 
+def test_a_backfill_of_a_copy_is_not_taken_for_its_mirror(server, home, mirror):
+    write(server, [1])
+    mirror()
+    arrives(home, [1])
+    with rbnb.Source("lab", home, backfill=True):
+        assert get_status(home).mirrors[0].connected
+        mirror.stop()
+        until(lambda: not get_status(home).mirrors[0].connected)
+
+
 def test_a_refused_source_waits_for_a_delivery_that_is_on_its_way(
     server, home, mirror, monkeypatch
 ):

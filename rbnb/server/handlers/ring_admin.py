@@ -55,7 +55,7 @@ class RingAdmin:
         existing_ring(call, name)
         self._registry.check_source(new_name := writable_source_name(request.new_name))
         await asyncio.wrap_future(self._hub.store.submit(RenameRing(name, new_name)))
-        self._leases.displace(name, "", takeover=False)  # its writer goes on in a new ring
+        self._leases.end_for_rename(name)
         self._hub.audit(f"ring {name!r} was renamed to {new_name!r} by {call}")
         await self._send_info(call, new_name)
 

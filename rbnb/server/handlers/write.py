@@ -107,7 +107,7 @@ async def write(
             if not returning or isinstance(error, SourceBusy):
                 leases.release(source, lease)
             raise
-        call.subject = source
+        call.subject, call.is_mirror = source, is_mirror
         log("source %r connected from %s", source, call)
         if await session.run():
             leases.release(source, lease)

@@ -56,6 +56,9 @@ class ServerCall:
         self.last_size = 0  # of the message that was read last
         # For the status: the name of the source that the call writes, or its `RingFollower`.
         self.subject: Any = None
+        self.is_mirror = (
+            False  # whether it writes a mirror's copy, as a backfill beside it does not
+        )
         self.clocks: ClockDisagreement | None = None  # what the source has reported about its clock
         # Set if a worker makes this call to fetch the input of a work item.
         self.work_item: WorkItem | None = None

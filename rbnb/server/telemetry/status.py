@@ -128,7 +128,7 @@ class StatusReporter:
             status.problems.extend(stored.problems)
             for text, healthy in (each for ask in self.conditions for each in ask()):
                 (status.links if healthy else status.problems).append(text)
-        written = {each.subject for each in self._calls if isinstance(each.subject, str)}
+        mirrored = {each.subject for each in self._calls if each.is_mirror}
         for name in sorted(filter(selection.reaches, rings)):
             ring, (frames, nbytes) = rings[name], rates[name]
             mark = mark_of(ring)
@@ -144,7 +144,7 @@ class StatusReporter:
                 frames_per_second=frames,
                 bytes_per_second=nbytes,
                 mark=mark,
-                mirror_connected=bool(mark) and name in written,
+                mirror_connected=bool(mark) and name in mirrored,
             )
         for other in [each for each in self._calls if each.subject]:
             client = await self._describe(other, selection)
