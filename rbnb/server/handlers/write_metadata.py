@@ -24,6 +24,8 @@ class SessionMetadata:
         # The metadata of channels that were renamed or dropped. The writer does not know of that,
         # and will not describe them again.
         self._former: dict[str, Channel] = {}
+        # All metadata that this call has sent. `_catalog` lacks that of the latest appends.
+        self._given: dict[str, Channel] = {}
 
     def changes(
         self, given: _Changes, block: Block | None, ring: Ring | None
@@ -33,13 +35,11 @@ class SessionMetadata:
             self._follow(ring)
         if not (given or self._former):
             return (), ()
+        for name, change in given:
+            if change.metadata != Channel():
+                self._given[name] = self._given.get(name, Channel()).updated(name, change.metadata)
         if self._leaseless:
-            new = {
-                name: self.declared.get(name, Channel()).updated(name, change.metadata)
-                for name, change in given
-                if change.metadata != Channel()
-            }
-            self.declared = {**self.declared, **new}
+            self.declared = dict(self._given)
         names = [name for name in (block.places if block else ()) if name in self._former]
         restored = [(name, self._former.pop(name)) for name in names]
         periods = [NEVER if self._leaseless else None] * len(given) + [NEVER] * len(restored)
@@ -50,4 +50,7 @@ class SessionMetadata:
             before, numbers = self._catalog, ring.catalog.numbers
             gone = (name for name, number in before.numbers.items() if numbers.get(name) != number)
             self._former |= {name: before.channels[name].metadata for name in gone}
+            for name, given in self._given.items():
+                if name in self._former or name not in before.numbers:
+                    self._former[name] = self._former.get(name, given).updated(name, given)
         self._catalog, self._corrections = ring.catalog, ring.corrections

@@ -1,6 +1,8 @@
 """Changing a channel's metadata for a period of time, which gives it a history."""
 
+from bisect import bisect_right
 from dataclasses import replace
+from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
 from rbnb.model.channel import MAX_VERSIONS, Channel
@@ -35,9 +37,13 @@ def described(name: str, channel: Channel, change: Channel, period: Period) -> C
 
 def _changed(name: str, versions: _Versions, change: Channel, period: Period) -> _Versions:
     """Split the versions at the period's edges, change each part, and join those that are equal."""
-    result: _Versions = []
-    start, edges = MIN_TIME, (period.low, period.high + 1) if period.low <= period.high else ()
-    for until, version in versions:
+    # All versions have the same fields. If those include the change's, none needs filling in, and
+    # the versions before the period are skipped: a writer may change an attribute at every frame.
+    is_filled = _has_fields_of(versions[0][1], change)
+    result = versions[: bisect_right(versions, period.low, key=itemgetter(0)) if is_filled else 0]
+    start = result[-1][0] if result else MIN_TIME
+    edges = (period.low, period.high + 1) if period.low <= period.high else ()
+    for until, version in versions[len(result) :]:
         for end in (*(edge for edge in edges if start < edge < until), until):
             if period.low <= start <= period.high:
                 new = version if version == change else version.updated(name, change)

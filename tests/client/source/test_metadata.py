@@ -205,3 +205,18 @@ def test_a_backfill_describes_a_series_that_has_the_present_unit(server, source,
     with rbnb.Source("lab", server, backfill=True) as backfill:
         backfill.flush(sink.request("card/x", last=math.inf))
     assert [window(sink, start, start + 2).unit for start in (1, 10)] == ["mm", "V"]
+
+
+def test_a_backfill_in_another_unit_does_not_slip_in_frame_by_frame(server, source, sink):
+    source.register("x", unit="V")
+    source.flush({"x": [0] * 300}, time=0, rate=1)
+    source.sync()
+    card = rbnb.Source("lab", server, backfill=True)
+    with card._outbox.lock:  # it holds the sender
+        card.register("x", unit="kN")
+        for second in range(299):
+            card.flush({"x": 1}, time=second + 0.5)
+    with pytest.raises(rbnb.InvalidFrame, match=r"samples in 'V' .*299 frames were not") as caught:
+        card.close()
+    assert (values(sink), stored(sink).unit) == ([0] * 300, "V")
+    assert [each["lab/x"].unit for each in caught.value.frames] == ["kN"] * 299

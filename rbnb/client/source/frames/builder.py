@@ -283,6 +283,7 @@ class Builder:
         if now <= group.stamp:
             now = next_stamp(group.stamp, now)
         if rate is not None:
+            gap = gap or type(state) is EndedRun
             return self.stamper.new_run(name, end_of_run(state, now), count, rate, now, gap=gap)
         if state is not None and group.stamped:
             now = next_stamp(end_of_run(state, now), now)

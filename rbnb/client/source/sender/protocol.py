@@ -81,8 +81,8 @@ class WriteProtocol:
         self.outbox, self._builder, self._clock, self._reports = parts
         self._start_offline = start_offline
         self._policy = SendPolicy(self.outbox.limit)
-        # Called for a frame that the server has refused, with its batch and its number. Frames that
-        # fail the recheck are in `PendingAppend.refusals` instead.
+        # Called for frames that the server has refused, with the batch and the number of the first.
+        # Frames that fail the recheck are in `PendingAppend.refusals` instead.
         self.on_refusal: Callable[[list[UnstoredFrames], Batch, int], object] = lambda *_: None
         self.keeps_frames = False  # true if a spool keeps the frames when the source fails
         # `finishing` is set when the source is being closed, and `ended` when no more calls follow.
@@ -378,7 +378,12 @@ class WriteProtocol:
         self.progress += 1
         if append.ranges and not append.recheck:
             return True  # the next call's recheck may find the bad frame
-        if count > 1:
+        # A backfill is refused if its unit differs from that of stored samples among its own. Each
+        # frame by itself would slip in between them, so the append is refused as a whole.
+        has_unit = any(each.unit for each in self._sessions[0].registered.values())
+        if append.changes and append.ranges:
+            self._search = count, append.end  # which sends the two apart
+        elif count > 1 and (append.changes or not (self._open.backfill and has_unit)):
             self._search = count // 2, append.end
         elif batch := append.changes_from:
             ((name, _),) = self._in_flight.popleft().changes
@@ -388,11 +393,11 @@ class WriteProtocol:
             self._finish_changes(batch, 1)
             self._reports.add_refusal(UnstoredFrames(Block(0, 0, ()), {}, cause))
         else:
-            batch, first, end = self._in_flight.popleft().ranges[0]
-            block = settled_block(batch, first, end)
-            refusal = UnstoredFrames.of(block, self._descriptions.acknowledged(), cause)
-            self._reports.add_refusal(refusal)
-            self.on_refusal([refusal], batch, first)
+            ranges, channels = self._in_flight.popleft().ranges, self._descriptions.acknowledged()
+            refusals = [UnstoredFrames.of(settled_block(*each), channels, cause) for each in ranges]
+            for refusal in refusals:
+                self._reports.add_refusal(refusal)
+            self.on_refusal(refusals, *ranges[0][:2])
             self._finished, self._search = append.end, None
             self.outbox.acknowledge(self._sessions[0], self._finished)
         return True
@@ -448,7 +453,7 @@ class WriteProtocol:
         add_changes(self._descriptions.sent, append.changes)
         batch.sent, self._next_id = True, batch.id + (stop == count)
         self._changes_sent = stop % count
-        return stop == count and not self._search
+        return stop == count and not (self._search or batch is self._preface)
 
     def _add_frames(self, batch: Batch, append: PendingAppend) -> bool:
         """Add as much of a batch to an append as fits, and return whether more may follow."""
