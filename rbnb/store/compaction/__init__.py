@@ -8,5 +8,5 @@ server does this for itself, and none of it is logged.
 | --- | --- |
 | `compactor` | The thread, which decides what to do and when |
 | `compression` | Compresses sealed blocks |
-| `consolidation` | Merges late layers, and collects their expired fragments |
+| `consolidation` | Merges late layers, summarizes them, and collects their expired fragments |
 """

@@ -94,7 +94,7 @@ class Compactor:
                 for _ in self._collect(name):
                     pass
                 # Merging can leave room for more, so go on until a pass finds nothing to do.
-                while any([*self._consolidate(name, 0, consolidation.QUIET_RATIO)]):
+                while any([*self._finish(name)]):
                     pass
                 for _ in self._compress_until(name, 2**63):
                     pass
@@ -170,7 +170,7 @@ class Compactor:
             progress.sorted_at = monotonic()
         elif progress.ratio and monotonic() >= progress.sorted_at + QUIET_SECONDS:
             progress.ratio = 0
-            for has_merged in self._consolidate(ring.name, 0, consolidation.QUIET_RATIO):
+            for has_merged in self._finish(ring.name):
                 yield has_merged
                 progress.ratio = consolidation.QUIET_RATIO if has_merged else progress.ratio
         if progress.ratio:
@@ -196,6 +196,11 @@ class Compactor:
 
     def _consolidate(self, name: str, since: int, ratio: int) -> Iterator[bool]:
         return self._each_step(name, since, partial(self._merge_next, ratio))
+
+    def _finish(self, name: str) -> Iterator[bool]:
+        """Make one pass of the work that waits until no more late frames arrive."""
+        yield from self._consolidate(name, 0, consolidation.QUIET_RATIO)
+        yield from self._each_step(name, 0, self._parents_next)
 
     def _collect(self, name: str) -> Iterator[bool]:
         return self._each_step(name, 0, self._collect_next)
@@ -241,6 +246,16 @@ class Compactor:
             else ()
         )
         return make(selection.entries, [*copies]), following
+
+    def _parents_next(
+        self, name: str, channel: str, position: Position
+    ) -> tuple[Change | None, Position | None]:
+        with self._store.snapshot() as snapshot:
+            if not (view := _view(snapshot, name, channel)):
+                return None, None
+            parents, following = consolidation.parents(view.late_index, position)
+        change = Consolidate(name, view.ring.id, channel, view.number, parents=parents)
+        return change if parents else None, following
 
     def _collect_next(
         self, name: str, channel: str, position: Position

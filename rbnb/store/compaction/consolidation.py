@@ -19,12 +19,15 @@ from rbnb.model.errors import StorageFull
 from rbnb.model.timing import Run
 from rbnb.store.archive.disk_space import Purpose
 from rbnb.store.changes import Change, ChangeContext, Demand
+from rbnb.store.damage import ChecksumError
 from rbnb.store.key_values import MemoryKeyValues
 from rbnb.store.layers.late_index import START, LateEntry, LateIndex
 from rbnb.store.layers.samples import Key, Samples
 from rbnb.store.layers.sorted_copy import pack_copy
 from rbnb.store.ring.channel_view import ChannelView
 from rbnb.store.ring.ring import SEAL_BYTES, Ring
+from rbnb.store.summary.summary import combine, pack_summary
+from rbnb.store.summary.tree import start_of_family
 
 # The ratios while late frames are arriving, and once they have stopped.
 BUSY_RATIO, QUIET_RATIO = 4, 64
@@ -32,6 +35,7 @@ BUSY_RATIO, QUIET_RATIO = 4, 64
 STEP_BYTES, STEP_SAMPLES = 32 << 20, 1 << 21
 COPY_BYTES = SEAL_BYTES  # so that a narrow window reads as much as from a block
 _MAX_SEEDS = 256  # that one step looks at
+_MAX_PARENTS = 64  # that one step makes
 _MAX_COLLECTED = 1024  # entries that one step looks at
 
 
@@ -62,7 +66,7 @@ def select(
             if count == _MAX_SEEDS:
                 return None, Position(layer, seed.first)
             if selection := _descend(index, seed, lower, ratio):
-                key = selection.cut or (seed.last[0], seed.last[1] + 1)
+                key = selection.cut or seed.after
                 return selection, Position(layer, key)
     return None, None
 
@@ -103,6 +107,12 @@ class NewFragment(NamedTuple):
     copy: bytes
 
 
+class NewParent(NamedTuple):
+    entry: LateEntry
+    summary: bytes
+    children: list[LateEntry]
+
+
 def sorted_copies(
     index: LateIndex, samples: Samples, cut: Key | None, *, compressed: bool
 ) -> Iterator[NewFragment]:
@@ -132,6 +142,37 @@ def _run_samples(samples: Samples) -> int:
     return sum([each.count for each in samples.timing.segments if isinstance(each, Run)])
 
 
+def parents(index: LateIndex, position: Position) -> tuple[list[NewParent], Position | None]:
+    """Summarize groups of entries that lack a parent. Also return the next position, or None.
+
+    A pass adds one tier. It needs a snapshot, but reads only summaries.
+    """
+    found, count = list[NewParent](), 0
+    for layer in reversed([each for each in index.layers() if each <= position.layer]):
+        group: list[LateEntry] = []
+        for entry in index.outline(layer, position.key if layer == position.layer else START):
+            group.append(entry)
+            if start := start_of_family([each.tier for each in group]):
+                found += filter(None, [_parent(index, group[start:])])
+                group = []
+                if (count := count + 1) == _MAX_PARENTS:
+                    return found, Position(layer, entry.after)
+    return found, None
+
+
+def _parent(index: LateIndex, children: list[LateEntry]) -> NewParent | None:
+    summaries = [*filter(None, map(index.summary, children))]
+    if len(summaries) < len(children):
+        return None
+    entry = LateEntry.parent_of(children)
+    try:
+        groups = combine(([*each.groups()] for each in summaries), entry.tier)
+    except ChecksumError:
+        return None
+    size = sum(each.sample_bytes for each in summaries)
+    return NewParent(entry, pack_summary(index.summary_key(entry), size, groups), children)
+
+
 def expired(view: ChannelView, position: Position) -> tuple[list[LateEntry], Position | None]:
     """Find fragments whose frames have all expired. Also return the next position, or None."""
     index, found, count = view.late_index, list[LateEntry](), 0
@@ -145,7 +186,7 @@ def expired(view: ChannelView, position: Position) -> tuple[list[LateEntry], Pos
 
 @dataclass(frozen=True)
 class Consolidate(Change):
-    """Replace some fragments of a channel's late layers, or move one to a lower layer."""
+    """Replace some fragments of a channel's late layers, move them down, or give them parents."""
 
     ring_id: str
     channel: str
@@ -153,10 +194,11 @@ class Consolidate(Change):
     removed: Sequence[LateEntry] = ()
     added: Sequence[NewFragment] = ()
     moved: Sequence[LateEntry] = ()
+    parents: Sequence[NewParent] = ()
 
     @property
     def purpose(self) -> Purpose:
-        return Purpose.WRAPPING if self.added else Purpose.DELETING
+        return Purpose.WRAPPING
 
     def apply(self, ring: Ring | None, context: ChangeContext) -> Ring | None:
         if not ring or (ring.id, ring.catalog.numbers.get(self.channel)) != (
@@ -181,4 +223,7 @@ class Consolidate(Change):
             index.move_down(entry)
         for fragment in self.added:
             index.add(*fragment)
+        for entry, summary, children in self.parents:
+            if [*index.children(entry)] == children:
+                index.put(entry, summary)
         return ring._replace(records=records, saved_bytes=ring.saved_bytes - growth * ring.archived)

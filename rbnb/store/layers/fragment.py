@@ -5,7 +5,6 @@ from typing import NamedTuple, Protocol
 
 from rbnb.model.timing import Timing
 from rbnb.store.layers.samples import Key, Samples
-from rbnb.store.summary.summary import Summary
 
 
 class Fragment(NamedTuple):
@@ -23,8 +22,6 @@ class Fragment(NamedTuple):
     read: Callable[[int, int], Samples | None]
     # Returns the times of all the samples, which is quicker than reading them.
     read_timing: Callable[[], Timing]
-    # Only a late fragment can have a summary of its own. It has a single row, for channel 0.
-    read_summary: Callable[[], Summary | None] = lambda: None
 
 
 class Layer(Protocol):

@@ -4,13 +4,17 @@ A fragment is either the channel's late samples in one sealed block, or a sorted
 sample of a sealed block is in exactly one fragment. An entry outlives its frames until it is
 collected, so readers must leave out the expired ones.
 
+For overviews, a sorted fragment has a summary, and consecutive fragments of a layer get parents
+with coarser ones, in tiers. A parent has an entry like a fragment's, and is deleted by any change
+within its range.
+
 All these records can be rebuilt from the blocks, and are no part of the archive's format.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import count, takewhile
 from typing import NamedTuple
 
 from rbnb.model.block import Block
@@ -21,7 +25,7 @@ from rbnb.store.damage import ChecksumError
 from rbnb.store.encoding import doubled
 from rbnb.store.key_values import KeyValues, WritableKeyValues
 from rbnb.store.layers.samples import Key, Samples
-from rbnb.store.summary.summary import pack_summary, summarize_channel
+from rbnb.store.summary.summary import Summary, pack_summary, summarize_channel
 
 _ENTRIES, _COPIES, _SUMMARIES = b"L", b"M", b"V"
 _OWNER = struct.Struct(">II")  # the numbers of the ring and of the channel
@@ -29,6 +33,7 @@ _LAYER = struct.Struct(">I")
 _KEY = struct.Struct(">QQ")
 _ENTRY_KEY_BYTES = 1 + _OWNER.size + _LAYER.size + _KEY.size
 _PAYLOAD = struct.Struct("<qQQQQQQ?")
+_TIER = 1 << 24  # a parent's entry is in its children's layer plus this times its tier
 START: Key = (MIN_TIME - 1, 0)  # before the key of any sample
 
 
@@ -50,6 +55,22 @@ class LateEntry(NamedTuple):
     copy_bytes: int = 0  # of its sorted copy, or 0 if it lies in a block
     is_sorted: bool = False  # whether consolidation has nothing to improve within it
     layer: int = 0
+
+    @property
+    def tier(self) -> int:
+        """0 for a fragment, and otherwise the height of a parent."""
+        return self.layer // _TIER
+
+    @property
+    def after(self) -> Key:
+        return self.last[0], self.last[1] + 1
+
+    @classmethod
+    def parent_of(cls, children: Sequence["LateEntry"]) -> "LateEntry":
+        first_frame = min(each.first_frame for each in children)
+        last_frame = max(each.last_frame for each in children)
+        layer = max(each.layer for each in children) + _TIER
+        return cls(children[0].first, children[-1].last, first_frame, last_frame, 0, 0, layer=layer)
 
     @classmethod
     def of(cls, samples: Samples) -> "LateEntry":
@@ -78,7 +99,7 @@ class LateIndex:
     def layers(self) -> list[int]:
         """Return the numbers of the layers that have a fragment."""
         found = [-1]
-        while entry := self._seek(found[-1] + 1, START):
+        while (entry := self._seek(found[-1] + 1, START)) and not entry.tier:
             found.append(entry.layer)
         return found[1:]
 
@@ -106,6 +127,29 @@ class LateIndex:
                 return
             yield entry
 
+    def outline(self, layer: int, key: Key, below: int | None = None) -> Iterator[LateEntry]:
+        """Like `forward`, but yield any parents whose tier is under `below` for their fragments."""
+        above = [layer + tier * _TIER for tier in reversed(range(1, below or self._height() + 1))]
+        while above and (entry := next(self.forward(layer, key), None)):
+            parents = (
+                each for tier in above for each in self.overlapping(tier, entry.last, entry.last)
+            )
+            yield (entry := next(parents, entry))
+            key = entry.after
+        yield from () if above else self.forward(layer, key)
+
+    def children(self, parent: LateEntry, key: Key = START) -> Iterator[LateEntry]:
+        """Yield a parent's children, from the first that reaches this key."""
+        entries = self.outline(parent.layer % _TIER, max(key, parent.first), parent.tier)
+        return takewhile(lambda entry: entry.last <= parent.last, entries)
+
+    def summary(self, entry: LateEntry) -> Summary | None:
+        """Return an entry's summary, if it has an intact one. Its only row is for channel 0."""
+        with suppress(ChecksumError):
+            if record := self.get(key := self.summary_key(entry)):
+                return Summary(key, record)
+        return None
+
     def copy_bytes(self) -> int:
         """Return the size of all sorted copies, as far as their entries are intact."""
         total = 0
@@ -121,7 +165,7 @@ class LateIndex:
         return _COPIES + self._owner + _packed(entry.last)
 
     def summary_key(self, entry: LateEntry) -> bytes:
-        return _SUMMARIES + self._owner + _packed(entry.last)
+        return _SUMMARIES + self._owner + _packed(entry.last) + bytes([entry.tier])
 
     def get(self, key: bytes) -> Buffer:
         return self._records.get(key)
@@ -136,6 +180,11 @@ class LateIndex:
             f"the sorted order of the late samples of {self._title!r} is damaged;"
             " `rbnb archive rebuild` mends it"
         )
+
+    def _height(self) -> int:
+        """Return the highest tier that any layer has."""
+        last = self._entry(self._records.key_before(self._entry_key(2**32 - 1, START)))
+        return last.tier if last else 0
 
     def _entry_key(self, layer: int, key: Key) -> bytes:
         return self._prefix + _LAYER.pack(layer) + _packed(key)
@@ -153,7 +202,7 @@ class LateIndex:
 
     def _entry(self, key: bytes) -> LateEntry | None:
         """Read the entry with this key, or return None if the key is of another kind of record."""
-        if len(key) != _ENTRY_KEY_BYTES or not (key[:1] == _ENTRIES or self._owner in key[:9]):
+        if len(key) != _ENTRY_KEY_BYTES or not (key[:1] == _ENTRIES or key[1:9] == self._owner):
             return None
         try:
             payload = doubled.payload_of(key, self._records.get(key))
@@ -189,21 +238,42 @@ class LateIndexWriter(LateIndex):
         One that is not sorted stays out of layer 0, since consolidation starts from the others.
         """
         layer = next(each for each in count(not entry.is_sorted) if self._fits(each, entry))
+        self._remove_parents(entry := entry._replace(layer=layer))
+        self.put(entry, summary, copy)
+
+    def put(self, entry: LateEntry, summary: bytes, copy: bytes = b"") -> None:
+        """Write an entry in its own layer, with those of its records that are given."""
         for key, record in (self.summary_key(entry), summary), (self.copy_key(entry), copy):
             if record:
                 self._records.put(key, record)
-        key, payload = self._entry_key(layer, entry.last), _PAYLOAD.pack(*entry.first, *entry[2:-1])
-        self._records.put(key, doubled.doubled(key, payload))
+        key = self._entry_key(entry.layer, entry.last)
+        self._records.put(key, doubled.doubled(key, _PAYLOAD.pack(*entry.first, *entry[2:-1])))
 
     def move_down(self, entry: LateEntry) -> None:
         """Move a fragment to the lowest layer that has room for it."""
+        self._remove_parents(entry)
         self._records.delete(self._entry_key(entry.layer, entry.last))
         self.add(entry)
 
     def remove(self, entry: LateEntry) -> None:
         self._records.delete(self._entry_key(entry.layer, entry.last))
         self._records.delete(self.summary_key(entry))
-        self._records.delete(self.copy_key(entry))
+        if not entry.tier:
+            self._records.delete(self.copy_key(entry))
+            self._remove_parents(entry)
+
+    def _remove_parents(self, entry: LateEntry) -> None:
+        try:
+            for tier in range(1, self._height() + 1):
+                for parent in [
+                    *self.overlapping(entry.layer + tier * _TIER, entry.first, entry.last)
+                ]:
+                    self.remove(parent)
+        except Damaged:  # no stale parent may stay, so delete them all
+            while (key := self._records.key_from(self._entry_key(_TIER, START))).startswith(
+                self._prefix
+            ):
+                self._records.delete(key)
 
     def _fits(self, layer: int, entry: LateEntry) -> bool:
         try:

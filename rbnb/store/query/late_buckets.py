@@ -5,13 +5,15 @@ in order of time, and its position is just a time.
 """
 
 import heapq
+from collections.abc import Iterator
 from contextlib import suppress
-from operator import attrgetter
+from itertools import count
 
 from rbnb.model.overview import Grid
 from rbnb.model.summary_cells import Cells, to_cells
 from rbnb.store.damage import ChecksumError
 from rbnb.store.layers.fragment import Fragment
+from rbnb.store.layers.late_index import LateEntry
 from rbnb.store.ring.channel_view import ChannelView
 
 # About what it costs to visit a fragment, in bytes of samples.
@@ -25,6 +27,7 @@ class LateBuckets:
         self.low = low
         self.high = high
         self._grid = grid
+        self._spent = 0
 
     @property
     def finished(self) -> bool:
@@ -33,44 +36,70 @@ class LateBuckets:
     def advance(self, view: ChannelView, budget: int) -> tuple[list[Cells], int]:
         """Read about `budget` bytes. Return cells by bucket, in no order, and the bytes read.
 
-        It stops at the start of a fragment. The fragments that reach beyond that are read only up
-        to there, and so come last.
+        It stops at the start of an entry. An entry is taken only once it is known whether it
+        reaches beyond that point, and is then read up to there.
         """
-        parts, spent, high = list[Cells](), 0, self.high
-        layers = (layer.forward((self.low, 0)) for layer in view.late_layers)
-        unfinished: list[tuple[int, int, Fragment]] = []
-        for place, fragment in enumerate(heapq.merge(*layers, key=attrgetter("first_time"))):
-            while unfinished and unfinished[0][0] < min(fragment.first_time, high + 1):
-                spent += self._reduce(view, heapq.heappop(unfinished)[2], high, parts)
-            if fragment.first_time > high or (spent >= budget and fragment.first_time > self.low):
-                high = min(high, fragment.first_time - 1)
+        index, parts, high, self._spent = view.late_index, list[Cells](), self.high, 0
+        # Each item is a first time, a tie-breaker, an entry, and the entries that follow it.
+        ahead: list[tuple[int, int, LateEntry, Iterator[LateEntry]]] = []
+        begun: list[tuple[int, int, LateEntry, Cells | None]] = []  # likewise, by last time
+        numbers = count()
+
+        def queue(entries: Iterator[LateEntry]) -> None:
+            if (entry := next(entries, None)) and entry.first[0] <= high:
+                heapq.heappush(ahead, (entry.first[0], next(numbers), entry, entries))
+
+        for layer in view.late_layers:
+            queue(index.outline(layer, (self.low, 0)))
+        while ahead:
+            time, _, entry, following = heapq.heappop(ahead)
+            while begun and begun[0][0] < time:
+                parts += self._take(view, *heapq.heappop(begun)[2:], high)
+            if self._spent >= budget and time > self.low:
+                high = time - 1
                 break
-            heapq.heappush(unfinished, (fragment.last_time, place, fragment))
-        for _, _, fragment in unfinished:
-            spent += self._reduce(view, fragment, high, parts)
+            queue(following)
+            if (cells := self._from_summary(view, entry, high)) or not entry.tier:
+                heapq.heappush(begun, (entry.last[0], next(numbers), entry, cells))
+            else:
+                queue(index.children(entry, (self.low, 0)))
+        for _, _, entry, cells in begun:
+            parts += self._take(view, entry, cells, high)
+        for fragment in view.tail_fragments():
+            parts += self._from_samples(view, fragment, high)
         self.low = high + 1
-        return parts, spent
+        return parts, self._spent
 
-    def _reduce(self, view: ChannelView, fragment: Fragment, high: int, parts: list[Cells]) -> int:
-        """Add the cells of a fragment's samples up to `high` to `parts`. Return the bytes read."""
-        grid, size = self._grid, _VISIT_BYTES
-        if cells := self._from_summary(view, fragment, high):
-            parts.append(cells)
-            return size + cells.stats.nbytes
-        for samples in view.read(fragment, self.low, high):
-            parts.append(to_cells(samples.timing, samples.column, grid.start, grid.width))
-            size += samples.nbytes
-        return size
+    def _take(
+        self, view: ChannelView, entry: LateEntry, cells: Cells | None, high: int
+    ) -> Iterator[Cells]:
+        """Yield the cells of an entry's samples up to `high`. `cells` are those of its summary."""
+        if cells and entry.last[0] <= high:
+            yield cells
+        elif not entry.tier:
+            yield from self._from_samples(view, view.late_fragment(entry), high)
+        else:
+            for child in view.late_index.children(entry):
+                if child.first[0] <= high:
+                    yield from self._take(view, child, self._from_summary(view, child, high), high)
 
-    def _from_summary(self, view: ChannelView, fragment: Fragment, high: int) -> Cells | None:
-        """Return a fragment's summary, if all of the fragment is wanted and its cells are fine."""
-        first_time, last_time, first_frame, last_frame = fragment[:4]
+    def _from_samples(self, view: ChannelView, fragment: Fragment, high: int) -> Iterator[Cells]:
+        if fragment.first_time <= high and fragment.last_time >= self.low:
+            for samples in view.read(fragment, self.low, high):
+                self._spent += samples.nbytes
+                yield to_cells(samples.timing, samples.column, self._grid.start, self._grid.width)
+
+    def _from_summary(self, view: ChannelView, entry: LateEntry, high: int) -> Cells | None:
+        """Return an entry's summary, if all its samples are wanted, and it is fine enough."""
+        (first_time, _), (last_time, _), first_frame, last_frame = entry[:4]
+        self._spent += _VISIT_BYTES
         in_scope = view.scope.first <= first_frame and last_frame < view.scope.end
         in_window = self.low <= first_time and last_time <= high
         if in_scope and in_window and view.is_whole(first_time, last_time, first_frame):
-            with suppress(ChecksumError):
-                summary = fragment.read_summary()
-                if summary and (row := summary.row(0)) and row.level <= self._grid.level:
+            summary = view.late_index.summary(entry)
+            if summary and (row := summary.row(0)) and row.level <= self._grid.level:
+                with suppress(ChecksumError):
                     buckets, stats = self._grid.placed(summary.cells(row), row.level)
+                    self._spent += stats.nbytes
                     return Cells(buckets, stats.copy())
         return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from copy import copy
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -22,7 +22,6 @@ from rbnb.store.ring.dropped import DroppedSamples, TimeRange, ranges_of
 from rbnb.store.ring.hidden import Mask
 from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.stored_block import LATE_MARK
-from rbnb.store.summary.summary import Summary
 from rbnb.store.summary.tree import SummaryTree
 
 
@@ -235,18 +234,20 @@ class ChannelView:
         return LateIndex(self._records, self.ring.number, self.number, title)
 
     def layers(self) -> list[Layer]:
-        return [self.in_order, *self.late_layers] if self.holds_late else [self.in_order]
+        """Return all layers. Each block of the tail that has late samples is one of its own."""
+        if not self.holds_late:
+            return [self.in_order]
+        indexed = (_Late(self, number) for number in self.late_layers)
+        return [self.in_order, *indexed, *map(LoneFragment, self.tail_fragments())]
 
-    @property
-    def late_layers(self) -> list[Layer]:
-        """The layers of the late index, and one for each block of the tail with late samples."""
-        tail = self.ring.cache.tail_fragments(LATE_MARK + self._column)
-        return [*(_Late(self, each) for each in self._late_numbers), *map(LoneFragment, tail)]
+    def tail_fragments(self) -> list[Fragment]:
+        return self.ring.cache.tail_fragments(LATE_MARK + self._column)
 
     @cached_property
-    def _late_numbers(self) -> list[int]:
-        # The layers themselves refer to the view. Caching them would make a cycle, which would keep
-        # the transaction, and its slot in LMDB's table of readers, until the next collection.
+    def late_layers(self) -> list[int]:
+        # These are only numbers, since the layers refer to the view. Caching them would make a
+        # cycle, which would keep the transaction, and its slot in LMDB's table of readers, until
+        # the next collection.
         return self.late_index.layers()
 
     def late_fragment(self, entry: LateEntry) -> Fragment:
@@ -259,7 +260,6 @@ class ChannelView:
                 return fragment
             raise index.damaged()
 
-        @cache
         def in_copy() -> CopyReader:
             return CopyReader(key := index.copy_key(entry), index.get(key))
 
@@ -280,15 +280,8 @@ class ChannelView:
             except ChecksumError:
                 raise index.damaged() from None
 
-        def read_summary() -> Summary | None:
-            return (
-                Summary(key, record)
-                if (record := index.get(key := index.summary_key(entry)))
-                else None
-            )
-
         frames = entry.first_frame, entry.last_frame
-        return Fragment(entry.first[0], entry.last[0], *frames, read, read_timing, read_summary)
+        return Fragment(entry.first[0], entry.last[0], *frames, read, read_timing)
 
     def _shows_newest(self) -> bool:
         """Return whether it is plain, without reading, that the newest sample is visible."""

@@ -8,7 +8,7 @@
 """
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rbnb.model.block import Block
@@ -113,7 +113,7 @@ class SummaryTreeWriter(SummaryTree):
 
     def drop_finest(self, first: int, end: int) -> None:
         """If the block with these frames is its parent's last, delete that parent's children."""
-        children, key = [], _key(self._ring, first, 0, end + 1)
+        children, key = list[SummaryNode](), _key(self._ring, first, 0, end + 1)
         while node := SummaryNode.of_key(self._ring, key := self._records.key_before(key)):
             if node.tier or len(children) == FAN_OUT:
                 break
@@ -151,18 +151,29 @@ class SummaryTreeWriter(SummaryTree):
         return found
 
 
+def start_of_family(tiers: Sequence[int]) -> int:
+    """Given the tiers of consecutive summaries, return how many of the last should share a parent.
+
+    The result is negative, to slice with, or 0. They should once `FAN_OUT` of them have the last
+    one's tier, with only lower ones between.
+    """
+    peers = 0
+    for count, tier in enumerate(reversed(tiers), 1):
+        if tier > tiers[-1]:
+            break
+        peers += tier == tiers[-1]
+        if peers == FAN_OUT:
+            return -count
+    return 0
+
+
 def _due_for_parent(roots: list[SummaryNode], newest: list[ChannelCells]) -> list[SummaryNode]:
     """Return the last roots if they should get a parent now, or else [].
 
-    They should once `FAN_OUT` of them have the same tier. `newest` is the cells of the last root.
+    `newest` is the cells of the last root.
     """
-    tier, peers = roots[-1].tier, 0
-    for place in reversed(range(len(roots))):
-        if roots[place].tier > tier:
-            break
-        peers += roots[place].tier == tier
-        if peers == FAN_OUT:
-            return roots[place:]
+    if start := start_of_family([each.tier for each in roots]):
+        return roots[start:]
     # A huge block gets parents of its own, or each overview of it would read all its cells.
     huge = any(len(group.cells.keys) > 2 * summary.FULL_CELLS for group in newest)
     return roots[-1:] if huge else []
