@@ -253,13 +253,13 @@ class Timing:
         """Return the times of the samples with these indices."""
         if len(indices) * _TIMES_PER_CALL < self.count:
             return np.array([*map(self.at, indices.tolist())], np.int64)
-        return self.to_array()[indices]
+        return self.times[indices]
 
     def take(self, indices: Int64s) -> "Timing":
         """Return the times of the samples with these indices. Runs stay runs where they can."""
-        is_run = np.array([isinstance(each, Run) for each in self.segments])
-        if not is_run.any():
+        if not any(isinstance(each, Run) for each in self.segments):
             return Timing([self.times_at(indices)])
+        is_run = np.array([isinstance(each, Run) for each in self.segments])
         # A part is samples that follow each other in one segment, both before and after.
         begins_segment = np.zeros(self.count + 1, bool)
         begins_segment[self._starts] = True
@@ -330,6 +330,12 @@ class Timing:
             segments.append(cut_segment(self.segments[place], start - base, end - base))
             start, place = end, place + 1
         return Timing(segments)
+
+    @property
+    def times(self) -> Int64s:
+        """The time of each sample, in an array that may be shared, and must not be changed."""
+        first, *others = self.segments
+        return self.to_array() if others or isinstance(first, Run) else first
 
     def to_array(self) -> Int64s:
         """Return a new array with the time of each sample."""

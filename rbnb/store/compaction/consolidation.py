@@ -121,7 +121,7 @@ def sorted_copies(
     whole = samples.take(order)
     sections = sorted({0, whole.count_before(cut) if cut else 0, len(whole)})
     for start, stop in pairwise(sections):
-        count = -(-samples.nbytes * (stop - start) // len(whole) // COPY_BYTES) or 1
+        count = round(samples.nbytes * (stop - start) / len(whole) / COPY_BYTES) or 1
         places = (start + (stop - start) * part // count for part in range(count))
         # Samples with the same key stay together, so that they keep their order.
         bounds = sorted({whole.count_before(whole.key(place)) for place in places} | {stop})

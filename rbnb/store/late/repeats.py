@@ -41,7 +41,7 @@ def stored_already(view: ChannelView, times: Int64s, column: Column) -> Bools:
                     high = int(times.searchsorted(stored.timing.last, "right"))
                     if low < high:
                         new = times[low:high], column.slice(low, high)
-                        found[low:high] |= matches(*new, stored.timing.to_array(), stored.column)[0]
+                        found[low:high] |= matches(*new, stored.timing.times, stored.column)[0]
     return found
 
 

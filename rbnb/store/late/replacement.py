@@ -91,10 +91,10 @@ class _Survey:
         low, high = int(lows[0]), int(highs[-1])
         held = [*view.with_hidden().read(fragment, low, high)]
         for samples in held:
-            places, is_within = self._places(samples.timing.to_array())
+            places, is_within = self._places(samples.timing.times)
             self.holds[places[is_within]] = self.holds_before[places[~is_within]] = True
         for samples in view.read(fragment, low, high) if view.scope.mask else held:
-            places, is_within = self._places(stored_times := samples.timing.to_array())
+            places, is_within = self._places(stored_times := samples.timing.times)
             np.add.at(self._visible, places[is_within], 1)
             start, stop = (
                 times.searchsorted(stored_times[0]),

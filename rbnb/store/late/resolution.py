@@ -100,7 +100,7 @@ class _Comparison:
             is_candidate = self._lows <= reached if mode is LateMode.MERGE else self._lows < reached
         self._has_candidates = is_candidate.any()
         if self._has_candidates:
-            times = track.timing.to_array()
+            times = track.timing.times
             self._order = None if track.timing.is_sorted else times.argsort(kind="stable")
             self._times = times if self._order is None else times[self._order]
             self._frames = track.layout.sample_frames()

@@ -78,7 +78,7 @@ class LateEntry(NamedTuple):
         if is_sorted := samples.timing.is_sorted:
             first, last = samples.key(0), samples.key(len(samples) - 1)
         else:
-            times, frames = samples.timing.to_array(), samples.frames()
+            times, frames = samples.timing.times, samples.frames()
             low, high = samples.timing.limits
             first, last = (
                 (low, int(frames[times == low].min())),

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from rbnb.model.block import Block
 from rbnb.model.column import Column, join_columns
 from rbnb.model.times import Int64s
-from rbnb.model.timing import Timing
+from rbnb.model.timing import Run, Timing
 
 Key: TypeAlias = tuple[int, int]  # a sample's time and its frame
 # Returns the frames of the samples from one index up to another.
@@ -113,11 +113,6 @@ class Samples:
         if start < len(self):
             yield self.slice(start, len(self))
 
-    def within(self, low: int, high: int) -> "Samples | None":
-        """Return the samples whose times are from `low` to `high`."""
-        start, stop = self.timing.count_before(low), self.timing.count_before(high + 1)
-        return self.slice(start, stop) if start < stop else None
-
     def take(self, indices: Int64s) -> "Samples":
         frames = cache(self._all_frames())
         return Samples(
@@ -134,7 +129,7 @@ class Samples:
 
     def order(self) -> Int64s:
         """Return the indices that sort the samples by their keys."""
-        times = self.timing.to_array()
+        times = self.timing.times
         # The quick sort is several times as fast on jumbled times, and the stable one on few parts.
         is_jumbled = np.count_nonzero(times[1:] < times[:-1]) * _SAMPLES_PER_CUT > len(times)
         order = times.argsort(kind="quicksort" if is_jumbled else "stable")
@@ -181,7 +176,7 @@ def merged(layers: Iterable[Iterator[Samples]]) -> Iterator[Samples]:
 def _next_bound(heads: Sequence[Samples]) -> Key:
     """Return the key before which no layer has samples other than those in its head."""
     time = min(samples.timing.last for samples in heads)
-    if sum(1 for samples in heads if samples.within(time, time)) == 1:
+    if sum(each.timing.at(each.timing.count_before(time)) == time for each in heads) == 1:
         return time + 1, 0  # with no tie, no frames need to be looked up
     ending = (samples for samples in heads if samples.timing.last == time)
     return time, min(samples.key(len(samples) - 1)[1] for samples in ending) + 1
@@ -190,15 +185,19 @@ def _next_bound(heads: Sequence[Samples]) -> Key:
 def _spliced(parts: Sequence[Samples]) -> Samples | None:
     """Merge sorted parts by cutting them. Return None if they interleave too finely for that.
 
-    This is much quicker than sorting for long runs, whose times it need not compute.
+    This is much quicker than sorting for long runs, whose times it need not compute. Explicit
+    times are quick to sort, so they are only ever put in order whole.
     """
     queue = [(part.timing.first, place, part) for place, part in enumerate(parts)]
     heapq.heapify(queue)
     taken, count = list[Samples](), 0
+    has_runs = any(isinstance(part.timing.segments[0], Run) for part in parts)
     while len(queue) > 1:
         _, place, part = heapq.heappop(queue)
         cut = part.timing.count_before(queue[0][0])
         if not cut or len(taken) > _FREE_CUTS + count // _SAMPLES_PER_CUT:
+            return None
+        if cut < len(part) and not has_runs:
             return None
         taken.append(part.slice(0, cut))
         count += cut

@@ -354,4 +354,4 @@ class _Late(NamedTuple):
 
 
 def _visible(samples: Samples, mask: Mask) -> Samples | None:
-    return samples.keep(mask.visible(samples.timing.to_array(), samples.frames()))
+    return samples.keep(mask.visible(samples.timing.times, samples.frames()))
