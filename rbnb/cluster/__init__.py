@@ -10,8 +10,10 @@ A server keeps a replica of each ring that its clients use, in an ordinary local
 | --- | --- |
 | `jetstream`, `log` | The connection to NATS, and a stream as a log of entries |
 | `store`, `capacity` | The `Store` that logs changes, after checking that they will fit |
-| `directory` | Which rings exist |
-| `entries`, `replica`, `log_trimmer` | A ring's log: its format, applying it, and shortening it |
+| `directory` | Which rings exist, and their names |
+| `entries`, `fence`, `log_trimmer` | A ring's log: its format, void entries, and shortening it |
+| `replica`, `batch` | Applying a ring's log to the local store |
+| `appender` | Resolving late frames before they are logged |
 | `service`, `leases`, `router` | The parts of a server that must know of the other servers |
 | `members`, `tunnel` | Finding the other servers, and calling them |
 

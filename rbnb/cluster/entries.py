@@ -1,33 +1,32 @@
-"""The entries of a ring's log: how a change is encoded, and when it is void.
-
-An entry that the ring refuses is void: it stays in the log, and every server skips it. This keeps
-out stale writers. Each append names the writer state that it expects, so the late appends of a
-paused or cut-off server no longer match. A refusal that depends on the server, as for a full disk,
-does not make an entry void. It stalls that server's replica instead.
-"""
+"""The entries of a ring's log: how a change is encoded. `fence` says when one is void."""
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rbnb.cluster.fence import Premise
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
-from rbnb.model.errors import Damaged, Error, InvalidArgument, NotFound, SourceBusy, Unreachable
-from rbnb.model.times import SECOND
-from rbnb.server.leases import busy
-from rbnb.store import Append, Change, Open, Ring, WriterState, taken_over
+from rbnb.model.errors import Damaged
+from rbnb.store import Change, ChangeContext, Ring
 from rbnb.system.clocks import ClockReading
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block, encode_block
 from rbnb.wire.messages import decode_channel, encode_channel
 from rbnb.wire.zero_copy import field, parse
 
-# The errors that make an entry void. Every server raises them alike.
-VOIDING = (InvalidArgument, NotFound, SourceBusy, Unreachable)
+_NO_PREMISE = Premise()
 
-# A change such as a clear is void if the ring has frames from over this long after it was asked
-# for. Otherwise a delayed one would drop those frames.
-_MAX_DELAY = 60 * SECOND
+
+@dataclass(frozen=True)
+class NoteRename(Change):
+    """Follows a rename in the directory. Its premise voids what is still asked by the old name."""
+
+    kind = "renamed"
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
+        return self._existing(ring)
 
 
 class LogEntry(NamedTuple):
@@ -42,10 +41,16 @@ class LogEntry(NamedTuple):
     channels: Sequence[tuple[str, Channel]] = ()
 
     @classmethod
-    def of(cls, change: Change) -> "LogEntry":
+    def of(cls, change: Change, premise: Premise = _NO_PREMISE) -> "LogEntry":
         assert change.kind, "a change needs a kind before a cluster can log it"
         head = {"kind": change.kind, **change.to_record(), **_clock_fields(change.now)}
+        if record := premise.to_record():
+            head["premise"] = record
         return cls(head, change.block, change.channels)
+
+    @property
+    def premise(self) -> Premise:
+        return Premise(**self.head.get("premise", {}))
 
     def to_change(self, name: str) -> Change:
         """Return the change that this entry makes to the ring `name`."""
@@ -71,46 +76,6 @@ class LogEntry(NamedTuple):
             decode_block(append.block, 0, bulk) if append.HasField("block") else None,
             [(each.name, decode_channel(each)) for each in append.channels],
         )
-
-
-def position_of(ring: Ring) -> int:
-    """Return the log position of the last entry that has changed this replica."""
-    return int(ring.annotations.get("place", 0))
-
-
-def tag_of(ring: Ring) -> int:
-    """Return the random tag of the last entry that has changed this replica, or 0 if unknown."""
-    return int(ring.annotations.get("tag", 0))
-
-
-def annotations_at(position: int, tag: int) -> dict[str, int]:
-    """Return the `Ring.annotations` that store a log position in the same commit as its frames."""
-    return {"place": position, "tag": tag}
-
-
-def fence(change: Change, ring: Ring | None) -> Error | None:
-    """Return the error that makes a logged change void, or None if it still applies.
-
-    It is void if another session or append has got in first, or if it was delayed too long.
-    """
-    name, state = change.name, ring.writer if ring else b""
-    if isinstance(change, Append):
-        if state == change.expected:
-            return None
-        if not WriterState.decode(state).may_return(WriterState.decode(change.writer).session):
-            return taken_over(name)
-        return Unreachable(f"an earlier append to {name!r} was lost, or it has a newer connection")
-    if isinstance(change, Open):
-        assert change.claim
-        is_current = WriterState.decode(state).session in (change.claim.after, change.claim.session)
-        return None if is_current else busy(name, "another server")
-    if ring is None:
-        return None
-    newest, asked = ring.clock.last, change.now
-    delay = newest.steady - asked.steady if newest.boot == asked.boot else newest.wall - asked.wall
-    if delay > _MAX_DELAY:
-        return Unreachable(f"ring {name!r} has frames from well after this call: check the clocks")
-    return None
 
 
 def _clock_fields(now: ClockReading) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Collection
 from time import monotonic
 
-from rbnb.cluster.entries import position_of
+from rbnb.cluster.fence import position_of
 from rbnb.cluster.members import Members, ReplicaStatus
 from rbnb.cluster.store import ClusterStore
 from rbnb.server.leases import Lease, Leases, busy
@@ -27,7 +27,7 @@ class ClusterLeases(Leases):
         # An orphan is a session that has not closed, but that no server has a lease for. By source,
         # this holds an orphan's writer state and the time when it was first noticed.
         self._orphans: dict[str, tuple[bytes, float]] = {}
-        store.on_opened = self.displace
+        store.on_opened, store.on_renamed = self.displace, self.end_for_rename
 
     def replica_status(self, source: str, sinks: int) -> ReplicaStatus | None:
         """Describe this server's replica of a ring and its lease, or return None if it has none."""

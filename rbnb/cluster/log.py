@@ -29,7 +29,7 @@ from rbnb.cluster.jetstream import (
 from rbnb.model.errors import Damaged, Error, Unreachable
 from rbnb.model.times import SECOND
 
-VERSION = 1
+VERSION = 2  # of the messages that it writes. It reads those of version 1 too.
 ACK_SECONDS = 4.0
 POLL_SECONDS = 2.0
 ELECTION_SECONDS = 1.0  # NATS takes longer than this to come back from a loss of its majority
@@ -52,6 +52,10 @@ class EntryPart(NamedTuple):
 
 class Purged(Unreachable):
     """The log does not hold the message that was to be read."""
+
+
+class Interleaved(Unreachable):
+    """Another server's message came between those of an entry, which therefore does not count."""
 
 
 def new_tag() -> int:
@@ -173,7 +177,7 @@ class StreamLog:
                 _cancel_quietly(answer)
         await nats.publish(self._hints, b"%d" % positions[-1])
         if positions != [*range(positions[0], positions[0] + count)]:
-            raise Unreachable(f"another server wrote to {self.stream} at the same moment")
+            raise Interleaved(f"another server wrote to {self.stream} at the same moment")
         return range(positions[0], positions[-1] + 1)
 
     async def read(self, first: int, last: int) -> AsyncGenerator[EntryPart]:
@@ -293,10 +297,10 @@ class StreamLog:
         return message["seq"], self._unpacked(message["seq"], b64decode(message.get("data", "")))
 
     def _unpacked(self, position: int, data: bytes) -> EntryPart:
-        if len(data) < _HEAD.size or data[0] != VERSION:
+        if len(data) < _HEAD.size or not 1 <= data[0] <= VERSION:
             raise Damaged(
                 f"message {position} of the stream {self.stream} has the format"
-                f" {data[0] if data else 'of nothing'}, and this release reads {VERSION}"
+                f" {data[0] if data else 'of nothing'}, and this release reads 1 to {VERSION}"
             )
         _, tag, number, count = _HEAD.unpack_from(data)
         return EntryPart(tag, number, count, data[_HEAD.size :])

@@ -7,15 +7,16 @@ starts from the checkpoint instead.
 """
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from rbnb.cluster.entries import LogEntry, position_of
+from rbnb.cluster.entries import LogEntry
 from rbnb.cluster.jetstream import Spawn
 from rbnb.cluster.log import Purged, StreamLog, new_tag
 from rbnb.model.errors import Damaged, Error, NotFound
-from rbnb.store import Append, Change, Expire, LocalStore, Open, Ring, checkpoint_of
+from rbnb.store import Change, Clear, LocalStore, Resize, Ring, checkpoint_of
 from rbnb.system.thread_pool import ThreadPool
 
 CHECKPOINT = "base"  # the `kind` of such an entry
@@ -31,6 +32,11 @@ def checkpoint_interval_bytes(log_bytes: int, checkpoint_bytes: int) -> int:
     at most another eighth.
     """
     return max(MIN_BYTES, log_bytes // 8, 8 * checkpoint_bytes)
+
+
+def checkpoint_annotations(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of a replica's annotations that a checkpoint passes on."""
+    return {name: fields[name] for name in ("place", "renames", "altered") if name in fields}
 
 
 async def first_checkpoint(log: StreamLog, after: int) -> LogEntry:
@@ -80,7 +86,7 @@ class LogTrimmer:
     def note(self, change: Change, nbytes: int) -> None:
         """Count a change that this server has logged, and trim the log soon."""
         self._grown += nbytes + _MESSAGE_OVERHEAD
-        if not isinstance(change, Append | Open | Expire):  # a clear, say, may free much of the log
+        if isinstance(change, Clear | Resize):  # these may free much of the log
             self._due_at = 0
         self._needs_trim = True
         if self._task is None or self._task.done():
@@ -116,9 +122,9 @@ class LogTrimmer:
         with self.local.snapshot() as snapshot:
             ring = snapshot.rings.existing(self.name)
             if ring.id != self.ring_id:
-                raise NotFound(f"ring {self.name!r} was deleted")
-            state = checkpoint_of(snapshot.view(self.name))
-        head = {"kind": CHECKPOINT, "place": position_of(ring), **state}
+                raise NotFound(f"ring {self.name!r} was deleted or renamed")
+            state = checkpoint_of(snapshot.view(ring.name))
+        head = {"kind": CHECKPOINT, **state, **checkpoint_annotations(ring.annotations)}
         return LogEntry(head, None, [*ring.catalog.channels.items()]).encode()
 
     async def _next_checkpoint(self) -> _Checkpoint | None:

@@ -8,46 +8,29 @@ ring again, which voids its appends that are still in flight, and then resends w
 
 import asyncio
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import aclosing, contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import aclosing, contextmanager, suppress
 from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
-from rbnb.cluster.entries import VOIDING, LogEntry, annotations_at, fence, position_of, tag_of
+from rbnb.cluster.batch import LogBatch, Logged, RingGone, kept_names
+from rbnb.cluster.entries import LogEntry
+from rbnb.cluster.fence import Overtaken, Premise, position_of
 from rbnb.cluster.jetstream import FAILOVER_SECONDS, Spawn
 from rbnb.cluster.log import ELECTION_SECONDS, EntryPart, Purged, StreamLog, joined, new_tag
-from rbnb.cluster.log_trimmer import CHECKPOINT, LogTrimmer, first_checkpoint
-from rbnb.model.block import Block
-from rbnb.model.errors import Error, Unavailable, Unreachable
-from rbnb.store import (
-    Append,
-    Change,
-    ChangeContext,
-    LocalStore,
-    Open,
-    Purpose,
-    Restore,
-    Ring,
-    WriterState,
+from rbnb.cluster.log_trimmer import (
+    CHECKPOINT,
+    LogTrimmer,
+    checkpoint_annotations,
+    first_checkpoint,
 )
+from rbnb.model.errors import Error, Unavailable, Unreachable
+from rbnb.store import Append, Change, LocalStore, Open, Restore, Ring, WriterState
 
+GIVE_WAY_SECONDS = 1.0  # the longest that new appends wait for one that has to be logged again
 _BATCH_BYTES = 8 << 20
 _BATCH_ENTRIES = 500
-
-
-class RingDeleted(Unavailable):
-    """The ring is gone. Its writer may open it again, and so create another."""
-
-
-class _Logged(NamedTuple):
-    """A change that is in the log."""
-
-    tag: int
-    position: int
-    change: Change
-    nbytes: int
 
 
 class _BatchEnd(NamedTuple):
@@ -58,80 +41,31 @@ class _BatchEnd(NamedTuple):
     parts: tuple[EntryPart, ...]
 
 
-@dataclass(frozen=True)
-class _LogBatch(Change):
-    """Consecutive entries as one change, so that the local store applies all of them or none.
-
-    All entries but the last are appends. The batch leaves its own `block` as None. Otherwise a full
-    store would answer it with an `Expire` (see `Change.when_full`), and only the log may change a
-    replica.
-    """
-
-    ring_id: str
-    entries: list[_Logged]
-    awaited: Collection[int]  # the tags of the entries whose writers wait on this server
-    # Filled by `apply`, by tag: the error of each void entry, and the resulting ring of each other
-    # entry that is awaited or is the last.
-    outcomes: dict[int, Ring | Error] = field(default_factory=dict)
-
-    @property
-    def purpose(self) -> Purpose:
-        """What the batch needs the disk for.
-
-        A batch with no frames may use all of the disk's reserve. If it were refused, it would hold
-        up later entries that free room, such as a clear.
-        """
-        first = self.entries[0].change
-        has_frames = isinstance(first, Append) or first.purpose is Purpose.FRAMES
-        return Purpose.FRAMES if has_frames else Purpose.DELETING
-
-    @property
-    def blocks(self) -> Iterable[Block]:
-        return (block for logged in self.entries for block in logged.change.blocks)
-
-    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring | None:
-        if ring and ring.id != self.ring_id:
-            raise RingDeleted(
-                f"this server has yet to drop its copy of an earlier ring {self.name!r}"
-            )
-        for logged in self.entries:
-            try:
-                if refusal := fence(logged.change, ring):
-                    raise refusal
-                changed = logged.change.apply(ring, context)
-            except VOIDING as error:
-                self.outcomes[logged.tag] = error.with_traceback(None)
-                continue
-            assert changed, "only the directory deletes a ring"
-            annotations = annotations_at(logged.position, logged.tag)
-            ring = changed._replace(id=self.ring_id, annotations=annotations)
-            if logged.tag in self.awaited or logged is self.entries[-1]:
-                self.outcomes[logged.tag] = ring
-        return ring
-
-
 class Replica:
     """Connects one ring's log to the ring in the local store.
 
     `on_opened` is called when a session has opened the ring at another server. Its arguments are
-    the session, and whether it was a takeover.
+    the ring's name, the session, and whether it was a takeover.
     """
 
     def __init__(
         self,
         name: str,
         ring_id: str,
+        former_names: Sequence[str],
         log: StreamLog,
         trimmer: LogTrimmer,
         local: LocalStore,
         spawn: Spawn,
-        on_opened: Callable[[str, bool], object],
+        on_opened: Callable[[str, str, bool], object],
     ) -> None:
         self.name = name
         self.id = ring_id
         self.position = self._tag = 0  # of the last message that it has applied
-        if (ring := local.rings.get(name)) and ring.id == ring_id:
-            self.position, self._tag = position_of(ring), tag_of(ring)
+        # Found by id, since the local store may have yet to give it its new name.
+        if ring := next((each for each in local.rings.values() if each.id == ring_id), None):
+            self.position, self._tag = position_of(ring), ring.annotations.get("tag", 0)
+        self._former_names = former_names
         self.problem: Error | None = None  # why it cannot follow its log
         self._problem_since = 0.0
         self._log = log
@@ -143,24 +77,30 @@ class Replica:
         self._end = self.position  # of the log, as far as is known
         self._parts: tuple[EntryPart, ...] = ()  # of an entry that `position` lies within
         # The entries that this server has written, by first position. They are not read back.
-        self._own: dict[int, _Logged] = {}
+        self._own: dict[int, Logged] = {}
         self._outcomes: dict[int, Ring | Error] = {}  # for the tags that someone waits for
         self._step: asyncio.Task[None] | None = None
         self._following: asyncio.Task[None] | None = None
         self._followers = 0
         self._dropped = False
+        # When an append last failed to count because of another entry, and whether it has since.
+        self._overtaken_at = -math.inf
+        self._retried = asyncio.Event()
 
     async def refresh(self) -> None:
         """Apply all that was acknowledged before this call, through whichever server."""
         end = partial(self._log.end_from, self.position, self._tag)
         await self._catch_up(await self._log.nats.retrying(end))
 
-    async def write(self, change: Change, seconds: float = 0) -> Ring:
+    async def write(self, change: Change, premise: Premise, seconds: float = 0) -> Ring:
         """Log a change, and return the ring just after it. The log keeps the order of the calls.
 
         `seconds`, unless it is 0, replaces the usual timeout for the acknowledgement of NATS.
         """
-        entry = LogEntry.of(change)
+        if change.name != self.name:
+            raise RingGone(f"ring {change.name!r} was renamed")
+        premise = premise._replace(renames=len(self._former_names))
+        entry = LogEntry.of(change, premise)
         tag, data, positions = new_tag(), entry.encode(), range(1)
         change = entry.to_change(self.name)  # apply just what was logged, as the others will
         nbytes, before = len(data), self.position
@@ -170,7 +110,7 @@ class Replica:
             del data
             if positions[0] <= before:
                 raise self._log.cut_short()
-            self._own[positions[0]] = _Logged(tag, positions[-1], change, nbytes)
+            self._own[positions[0]] = Logged(tag, positions[-1], change, premise, nbytes)
             await self._catch_up(positions[-1])
             outcome = self._outcomes[tag]
         finally:
@@ -180,6 +120,16 @@ class Replica:
             raise outcome
         self._trimmer.note(change, nbytes)
         return outcome
+
+    async def give_way(self) -> None:
+        """If an append has just been overtaken, wait a while for it to be logged again.
+
+        The server whose entry counts is always a step ahead of one that must read it first, and
+        would otherwise keep that one out for as long as it has frames.
+        """
+        if (seconds := self._overtaken_at + GIVE_WAY_SECONDS - monotonic()) > 0:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._retried.wait(), seconds)
 
     @contextmanager
     def followed(self) -> Iterator[None]:
@@ -193,6 +143,11 @@ class Replica:
             self._followers -= 1
             if not self._followers:
                 self._stop_following()
+
+    def rename(self, name: str, former_names: Sequence[str]) -> None:
+        """Go on under another name. The local store must be asked to move the ring at once."""
+        self.name = self._trimmer.name = name
+        self._former_names = former_names
 
     def drop(self) -> None:
         """Stop for good, because the ring was deleted."""
@@ -259,7 +214,7 @@ class Replica:
         self.position, self._tag, self._parts = batch_end
         self._moved_at, self.problem = monotonic(), None
 
-    def _own_batch(self) -> Iterator[_Logged]:
+    def _own_batch(self) -> Iterator[Logged]:
         """Yield this server's entries that come next in the log, up to one that is no append."""
         position, size = self.position, 0
         while (logged := self._own.get(position + 1)) and size < _BATCH_BYTES:
@@ -268,21 +223,23 @@ class Replica:
             if not isinstance(logged.change, Append):
                 return
 
-    async def _read_batch(self) -> tuple[list[_Logged], _BatchEnd]:
+    async def _read_batch(self) -> tuple[list[Logged], _BatchEnd]:
         """Read the next batch from NATS.
 
         It ends after a change that is not an append, before an entry that this server wrote, or at
         its size limit.
         """
-        batch, position, parts, size = list[_Logged](), self.position, self._parts, 0
+        batch, position, parts, size = list[Logged](), self.position, self._parts, 0
         last = min([self._end, *(first - 1 for first in self._own if first > position + 1)])
         async with aclosing(self._log.read(position + 1, last)) as messages:
             async for part in messages:
                 position, size = position + 1, size + len(part.data)
                 parts, data = joined(parts, part)
+                if data is None and part.number == part.of - 1:  # its parts were interleaved
+                    self._note_overtaken()
                 if data is not None and (entry := LogEntry.decode(data)).head["kind"] != CHECKPOINT:
                     change = entry.to_change(self.name)
-                    batch.append(_Logged(part.tag, position, change, len(data)))
+                    batch.append(Logged(part.tag, position, change, entry.premise, len(data)))
                     if not isinstance(change, Append):
                         break
                 if size >= _BATCH_BYTES or len(batch) >= _BATCH_ENTRIES:
@@ -292,24 +249,37 @@ class Replica:
     async def _restart(self) -> None:
         """Start again from the log's first checkpoint, since the next entry has been purged."""
         head, _, channels = await first_checkpoint(self._log, self.position)
-        # Submit the `Restore` by itself. In a `_LogBatch`, a refusal would be silently skipped.
-        annotations = annotations_at(head["place"], 0)
-        await self._submit(Restore(self.name, self.id, head, annotations, channels=channels))
+        # Submit the `Restore` by itself. In a `LogBatch`, a refusal would be silently skipped.
+        known = checkpoint_annotations(head), kept_names(self._former_names)
+        await self._submit(Restore(self.name, self.id, head, *known, channels=channels))
         self.position, self._tag, self._parts = head["place"], 0, ()
         # One of the skipped entries may have given the ring to another session.
-        self._on_opened(WriterState.decode(head["writer"]).session, False)
+        self._on_opened(self.name, WriterState.decode(head["writer"]).session, False)
 
-    async def _apply(self, entries: list[_Logged]) -> None:
+    async def _apply(self, entries: list[Logged]) -> None:
         """Apply entries to the local store, and record the outcomes that writers wait for."""
-        batch = _LogBatch(self.name, self.id, entries, self._outcomes.keys())
+        former_names = kept_names(self._former_names)
+        batch = LogBatch(self.name, self.id, former_names, entries, self._outcomes.keys())
         await self._submit(batch)
-        tag, _, last, _ = entries[-1]
-        took_effect = isinstance(batch.outcomes[tag], Ring)
-        if isinstance(last, Open) and last.claim and took_effect and tag not in self._outcomes:
-            self._on_opened(last.claim.session, last.claim.takeover)
+        for logged in entries:
+            if isinstance(batch.outcomes.get(logged.tag), Overtaken):
+                self._note_overtaken()
+            elif logged.premise.retry:
+                self._overtaken_at = -math.inf
+                self._retried.set()
+        tag, _, last, premise, _ = entries[-1]
+        is_news = isinstance(batch.outcomes[tag], Ring) and tag not in self._outcomes
+        # A session that opened the ring under a former name has no bearing on this name's lease.
+        is_news &= premise.renames == len(self._former_names)
+        if isinstance(last, Open) and last.claim and is_news:
+            self._on_opened(self.name, last.claim.session, last.claim.takeover)
         self._outcomes.update(item for item in batch.outcomes.items() if item[0] in self._outcomes)
+
+    def _note_overtaken(self) -> None:
+        self._overtaken_at = monotonic()
+        self._retried.clear()
 
     async def _submit(self, change: Change) -> None:
         if self._dropped:
-            raise RingDeleted(f"ring {self.name!r} was deleted")
+            raise RingGone(f"ring {self.name!r} was deleted")
         await asyncio.wrap_future(self._local.submit(change))

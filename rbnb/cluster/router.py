@@ -26,7 +26,7 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.links import Link
 
 # RPC methods, grouped by what they concern.
-_LISTINGS = ("ListSources", "ListChannels")
+_LISTINGS = ("ListSources", "ListChannels", "ListHidden")
 _ON_ONE_RING = (
     "Write",
     "ResizeRing",
@@ -145,6 +145,10 @@ class ClusterRouter(Router):
         waits = isinstance(window, pb.WindowRequest) and window.wait > 0
         if concerned:
             await self._store.refresh(reaches)
+        if method == "Write" and first.open.ring_id in self._store.directory.former_names:
+            # The renamed ring knows which of a returning session's frames it has.
+            ids = self._store.directory.ids
+            await self._store.refresh(lambda name: ids.get(name) == first.open.ring_id)
         if concerned and (waits or method in ("Write", "Subscribe", "Monitor")):
             self._check_position(first.start if method == "Monitor" else first, reaches)
             with self._store.following(reaches):

@@ -14,7 +14,7 @@ from rbnb.cluster.store import ClusterStore
 from rbnb.cluster.tunnel import RelayedCall, TunnelServer
 from rbnb.config.server import Config
 from rbnb.model.errors import Error, Unreachable
-from rbnb.model.names import is_servers_own, not_found
+from rbnb.model.names import is_servers_own, not_found, writable_source_name
 from rbnb.model.patterns import Selection
 from rbnb.server.auth.authentication import TokenInterceptor
 from rbnb.server.bus.registry import Registry, hides_source
@@ -29,6 +29,7 @@ from rbnb.server.service import STREAMS, RingsService
 from rbnb.server.telemetry.status import Condition
 from rbnb.system.coroutines import until_either
 from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.links import replies_of
 
 # The NATS client reconnects to another node within this time. After it, the server is cut off.
 _RECONNECT_SECONDS = 3.0
@@ -90,11 +91,11 @@ class ClusterService(RingsService):
         def replica_status(source: str) -> ReplicaStatus | None:
             return leases.replica_status(source, len(followers_of(hub, source)))
 
-        def on_deleted(source: str, ring_id: str, end: int) -> None:
+        def on_gone(source: str, ring_id: str, end: int) -> None:
             for follower in followers_of(hub, source):
                 follower.learn_end(source, ring_id, end)
 
-        store.on_deleted = on_deleted
+        store.on_gone = on_gone
         self._members = members = Members(store.nats, lambda: registry.contexts(), replica_status)
         leases = ClusterLeases(store, members)
         registry = _ClusterRegistry(hub, leases)
@@ -116,6 +117,8 @@ class ClusterService(RingsService):
             subject = subject.narrowed(only)
         if name == "DeleteRing" and isinstance(subject, str) and not is_servers_own(subject):
             return await self._delete(call, subject)
+        if name == "RenameRing" and isinstance(subject, str):
+            return await self._rename(call, subject, writable_source_name(first.new_name))
         is_own = concerns_only_own(subject) if isinstance(subject, Selection) else not subject
         if name not in STREAMS or is_own:
             return await super()._handle(name, call, first, subject)
@@ -133,18 +136,33 @@ class ClusterService(RingsService):
 
     async def _delete(self, call: ServerCall, name: str) -> None:
         """Delete a ring as a single server does, but without making a replica of it first."""
+        replicas = await self._replicas_of(call, name)
+        if peer := next((replica.peer for replica in replicas if replica.peer), None):
+            raise still_written(name, peer)
+        await self._store.delete(name, max((replica.end for replica in replicas), default=0))
+        self.hub.audit(f"ring {name!r} was deleted by {call}")
+        await call.send(pb.DeleteRingReply())
+
+    async def _rename(self, call: ServerCall, name: str, new_name: str) -> None:
+        """Rename a ring as a single server does, but without making a replica of it first."""
+        replicas = await self._replicas_of(call, name)
+        self.registry.check_source(new_name)
+        await self._store.rename(name, new_name, max((each.end for each in replicas), default=0))
+        self.hub.audit(f"ring {name!r} was renamed to {new_name!r} by {call}")
+        listing = pb.ListSourcesRequest(patterns=[f"{new_name}/**"])
+        if not (infos := await replies_of(self.client_for(call), "ListSources", listing)):
+            raise not_found("source", new_name, ())
+        await call.send(infos[0])
+
+    async def _replicas_of(self, call: ServerCall, name: str) -> list[ReplicaStatus]:
+        """Ask all servers about their replicas of a ring. Raise `NotFound` if there is no ring."""
         directory = self._store.directory
         await directory.refresh()
         if name not in directory.ids:
             raise not_found("source", name, filter(call.caller.may_read, directory.ids))
         own = self._members.replica_status(name)
         others = (await self._members.poll([name]))[name].values()
-        replicas = [own, *others] if own else others
-        if peer := next((replica.peer for replica in replicas if replica.peer), None):
-            raise still_written(name, peer)
-        await self._store.delete(name, max((replica.end for replica in replicas), default=0))
-        self.hub.log.info("ring %r was deleted by %s", name, call)
-        await call.send(pb.DeleteRingReply())
+        return [own, *others] if own else [*others]
 
     async def _fail_if_stuck(self, subject: str | Selection) -> NoReturn:
         """End a stream that can make no progress, so that its client can turn to another server."""

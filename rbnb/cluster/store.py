@@ -10,23 +10,29 @@ from functools import partial
 from typing import Any, TypeVar
 
 from rbnb.cluster import ID_PREFIX
+from rbnb.cluster.appender import Appender
+from rbnb.cluster.batch import MoveReplica, RingGone, kept_names
 from rbnb.cluster.capacity import CapacityCheck
 from rbnb.cluster.directory import Directory
+from rbnb.cluster.entries import LogEntry, NoteRename
+from rbnb.cluster.fence import Premise
 from rbnb.cluster.jetstream import ANSWER_SECONDS, NO_STREAM, JetStream, JetStreamError
-from rbnb.cluster.log import StreamLog
+from rbnb.cluster.log import StreamLog, new_tag
 from rbnb.cluster.log_trimmer import LogTrimmer
-from rbnb.cluster.replica import Replica, RingDeleted
+from rbnb.cluster.replica import Replica
 from rbnb.config.links import ClusterConfig
 from rbnb.model.errors import Damaged, Error, InvalidArgument, StorageFull, Unavailable, Unreachable
 from rbnb.model.limits import Limits
 from rbnb.model.names import is_servers_own
 from rbnb.store import (
+    Append,
     Change,
     CommitListener,
     Delete,
     LocalStore,
     Open,
     Purpose,
+    RenameRing,
     Ring,
     RingTable,
     Snapshot,
@@ -56,17 +62,19 @@ class ClusterStore(Store):
         # Called with a ring's name and a session, when that session has opened the ring at another
         # server. The third argument says whether it was a takeover.
         self.on_opened: Callable[[str, str, bool], object] = lambda name, session, takeover: None
-        # Called with a deleted ring's name, id and end, before its replica is dropped.
-        self.on_deleted: Callable[[str, str, int], object] = lambda name, ring_id, end: None
+        self.on_renamed: Callable[[str], object] = lambda name: None  # given a ring's old name
+        # Called with a ring's name, id and end, before its replica is dropped or renamed.
+        self.on_gone: Callable[[str, str, int], object] = lambda name, ring_id, end: None
+        self._appenders: dict[str, Appender] = {}  # by ring id, one for each replica
         self._log = log
         self._capacity = CapacityCheck(local)
         # For each ring whose frames were refused for lack of room: its end at that time, and why.
         self._refused: dict[str, tuple[int, str]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._directory_listeners: set[Callable[[str], None]] = set()
-        # By name, the local `Delete` of each deleted ring, until it has finished.
-        self._dropping: dict[str, asyncio.Future[Any]] = {}
-        self._checkpointer = ThreadPool("rbnb-reader", 1)
+        # By name, the last local change that drops or moves a replica, until it has finished.
+        self._unsettled: dict[str, asyncio.Future[Any]] = {}
+        self._readers = ThreadPool("rbnb-reader", 2)  # for late frames and for checkpoints
 
     async def join(self) -> None:
         """Connect to NATS, and check that the folder's rings are replicas of this cluster's."""
@@ -81,13 +89,16 @@ class ClusterStore(Store):
                 whose = "of another cluster, or of one that NATS has lost"
                 raise self._foreign_rings_error(shared, whose)
             self.local.set_id(self.directory.cluster_id)
-        gone = [name for name in shared if rings[name].id != self.directory.ids.get(name)]
+        listed = set(self.directory.ids.values())
+        gone = [name for name in shared if rings[name].id not in listed]
         if lost := [name for name in gone if rings[name].id not in self.directory.deleted]:
             raise self._foreign_rings_error(lost, "that NATS has lost")
         for name in gone:
             self._log.info("ring %r was deleted at another server", name)
             await asyncio.wrap_future(self.local.submit(Delete(name)))
+        await self._take_new_names()
         self.directory.on_change = self._on_directory_change
+        self.directory.on_renamed = self._on_renamed
         self.spawn(self.directory.follow())
 
     async def leave(self) -> None:
@@ -97,11 +108,11 @@ class ClusterStore(Store):
         await self.nats.close()
 
     def close(self) -> None:
-        """Stop the thread that makes checkpoints.
+        """Stop the reader threads.
 
         Call this after `leave`, and before the local store is closed.
         """
-        self._checkpointer.close()
+        self._readers.close()
 
     @property
     def id(self) -> str:
@@ -134,11 +145,13 @@ class ClusterStore(Store):
     def submit(self, change: Change) -> Future[Ring | None]:
         if is_servers_own(change.name):
             return self.local.submit(change)
-        # Creating and deleting a ring also change the directory. All else needs only its log.
+        # These three change the directory. All else needs only the ring's log.
         if isinstance(change, Open):
             return self._as_future(self._open(change))
         if isinstance(change, Delete):
             return self._as_future(self.delete(change.name))
+        if isinstance(change, RenameRing):
+            return self._as_future(self.rename(change.name, change.new_name))
         return self._as_future(self._check_and_write(change))
 
     async def delete(self, name: str, end: int = 0) -> None:
@@ -149,8 +162,17 @@ class ClusterStore(Store):
         """
         if ring_id := self.directory.ids.get(name):
             await self.directory.delete(name, ring_id, end)
-        if dropping := self._dropping.get(name):
-            await asyncio.wait([dropping])
+        await self._settled(name.__eq__)
+
+    async def rename(self, name: str, new_name: str, end: int = 0) -> Ring | None:
+        """Rename a ring, and return this server's replica, if any. `end` is as for `delete`."""
+        ring_id, renames = await self.directory.rename(name, new_name, end)
+        # Another server may not have heard yet, and still take its writer's frames for this ring.
+        note = LogEntry.of(NoteRename(new_name), Premise(renames)).encode()
+        log = StreamLog(self.nats, ring_id)
+        await self.nats.retrying(lambda: log.append(new_tag(), note, seconds=ANSWER_SECONDS))
+        await self._settled(new_name.__eq__)
+        return self.rings.get(new_name)
 
     async def refresh(self, matches: Callable[[str], bool]) -> None:
         """Apply every change to the matching rings that any server has acknowledged so far."""
@@ -162,8 +184,7 @@ class ClusterStore(Store):
         await self.directory.refresh()
         names = iter(matching := [*filter(matches, self.directory.ids)])
         await until_all(*(work() for _ in matching[:_REFRESHED_AT_ONCE]))
-        if gone := [each for name, each in self._dropping.items() if matches(name)]:
-            await asyncio.wait(gone)
+        await self._settled(matches)
 
     @contextmanager
     def following(self, matches: Callable[[str], bool]) -> Iterator[None]:
@@ -218,10 +239,20 @@ class ClusterStore(Store):
         if change.name not in self.directory.ids:
             self.local.budget.check_count(change.name, len(self.directory.ids))
         self._capacity.check(change)
-        await self.directory.create(change.name)
         # The default size depends on the disk, so this server chooses it for all.
         change = replace(change, unsized=Limits.unsized(self.local.status().default_max_bytes))
-        return await self.nats.retrying(partial(self._write, change, ANSWER_SECONDS))
+        await self.directory.create(change.name)
+        return await self.nats.retrying(partial(self._write_opening, change))
+
+    async def _write_opening(self, change: Open) -> Ring:
+        name = change.name
+        while name not in self.directory.ids:  # it has been renamed or deleted meanwhile
+            await self.directory.create(name)
+        replica, ring = self._replica(name), self.rings.get(name)
+        if change.claim and not (ring and ring.id == replica.id):
+            # Any session that the claim means to displace has left with an earlier ring.
+            change = replace(change, claim=replace(change.claim, after=""))
+        return await replica.write(change, Premise(), ANSWER_SECONDS)
 
     async def _check_and_write(self, change: Change) -> Ring:
         name, ring = change.name, self.rings.get(change.name)
@@ -246,24 +277,29 @@ class ClusterStore(Store):
                 self.spawn(self._write(remedy))
             raise
 
-    async def _write(self, change: Change, seconds: float = 0) -> Ring:
+    async def _write(self, change: Change) -> Ring:
         if change.name not in self.directory.ids:
-            raise RingDeleted(f"ring {change.name!r} was deleted")
-        return await self._replica(change.name).write(change, seconds)
+            raise RingGone(f"ring {change.name!r} was deleted or renamed")
+        replica = self._replica(change.name)
+        if isinstance(change, Append):
+            return await self._appenders[replica.id].append(change)
+        return await replica.write(change, Premise())
 
     def _replica(self, name: str) -> Replica:
         if name not in self.replicas:
             ring_id = self.directory.ids[name]
             log = StreamLog(self.nats, ring_id, f"ring {name!r}")
-            self.replicas[name] = Replica(
+            self.replicas[name] = replica = Replica(
                 name,
                 ring_id,
+                self.directory.former_names.get(ring_id, ()),
                 log,
-                LogTrimmer(name, ring_id, log, self.local, self._checkpointer, self.spawn),
+                LogTrimmer(name, ring_id, log, self.local, self._readers, self.spawn),
                 self.local,
                 self.spawn,
-                lambda session, takeover: self.on_opened(name, session, takeover),
+                lambda name, session, takeover: self.on_opened(name, session, takeover),
             )
+            self._appenders[ring_id] = Appender(replica, self.local, self._readers)
         return self.replicas[name]
 
     async def _refresh(self, name: str) -> None:
@@ -271,8 +307,10 @@ class ClusterStore(Store):
         while name in self.directory.ids:
             replica = self._replica(name)
             try:
-                return await replica.refresh()
-            except (RingDeleted, Unreachable) as error:
+                await replica.refresh()
+                if replica.name == name:
+                    return
+            except (RingGone, Unreachable) as error:
                 if isinstance(error, JetStreamError) and error.code == NO_STREAM:
                     await self.directory.refresh()
                     if self.replicas.get(name) is replica:
@@ -285,16 +323,62 @@ class ClusterStore(Store):
         if name not in self.directory.ids:
             if replica := self.replicas.pop(name, None):
                 replica.drop()
-                self.on_deleted(name, replica.id, self.directory.deleted[replica.id])
+                del self._appenders[replica.id]
+                self.on_gone(name, replica.id, self.directory.deleted[replica.id])
             self.on_opened(name, "", True)  # acts as a takeover, which ends the ring's lease
             self._refused.pop(name, None)
-            # The local store applies changes in order, so this `Delete` comes before any change to
-            # a new ring of the same name.
-            dropping = asyncio.wrap_future(self.local.submit(Delete(name, missing_ok=True)))
-            self._dropping[name] = dropping
-            dropping.add_done_callback(lambda _: self._dropping.pop(name, None))
+            self._settle(Delete(name, missing_ok=True), name)
         for listener in self._directory_listeners:
             listener(name)
+
+    def _on_renamed(self, name: str, new_name: str, end: int) -> None:
+        """Move a ring's replica to its new name. Writes that are under way learn their outcomes."""
+        ring_id = self.directory.ids[new_name]
+        former_names = self.directory.former_names[ring_id]
+        if replica := self.replicas.pop(name, None):
+            self.replicas[new_name] = replica
+            replica.rename(new_name, former_names)
+            self.on_gone(name, ring_id, end)
+        self.on_renamed(name)
+        self._refused.pop(name, None)
+        self._settle(MoveReplica(name, ring_id, new_name, kept_names(former_names)), name, new_name)
+        for listener in self._directory_listeners:
+            listener(new_name)
+            listener(name)
+
+    def _settle(self, change: Change, *names: str) -> None:
+        """Drop or move a replica, which concerns these names.
+
+        The local store applies changes in order, so this comes before any later entry of a ring
+        that has one of the names now.
+        """
+
+        def ended(_: object) -> None:
+            self._unsettled = {n: each for n, each in self._unsettled.items() if each is not done}
+            if failure := done.exception():
+                self._log.error("the copy of ring %r stays as it was: %s", change.name, failure)
+
+        done = asyncio.wrap_future(self.local.submit(change))
+        self._unsettled.update(dict.fromkeys(names, done))
+        done.add_done_callback(ended)
+
+    async def _settled(self, matches: Callable[[str], bool]) -> None:
+        if changes := [each for name, each in self._unsettled.items() if matches(name)]:
+            await asyncio.wait(changes)
+
+    async def _take_new_names(self) -> None:
+        """Rename the replicas whose rings were renamed while this server was away."""
+        names = {ring_id: name for name, ring_id in self.directory.ids.items()}
+        aside, moves = list[MoveReplica](), list[MoveReplica]()
+        for ring in self.rings.values():
+            former_names = kept_names(self.directory.former_names.get(ring.id, ()))
+            if former_names and (ring.name, ring.former_names) != (names[ring.id], former_names):
+                # Rings may have swapped names, so each first gets one that no source can have.
+                spare = f"{ring.id}?"
+                aside.append(MoveReplica(ring.name, ring.id, spare, former_names))
+                moves.append(MoveReplica(spare, ring.id, names[ring.id], former_names))
+        for move in (*aside, *moves):
+            await asyncio.wrap_future(self.local.submit(move))
 
     def _foreign_rings_error(self, names: list[str], whose: str) -> InvalidArgument:
         return InvalidArgument(

@@ -40,7 +40,15 @@ from rbnb.store.changes import (
     taken_over,
 )
 from rbnb.store.checking import CheckReport, check_archive
-from rbnb.store.corrections import Describe, DropChannel, Hide, RenameChannel, RenameRing, Unhide
+from rbnb.store.corrections import (
+    MAX_FORMER_NAMES,
+    Describe,
+    DropChannel,
+    Hide,
+    RenameChannel,
+    RenameRing,
+    Unhide,
+)
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.forecast import Forecast, forecast_ring, seconds_until_full
 from rbnb.store.interface import CommitListener, Store, StoreStatus

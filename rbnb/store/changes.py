@@ -5,7 +5,7 @@ its servers then applies it with this same code. To add an operation, add a subc
 
 - Give it a `kind`, and its arguments as fields. If those are not JSON values, also override
   `to_record` and `from_record`. Kinds and records are stored in logs, so they can never change.
-  A log entry has the keys `kind`, `now` and `clock` already.
+  A log entry has the keys `kind`, `now`, `clock` and `premise` already.
 - `apply` must depend only on the change and the ring, so that all servers get the same result.
   It reads no clock, since it has `now`.
 - `apply` must raise any refusal before it first writes to the archive. In a cluster, an
@@ -245,7 +245,6 @@ class Append(Change):
     hidden: Sequence[HiddenRange] = ()
     corrections: Sequence[Correction] = ()  # an append with these has nothing else to store
     repeats: int = 0  # that resolving has left out
-    resolved_at: int | None = None  # the ring's end when its frames were compared with the ring's
     report: AppendReport = field(default_factory=AppendReport, compare=False)
 
     @property
@@ -274,7 +273,7 @@ class Append(Change):
     def resolved(self, ring: Ring, view_of: Callable[[Ring], RingView]) -> "Append":
         """Return the append without its repeats, and with all that it hides and relabels."""
         assert self.block and self.policy
-        done = replace(self, policy=None, resolved_at=ring.end)
+        done = replace(self, policy=None)
         if self.hidden:  # a mirror's, which its origin has resolved
             return done
         found = resolve(self.block, self.policy, view_of(self._described(ring)))
@@ -299,8 +298,7 @@ class Append(Change):
             "repeats": self.repeats,
         }
         record = {"after": self.expected.decode(), "writer": self.writer.decode()}
-        resolved = {} if self.resolved_at is None else {"resolved_at": self.resolved_at}
-        return {**record, **{name: value for name, value in optional.items() if value}, **resolved}
+        return {**record, **{name: value for name, value in optional.items() if value}}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> dict[str, Any]:
@@ -314,7 +312,6 @@ class Append(Change):
             "hidden": [HiddenRange(*each) for each in record.get("hidden", ())],
             "corrections": [Correction(*each) for each in record.get("corrections", ())],
             "repeats": record.get("repeats", 0),
-            "resolved_at": record.get("resolved_at"),
         }
 
     def _writable(self, ring: Ring | None) -> Ring:
@@ -395,6 +392,7 @@ class Restore(Change):
     ring_id: str
     checkpoint: dict[str, Any]  # as `checkpoint_of` gives it
     annotations: Mapping[str, Any]
+    former_names: tuple[str, ...] = ()
 
     @property
     def purpose(self) -> Purpose:
@@ -406,7 +404,11 @@ class Restore(Change):
         number = ring.number if ring else context.free_number()
         new = ring_from_checkpoint(self.name, number, self.ring_id, self.checkpoint, self.channels)
         received_bytes = ring.received_bytes if ring else 0
-        return new._replace(received_bytes=received_bytes, annotations=self.annotations)
+        return new._replace(
+            received_bytes=received_bytes,
+            annotations=self.annotations,
+            former_names=self.former_names,
+        )
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from rbnb.store.ring.metadata import Period
 from rbnb.store.ring.ring import Ring
 from rbnb.store.writer_state import WriterState
 
-_MAX_FORMER_NAMES = 8
+MAX_FORMER_NAMES = 8
 
 
 @dataclass(frozen=True)
@@ -121,5 +121,5 @@ class RenameRing(_Correction):
             raise InvalidArgument(f"source {self.new_name!r} exists already")
         # Its writer goes on under the old name, so the next one need not wait for it.
         writer = ring.writer and WriterState.decode(ring.writer)._replace(closed=True).encode()
-        former_names = (*ring.former_names[1 - _MAX_FORMER_NAMES :], ring.name)
+        former_names = (*ring.former_names[1 - MAX_FORMER_NAMES :], ring.name)
         return ring._replace(name=self.new_name, writer=writer, former_names=former_names)

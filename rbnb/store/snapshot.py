@@ -9,6 +9,7 @@ from rbnb.store.archive.block_reader import ArchiveBlocks, ArchiveKeyValues, sca
 from rbnb.store.damage import ChecksumError, DamagedFrames
 from rbnb.store.encoding import doubled
 from rbnb.store.ring.channel_view import ChannelView
+from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.stored_block import BlockHeader
 from rbnb.store.ring.table import RingTable
 from rbnb.store.ring.view import RingView
@@ -22,7 +23,12 @@ class Snapshot:
         self._transaction = transaction
 
     def view(self, name: str) -> RingView:
-        return RingView(self.rings[name], self.archive(name), ArchiveKeyValues(self._transaction))
+        return self.view_of(self.rings[name])
+
+    def view_of(self, ring: Ring) -> RingView:
+        """Return a view of one of its rings, whose metadata the caller may have changed."""
+        transaction = self._transaction
+        return RingView(ring, ArchiveBlocks(transaction, ring), ArchiveKeyValues(transaction))
 
     def archive(self, name: str) -> ArchiveBlocks:
         return ArchiveBlocks(self._transaction, self.rings[name])

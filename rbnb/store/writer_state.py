@@ -54,10 +54,14 @@ class WriterState(NamedTuple):
         revision, mirror = self.revision + 1, mirror or ""
         return WriterState(self.session, sequence, revision, False, ring_id, mirror, self.displaced)
 
+    def sequence_of(self, session: str) -> int | None:
+        """Return the number of a session's next frame, or None if the ring does not know it."""
+        known = [*self.displaced, Displaced(self.session, self.sequence, False)]
+        return next((each.sequence for each in known if each.session == session), None)
+
     def opened_by(self, claim: "Claim") -> "WriterState":
         """Return the state after an opening. A session that comes back gets its sequence again."""
         known = [*self.displaced, Displaced(self.session, self.sequence, False)]
-        sequence = next((each.sequence for each in known if each.session == claim.session), None)
         others = [
             each._replace(taken_over=each.taken_over or claim.takeover)
             for each in (self.displaced if self.closed else known)
@@ -65,7 +69,7 @@ class WriterState(NamedTuple):
         ]
         return self._replace(
             session=claim.session,
-            sequence=sequence,
+            sequence=self.sequence_of(claim.session),
             revision=self.revision + 1,
             closed=claim.closed,
             displaced=tuple(others[max(len(others) - claim.remembers, 0) :]),

@@ -12,12 +12,15 @@ import pytest
 
 import rbnb
 from rbnb import server_lifecycle
-from rbnb.cluster import log_trimmer, replica
+from rbnb.cluster.batch import LogBatch, Logged
+from rbnb.cluster.fence import Premise
 from rbnb.cluster.jetstream import JetStream
-from rbnb.cluster.log import EntryPart, StreamLog, joined
+from rbnb.cluster.log import EntryPart, joined
 from rbnb.model.info import fields_of
 from rbnb.store import Change, Purpose, budget
 from rbnb.store.checking import check_archive
+from rbnb.store.ring.catalog import Catalog
+from tests.cluster.replicas import log_of, log_state
 from tests.conftest import Restartable
 from tests.mirror.mirrors import held, write
 from tests.processes import until
@@ -29,30 +32,15 @@ def copies(server):
     return [ring.name for ring in get_status(server).rings if not ring.name.startswith("_")]
 
 
-def log_of(server, name="lab"):
-    store = server._server._hub.store
-    return StreamLog(store.nats, store.directory.ids[name])
-
-
-def log_state(server):
-    return server_lifecycle._run(log_of(server).info())["state"]
-
-
 def everything(server):
     with rbnb.Sink(server) as sink:
         window = sink.request("lab/**", last=math.inf)
         listed = [fields_of(each) for each in (*sink.sources(), *sink.channels())]
+    del listed[0]["disk_bytes"]  # each server has its own
     return listed, {
         name: (each.values.tolist(), each.times.tolist(), each.truncated)
         for name, each in window.items()
     }
-
-
-@pytest.fixture
-def eager_purges(monkeypatch):
-    monkeypatch.setattr(log_trimmer, "MIN_BYTES", 1)
-    monkeypatch.setattr(log_trimmer, "PERIOD_SECONDS", 0.01)
-    monkeypatch.setattr(log_trimmer, "checkpoint_interval_bytes", lambda *sizes: 1)
 
 
 def test_a_server_copies_only_what_it_is_asked_for_and_a_listing_is_no_asking(server, sink):
@@ -116,6 +104,7 @@ def test_a_checkpoint_that_a_server_refuses_is_not_passed_over(server, eager_pur
     write(server, [5])
     with monkeypatch.context() as patch:
         patch.setattr("rbnb.model.channel.MAX_CHANNELS", 0)
+        patch.setattr(Catalog, "of", lambda rows: Catalog().described(row[1:] for row in rows))
         with pytest.raises(rbnb.InvalidArgument, match="can have 0 channels"):
             held(server.other)
     assert held(server.other) == [5]
@@ -124,7 +113,7 @@ def test_a_checkpoint_that_a_server_refuses_is_not_passed_over(server, eager_pur
 @pytest.mark.parametrize("purpose", [Purpose.FRAMES, Purpose.BOOKKEEPING, Purpose.DELETING])
 def test_frames_of_any_logged_change_leave_the_reserve_alone(purpose):
     change = type("NewOperation", (Change,), {"purpose": purpose})("lab")
-    batch = replica._LogBatch("lab", "id", [replica._Logged(1, 1, change, 0)], ())
+    batch = LogBatch("lab", "id", (), [Logged(1, 1, change, Premise(), 0)], ())
     assert batch.purpose is (Purpose.FRAMES if purpose is Purpose.FRAMES else Purpose.DELETING)
 
 

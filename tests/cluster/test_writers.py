@@ -16,7 +16,7 @@ from rbnb.model.times import SECOND
 from rbnb.store import Claim, Clear, Open, Resize
 from rbnb.system.clocks import ClockReading
 from rbnb.wire.failover import Failover
-from tests.cluster.test_replicas import log_of
+from tests.cluster.replicas import log_of
 from tests.conftest import Restartable
 from tests.mirror.mirrors import Mirrors, arrives, held, write
 from tests.processes import until

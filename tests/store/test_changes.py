@@ -2,16 +2,32 @@
 
 import asyncio
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
 import rbnb
 from rbnb import server_lifecycle
-from rbnb.cluster.entries import LogEntry
+from rbnb.cluster.entries import LogEntry, NoteRename
+from rbnb.cluster.fence import Premise
 from rbnb.model.channel import Channel
 from rbnb.model.limits import Limits, LimitsRequest
-from rbnb.store import Append, Change, Claim, Clear, Open, Resize
+from rbnb.store import (
+    Append,
+    Change,
+    Claim,
+    Clear,
+    Correction,
+    Describe,
+    DropChannel,
+    HiddenRange,
+    Hide,
+    Open,
+    Period,
+    RenameChannel,
+    Resize,
+    Unhide,
+)
 from rbnb.store.changes import Expire
 from rbnb.system.clocks import ClockReading
 
@@ -56,32 +72,71 @@ def test_a_new_operation_is_one_class(server, sink):
     assert [(each.name, each.unit) for each in sink.channels("lab/*")] == [("lab/temp", "K")]
 
 
+X, VOLTS = ["x"], [("x", Channel(unit="V"))]
+
+
 @pytest.mark.parametrize(
     ("change", "head"),
     [
         (
-            Open("lab", LimitsRequest(cache=3), Claim(**CLAIM), Limits.unsized(99), now=NOW),
+            Open("lab", LimitsRequest(cache=3), Claim(**CLAIM), Limits.unsized(99)),
             {"kind": "open", "wish": {"cache": 3}, "claim": CLAIM, "default_bytes": 99},
         ),
         (
-            Append("lab", b"old", b"new", channels=[("x", Channel(unit="V"))], now=NOW),
-            {"kind": "append", "after": "old", "writer": "new"},
+            Open("lab", LimitsRequest(), None, Limits.unsized(99)),
+            {"kind": "open", "wish": {}, "claim": None, "default_bytes": 99},
         ),
         (
-            Resize("lab", LimitsRequest(archive=5), now=NOW),
-            {"kind": "resize", "wish": {"archive": 5}},
+            Append("lab", b"old", b"new", policy=None, periods=[None], channels=VOLTS),
+            {"kind": "append", "after": "old", "writer": "new", "periods": [None]},
         ),
-        (Clear("lab", now=NOW), {"kind": "clear"}),
-        (Expire("lab", now=NOW), {"kind": "age"}),
+        (
+            Append(
+                "lab",
+                ring_id="id",
+                policy=None,
+                periods=[Period(1, 2)],
+                hidden=[HiddenRange(X, 3, 4, 1)],
+                repeats=5,
+                channels=VOLTS,
+            ),
+            {"kind": "append", "after": "", "writer": "", "ring_id": "id", "periods": [[1, 2]]}
+            | {"hidden": [[X, 3, 4, 1, "replaced", ""]], "repeats": 5},
+        ),
+        (
+            Append("lab", policy=None, periods=None, corrections=[Correction(7, "drop", "x")]),
+            {"kind": "append", "after": "", "writer": "", "corrections": [[7, "drop", "x", ""]]},
+        ),
+        (Resize("lab", LimitsRequest(archive=5)), {"kind": "resize", "wish": {"archive": 5}}),
+        (Clear("lab"), {"kind": "clear"}),
+        (Expire("lab"), {"kind": "age"}),
+        (Describe("lab", 6, channels=VOLTS), {"kind": "describe", "since": 6}),
+        (RenameChannel("lab", "x", "y"), {"kind": "rename", "channel": "x", "new_name": "y"}),
+        (DropChannel("lab", "x"), {"kind": "drop", "channel": "x"}),
+        (
+            Hide("lab", X, 1, 2, "iced"),
+            {"kind": "hide", "names": X, "low": 1, "high": 2, "reason": "iced"},
+        ),
+        (Unhide("lab", "span"), {"kind": "unhide", "span_id": "span"}),
+        (NoteRename("lab"), {"kind": "renamed"}),
     ],
-    ids=["open", "append", "resize", "clear", "age"],
+    ids=lambda each: each["kind"] if isinstance(each, dict) else "",
 )
-def test_a_change_is_logged_in_version_1_and_read_back(change, head):
+def test_a_change_is_logged_in_version_2_and_read_back(change, head):
+    change = replace(change, now=NOW)
     data = LogEntry.of(change).encode()
     assert json.loads(data.partition(b"\n")[0]) == head | CLOCK
     read = LogEntry.decode(data).to_change("lab")
     assert type(read) is type(change)
-    assert vars(read) == vars(change) | {"channels": list(change.channels)}
+    own = {name: [] if value == () else value for name, value in vars(change).items()}
+    assert vars(read) == own
+
+
+def test_a_premise_is_logged_in_version_2_and_read_back():
+    fields = {"renames": 1, "strict": True, "place": 2, "end": 3, "reaches": X, "retry": True}
+    entry = LogEntry.decode(LogEntry.of(Clear("lab"), Premise(**fields)).encode())
+    assert entry.head["premise"] == fields
+    assert entry.premise == Premise(**fields)
 
 
 def test_an_opening_of_the_first_release_gives_the_limits_that_it_gave():

@@ -227,7 +227,7 @@ class _WriteSession:
                 for name, each in ring.catalog.channels.items()
             ],
             last_times=await _newest_times(self._hub, ring),
-            sequence=self._state.sequence,
+            sequence=self._state.sequence or self._sequence_before_rename(),
             arrival=ring.clock.last.wall,
             **clock_fields(self._hub.clock.read()),
             warnings=before.limits.grown(limits)[1] if before else (),
@@ -238,6 +238,18 @@ class _WriteSession:
         )
         del ring, before
         await self._call.send(pb.WriteReply(opened=opened))
+
+    def _sequence_before_rename(self) -> int | None:
+        """Return how far the session got in its last ring, if that has another name now.
+
+        Otherwise the frames whose acks were lost would be stored in both rings.
+        """
+        opening = self._opening
+        if self._lease and not self._is_mirror and opening.ring_id not in ("", self._ring_id):
+            for ring in self._hub.rings.values():
+                if ring.id == opening.ring_id and self._source in ring.former_names:
+                    return WriterState.decode(ring.writer).sequence_of(opening.session)
+        return None
 
     async def run(self) -> bool:
         """Serve the call. Return True if the client closed the session, False if it just left."""

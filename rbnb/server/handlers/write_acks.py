@@ -39,7 +39,7 @@ class AckQueue:
         self._call = call
         # Each item is an append or the end of the call: an error, or whether the client sent
         # `close`.
-        self._waiting = asyncio.Queue[PendingAck | BaseException | bool](_MAX_WAITING)
+        self._waiting = asyncio.Queue[PendingAck | BaseException | bool]()
         self._waiting_bytes = 0
         self._room = asyncio.Event()
         self._unanswered = 0  # appends that were queued, and that `send` has not finished
@@ -54,8 +54,10 @@ class AckQueue:
             return  # without waking the other task
         self._unanswered += 1
         self._waiting_bytes += pending.size
-        await self._waiting.put(pending)
-        while self._waiting_bytes > _MAX_WAITING_BYTES:
+        # Queue it before waiting. It has been submitted, and needs its ack even if the wait is
+        # cancelled.
+        self._waiting.put_nowait(pending)
+        while self._waiting.qsize() > _MAX_WAITING or self._waiting_bytes > _MAX_WAITING_BYTES:
             self._room.clear()
             await self._room.wait()
 

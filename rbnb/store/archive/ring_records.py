@@ -35,7 +35,7 @@ _COUNTERS = ("repeats", "compressed_end", "saved_bytes")  # left out of the head
 _METADATA = ("unit", "description", "mime", "attributes")
 # The head's fields that are loaded into `Ring.annotations`. Unknown fields, which a later release
 # may have written, are dropped: that release can detect a missing field, but not a stale one.
-_ANNOTATIONS = ("place", "tag")
+_ANNOTATIONS = ("place", "tag", "renames", "altered")
 _LIMITS = ("cache", "archive", "max_bytes", "max_age", "defaults")
 
 

@@ -40,10 +40,14 @@ class LatePolicy(NamedTuple):
     # The metadata that a leaseless session has given. It holds for the stretches that it writes.
     declared: Mapping[str, Channel] = MappingProxyType({})
 
+    @property
+    def is_strict(self) -> bool:
+        """Whether a sample at its channel's newest time must be resolved too."""
+        return self.mode in (LateMode.MERGE, LateMode.REPLACE)
+
     def is_needless(self, block: Block, catalog: Catalog) -> bool:
         """Return whether resolving would leave this block as it is."""
-        strictly = self.mode in (LateMode.MERGE, LateMode.REPLACE)
-        return not self.declared and catalog.is_in_order(block, strictly=strictly)
+        return not self.declared and catalog.is_in_order(block, strictly=self.is_strict)
 
 
 class Resolution(NamedTuple):
