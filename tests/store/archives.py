@@ -3,6 +3,7 @@
 import math
 
 import lmdb
+import numpy as np
 
 import rbnb
 
@@ -39,3 +40,17 @@ def flip(server, key, *places):
     for place in places:
         record[place] ^= 1
     overwrite(server, key, record)
+
+
+def store_of(server):
+    return server._server._hub.store
+
+
+def compact(server, seal=True):
+    """Do now what the server would do in the background."""
+    store_of(server).compactor.catch_up(seal=seal)
+
+
+def at(seconds):
+    """Return times, given in seconds since 1970."""
+    return np.asarray(seconds).astype("M8[s]")

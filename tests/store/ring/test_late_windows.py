@@ -1,0 +1,134 @@
+"""What windows say of dropped samples and of units, once samples have come late."""
+
+import math
+
+import pytest
+
+import rbnb
+from rbnb.store.ring import hidden, metadata
+from tests.store.archives import at, compact, values
+
+pytestmark = pytest.mark.filterwarnings("ignore::rbnb.DataWarning")
+
+
+def put(server, seconds, unit=None, value=None, **options):
+    """Write one frame for each time."""
+    with rbnb.Source("lab", server, **{"late": "merge"} | options) as source:
+        if unit:
+            source.register("x", unit=unit)
+        for second in seconds:
+            source.flush({"x": second if value is None else value}, time=second)
+
+
+def window(sink, start, end):
+    return sink.request("lab/x", start=start, end=end)["lab/x"]
+
+
+@pytest.fixture
+def admin(server):
+    with rbnb.Admin(server) as admin:
+        yield admin
+
+
+@pytest.mark.parametrize("blocks", ["one", "several"])
+def test_a_filled_hole_is_not_truncated_when_the_samples_around_it_have_gone(
+    server, sink, admin, request, blocks
+):
+    if blocks == "several":
+        request.getfixturevalue("small_blocks")
+    put(server, [*range(20), *range(100, 120)], cache=1)
+    put(server, range(40, 60))
+    admin.resize("lab", archive=20)
+    server.restart()
+    assert values(sink) == [*range(40, 60)]
+    windows = [(30, 70), (19, 70), (30, 101), (120, 130)]
+    assert [window(sink, *each).truncated for each in windows] == [False, True, True, False]
+    put(server, range(200, 210))  # now half of the backfill has gone too
+    assert [window(sink, *each).truncated for each in [(49, 70), (50, 70)]] == [True, False]
+
+
+def test_a_stamp_from_the_future_spoils_nothing_once_it_is_dropped_or_hidden(server, sink, admin):
+    put(server, [1, 3000, *range(2, 12)])
+    assert sink.request("lab/x")["lab/x"].values.tolist() == [3000]
+    span = admin.hide("lab/x", 2999, 3001)
+    put(server, [12], late="refuse")
+    assert sink.request("lab/x", last=3)["lab/x"].values.tolist() == [10, 11, 12]
+    admin.unhide(span.id)
+    admin.resize("lab", archive=11)
+    newest = sink.request("lab/x", last=3)["lab/x"]
+    assert (newest.values.tolist(), newest.truncated) == ([10, 11, 12], False)
+
+
+def test_a_new_unit_holds_for_what_follows_a_stamp_from_the_future(server, sink):
+    put(server, [1, 3000, 2], unit="V")
+    put(server, [3, 4], unit="kN")
+    put(server, [5])
+    assert [window(sink, *each).unit for each in [(1, 3), (3, 6)]] == ["V", "kN"]
+
+
+def test_a_backfill_gives_its_unit_to_its_gap_alone(server, sink):
+    put(server, [1, 2, 100, 101], unit="°C")
+    put(server, [50, 40, 60], unit="°F", backfill=True)
+    put(server, [150], unit="K", backfill=True)
+    put(server, [151])
+    windows = [(0, 3), (40, 61), (100, 102), (150, 151), (151, 152)]
+    assert [window(sink, *each).unit for each in windows] == ["°C", "°F", "°C", "K", "°C"]
+    assert (window(sink, 0, 102).unit, window(sink, 0, 102).units) == (None, ["°C", "°F"])
+
+
+def test_another_unit_among_stored_samples_is_refused_unless_it_replaces_them(server, sink):
+    put(server, range(10), unit="V")
+
+    def send(late):
+        with rbnb.Source("lab", server, backfill=True, late=late) as source:
+            source.register("x", unit="kN")
+            source.flush({"x": [0.5, 0.6]}, times=at([3, 5]))
+
+    with pytest.raises(rbnb.InvalidFrame, match=r"has samples in 'V' .* others in 'kN'"):
+        send("merge")
+    assert (values(sink), window(sink, 0, 10).units) == ([*range(10)], ["V"])
+    send("replace")
+    assert [window(sink, *each).unit for each in [(0, 3), (3, 6), (6, 10)]] == ["V", "kN", "V"]
+
+
+def test_a_unit_is_filled_in_for_the_past_and_survives_a_clear(server, sink, admin):
+    put(server, [1])
+    put(server, [2], unit="V")
+    assert window(sink, 0, 3).units == ["V"]
+    put(server, [3], unit="kN")
+    admin.clear("lab")
+    put(server, [1])
+    assert window(sink, 0, 3).units == ["kN"]
+
+
+def test_the_history_is_bounded_and_never_gives_a_wrong_unit(server, sink, monkeypatch):
+    monkeypatch.setattr(metadata, "MAX_VERSIONS", 4)
+    for second in range(6):
+        put(server, [second], unit=["V", "mV"][second % 2])
+    server.restart()
+    units = [window(sink, second, second + 1).unit for second in range(6)]
+    assert units == ["mixed", "mixed", "mixed", "mV", "V", "mV"]
+
+
+def test_rewriting_row_by_row_makes_few_spans_and_doing_it_again_none(server, sink, admin):
+    put(server, range(3000))
+    for _ in range(2):
+        put(server, range(1000, 3000), value=-1, late="replace")
+        assert values(sink) == [*range(1000), *[-1] * 2000]
+        assert 0 < len(admin.hidden("lab")) < 200
+        assert len(sink.request("lab/x", last=math.inf, hidden=True)["lab/x"]) == 5000
+
+
+def test_spans_are_limited_and_go_with_their_frames(server, sink, admin, monkeypatch):
+    monkeypatch.setattr(hidden, "MAX_SPANS", 2)
+    put(server, range(10), archive=10)
+    admin.hide("lab", 0, 1), admin.hide("lab", 2, 3)
+    with pytest.raises(rbnb.InvalidArgument, match="can have 2 hidden"):
+        admin.hide("lab", 4, 5)
+    with pytest.raises(rbnb.InvalidFrame, match="can have 2 hidden"):
+        put(server, [5], value=0, late="replace")
+    assert values(sink) == [1, *range(3, 10)]
+    put(server, range(10, 20))
+    compact(server)
+    server.restart()
+    assert admin.hidden("lab") == []
