@@ -89,7 +89,6 @@ def test_help_lists_the_commands_without_importing_numpy_or_grpc(nowhere):
     assert not imported & {"numpy", "grpc"}
     commands = [line.split()[0] for line in result.stdout.split("Commands:\n")[1].splitlines()]
     assert " ".join(commands) == (
-        "agent archive bridge call demo devices export import jobs ls mirror mqtt play plugin push"
-        " record"
-        " replay ring run serve services status tail token"
+        "agent archive bridge call channel demo devices export import jobs ls mirror mqtt play"
+        " plugin push record replay ring run serve services status tail token"
     )

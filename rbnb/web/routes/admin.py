@@ -91,7 +91,7 @@ class HideBody(JsonBody):
     reason: str = ""
 
 
-class Described(BaseModel):
+class MatchedChannels(BaseModel):
     channels: list[str] = Field(description="The full names of those that matched.")
 
 
@@ -160,13 +160,15 @@ async def describe(
     request: Request,
     channel: Annotated[str, Path(description="A channel, a pattern within a source, or a source.")],
     given: NoArguments,
-) -> Described:
+) -> MatchedChannels:
     """Correct the metadata of channels, for all their samples or from a time on."""
     body = await _parsed(client, request, DescribeBody)
     change = admin_requests.describing(
         channel, body.unit, body.description, body.mime, body.attributes, body.since
     )
-    return Described(channels=list((await _call(client, "DescribeChannels", change)).channels))
+    return MatchedChannels(
+        channels=list((await _call(client, "DescribeChannels", change)).channels)
+    )
 
 
 @router.delete("/channels/{channel:name}", status_code=204)
