@@ -262,7 +262,7 @@ class Replica:
         batch = LogBatch(self.name, self.id, former_names, entries, self._outcomes.keys())
         await self._submit(batch)
         for logged in entries:
-            if isinstance(batch.outcomes.get(logged.tag), Overtaken):
+            if logged.premise.place and isinstance(batch.outcomes.get(logged.tag), Overtaken):
                 self._note_overtaken()
             elif logged.premise.retry:
                 self._overtaken_at = -math.inf

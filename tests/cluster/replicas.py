@@ -4,13 +4,15 @@ import asyncio
 import threading
 from contextlib import contextmanager
 
+import rbnb
 from rbnb import server_lifecycle
 from rbnb.cluster.entries import LogEntry
 from rbnb.cluster.log import StreamLog
 
 
 def store_of(server):
-    return server._server._hub.store
+    embedded = server if isinstance(server, rbnb.Server) else server._server
+    return embedded._hub.store
 
 
 def log_of(server, name="lab"):
