@@ -1,8 +1,12 @@
 """Writes archives for benchmarks that read them cold, and drops them from the kernel's cache."""
 
 import os
+import time
+
+import psutil
 
 import rbnb
+from rbnb.store.compaction.compactor import FRESH_SECONDS
 
 # The time of the first sample, in seconds. One follows each millisecond. In the channel `c0`, each
 # sample's value is its number.
@@ -18,6 +22,16 @@ def write_samples(server, name, count, *, channels=1, slowly=False):
             source.flush(frame, time=START + number / 1000)
             if slowly:
                 source.sync()
+
+
+def wait_until_idle(server):
+    """Wait until a server's process has compressed and sorted all that it has been sent."""
+    cpu = psutil.Process(server.process.pid).cpu_times
+    while True:
+        before = sum(cpu()[:2])
+        time.sleep(FRESH_SECONDS + 1)
+        if sum(cpu()[:2]) - before < 0.1:
+            return
 
 
 def drop_from_cache(folder):

@@ -12,13 +12,13 @@ from tests.processes import until
 
 
 @contextmanager
-def running(program, arguments):
+def running(program, arguments, package=None):
     """Run `program`, and yield its port. `arguments` makes the command line from the port."""
     path = shutil.which(program, path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
     if path is None:
         pytest.fail(
-            f"{program} is missing. On Debian or Ubuntu: sudo apt install {program}."
-            f" With conda: conda install -c conda-forge {program}",
+            f"{program} is missing. On Debian or Ubuntu: sudo apt install {package or program}."
+            f" With conda: conda install -c conda-forge {package or program}",
             pytrace=False,
         )
     with socket.socket() as free:
