@@ -217,7 +217,7 @@ def test_the_reader_on_the_format_page_reads_an_archive(server, small_blocks, mo
                 timing = {"time": number, "rate": 7} if name == "mic" else {"times": [number]}
                 frame.put(name, values, **timing)
                 expected += [
-                    (f"lab/{name}", number, number * 10**9 + index * 10**9 // 7, value)
+                    (f"lab/{name}", number, number * 10**9 + index * 10**9 // 7, value, False)
                     for index, value in enumerate(np.array(values, object).tolist())
                 ]
             source.flush(frame)
