@@ -104,14 +104,17 @@ def test_a_listing_has_the_size_on_the_disk_of_the_server_that_describes_the_rin
 
 
 def write_live(server, rng):
-    with rbnb.Source("lab", server, late="merge") as source:
+    late = rng.choice(["merge", "replace"])
+    # A late frame that comes just after a new unit may be refused, if it falls on a stored sample.
+    with suppress(rbnb.InvalidFrame), rbnb.Source("lab", server, late=late) as source:
         for step in range(120):
             time = 100 + step - (rng.randrange(20) if rng.random() < 0.15 else 0)
             source.flush({name: rng.randrange(2) for name in rng.sample("abc", 2)}, time=time)
             if rng.random() < 0.05:
                 source.register(rng.choice("abc"), unit=rng.choice(["V", "K"]))
             if rng.random() < 0.6:
-                source.sync()
+                with suppress(rbnb.InvalidFrame):
+                    source.sync()
 
 
 def write_backfills(server, rng):
@@ -142,6 +145,8 @@ def correct_at_random(server, rng):
                 admin.unhide(rng.choice(spans))
             case 4:
                 admin.resize("lab", archive=rng.randrange(10, 40))
+            case 5 if rng.random() < 0.4:
+                admin.clear("lab")
             case _:
                 admin.hide(rng.choice([channel, "lab"]), start, start + 10)
 

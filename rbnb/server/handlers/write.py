@@ -335,7 +335,8 @@ class _WriteSession:
         if mark:
             policy, periods = LatePolicy(LateMode.COPY), [Period()] * len(changes)
         if not self._lease:
-            policy = LatePolicy(_POLICIES[late or pb.LATE_MERGE].mode, self._metadata.declared)
+            mode = _POLICIES[late or pb.LATE_MERGE].mode
+            policy = LatePolicy(mode, self._metadata.declared, leaseless=True)
             expected = writer = b""
             if block and self._opening.backfill:
                 block = block.with_flags(np.full(block.count, BACKFILL, np.uint8))

@@ -180,6 +180,7 @@ def changed_records(ring: Ring, saved: Ring | None) -> Iterator[tuple[bytes, obj
         saved is None
         or is_corrected
         or (ring.floor, ring.tail_first) != (saved.floor, saved.tail_first)
+        or catalog.dropped is not saved.catalog.dropped  # a cleared channel has started over
         or len(catalog.extents) < len(saved.catalog.extents)
     ):
         extents = {"end": ring.end, "extents": {**catalog.extents}}

@@ -39,6 +39,7 @@ class LatePolicy(NamedTuple):
     mode: LateMode = LateMode.KEEP
     # The metadata that a leaseless session has given. It holds for the stretches that it writes.
     declared: Mapping[str, Channel] = MappingProxyType({})
+    leaseless: bool = False
 
     @property
     def is_strict(self) -> bool:
@@ -145,7 +146,7 @@ def _described(
         for name in track.names:
             channel, change = catalog.channels[name], policy.declared.get(name)
             is_fresh = channel.history and channel.history[-1][0] == catalog.from_now(name).low
-            if change is None and is_fresh and policy.mode is not LateMode.COPY:
+            if is_fresh and not policy.leaseless and policy.mode is not LateMode.COPY:
                 # Once a frame in order has the change, late ones are labelled by their times.
                 is_taken = high >= channel.history[-1][0] and policy.mode is not LateMode.REPLACE
                 change = None if is_taken else channel.metadata

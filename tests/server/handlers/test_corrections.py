@@ -116,3 +116,30 @@ def test_a_long_request_gives_what_was_visible_when_it_began(server, source, sin
         put(card, 5500.0005, y=-1)
     got += [chunk["lab/x"].values for chunk in chunks]
     assert np.array_equal(np.concatenate(got), samples)
+
+
+def units_of(sink, **window):
+    return sink.request("lab/x", **window)["lab/x"].units
+
+
+def test_a_backfill_does_not_take_the_unit_that_the_live_writer_has_just_set(server, source, sink):
+    source.register("x", unit="V")
+    source.flush({"x": [1, 5]}, times=[1, 5])
+    source.register("x", unit="kN")
+    source.sync()
+    with rbnb.Source("lab", server, backfill=True) as card:
+        card.flush({"x": 3}, time=3)
+    assert units_of(sink, start=0, end=9) == ["V"]
+
+
+def test_a_channel_that_has_started_over_keeps_its_history_across_a_restart(server, sink):
+    with rbnb.Source("lab", server) as source:
+        source.flush({"x": 1}, time=100)
+    with rbnb.Admin(server) as admin:
+        admin.clear("lab")
+    with rbnb.Source("lab", server) as source:
+        for time, unit in enumerate(["V", "kN"]):
+            source.register("x", unit=unit)
+            source.flush({"x": 1}, time=time)
+    server.restart()
+    assert units_of(sink, start=0, end=9) == ["V", "kN"]
