@@ -269,15 +269,16 @@ def test_a_bad_frame_is_refused_with_its_cause(writer, server, sink):
           { run: { anchor: T0, rate: [1] }, values: new Uint8Array(2 ** 26 + 1) },
         ]) await writer.write({ x }).catch((error) => console.log(error.message));
         await writer.write(frame(0));
-        await writer.write({ x: { times: [T0 - 1n], values: [1] } });
+        await writer.write({ x: { times: [T0 - 1n], values: [-1] } });
+        await writer.write({ x: { times: [T0], values: ["text"] } });
         await writer.write(frame(2));
         await writer.close();
     """
     lines = writer(server, code).finish()[1].splitlines()
-    causes = ["BigInt", "64 bits", "one time for each", "all numbers", "29.97", "64 MiB", "back"]
+    causes = ["BigInt", "64 bits", "one time for each", "all numbers", "29.97", "64 MiB", "text"]
     assert [line for cause, line in zip(causes, lines, strict=True) if cause not in line] == []
-    assert lines[-1].endswith("; no ack for the last 2 of 3 frames")
-    assert everything(sink)["lab/x"].values.tolist() == [0]
+    assert lines[-1].endswith("; no ack for the last 2 of 4 frames")
+    assert everything(sink)["lab/x"].values.tolist() == [-1, 0]
 
 
 def test_with_no_server_a_full_queue_waits_and_closing_counts_what_is_lost(writer, relay):
@@ -411,6 +412,21 @@ def test_a_subscriber_that_had_no_ring_misses_nothing_of_the_first(start, server
         source.flush({"x": 1})
     relay.cut()
     assert subscriber.values(1) == [1]
+
+
+def test_late_frames_are_marked_and_samples_have_the_unit_of_their_time(start, server, source):
+    for second, unit in (1, "V"), (2, "kN"):
+        source.register("x", unit=unit)
+        source.flush({"x": second}, time=second)
+    source.sync()
+    with rbnb.Source("lab", server, backfill=True) as late:
+        late.flush({"x": 0}, time=0)
+    followed = start(server, "sink.js", "subscribe", "lab", "--oldest").samples(3)
+    assert [(each["unit"], each.get("late"), each.get("backfill")) for each in followed] == [
+        *(("V", None, None), ("kN", None, None), ("V", True, True))
+    ]
+    window = start(server, "sink.js", "request", "lab", "--oldest").samples(3)
+    assert [(each["value"], each["unit"]) for each in window] == [(0, "V"), (1, "V"), (2, "kN")]
 
 
 def test_a_window_that_has_partly_expired_is_reported(server):

@@ -11,8 +11,9 @@ import click
 
 import rbnb
 from rbnb.cli import options
-from rbnb.cli.lookups import check_exact_names
+from rbnb.cli.lookups import check_exact_names, find_source
 from rbnb.cli.output import note, say, silence_sound_drivers, try_note
+from rbnb.model.names import source_of
 from rbnb.model.plurals import counted
 
 
@@ -49,9 +50,10 @@ def play(
                 if not player.seconds:
                     raise click.ClickException(f"the window has no samples of {info.name!r}")
             else:
+                old_frames = find_source(sink, source_of(info.name)).frames
                 frames = sink.monitor(info.name, max_lag=MAX_LAG_SECONDS)
                 note(f"Playing {info.name} on {card.name!r} as it arrives. Ctrl-C stops.")
-                player.play_live(frames, info.newest)
+                player.play_live(frames, old_frames)
     gaps = f", with {counted(player.gaps, 'gap')}" * bool(player.gaps)
     skips = f", and skipped {counted(player.skipped, 'frame')}" * bool(player.skipped)
     say(f"Played {player.seconds:,.2f} s of {info.name}{gaps}{skips}.")

@@ -4,6 +4,7 @@ import subprocess
 import numpy as np
 import pytest
 
+import rbnb
 from tests.processes import RBNB, environment, interrupt, until
 
 NOON = "2025-03-01T12:00:00Z"
@@ -135,3 +136,20 @@ def test_tail_ends_quietly_when_its_reader_leaves(tail, lab):
 
 def test_tail_offers_a_near_name_while_it_waits(cli, source):
     assert "no source 'labs'; did you mean 'lab'?" in cli("tail", "labs", "-n", 0).err
+
+
+def test_tail_marks_late_frames_and_shows_each_sample_s_unit(cli, server):
+    with rbnb.Source("rig", server, late="merge") as source:
+        source.register("x", unit="V")
+        source.flush({"x": [2, 4]}, times=[2, 4])
+        source.flush({"x": 1}, time=1)
+    with rbnb.Source("rig", server, backfill=True) as source:
+        source.flush({"x": 0}, time=0)
+    with rbnb.Admin(server) as admin:
+        admin.describe("rig/x", unit="kN", since=3)
+    command = "tail", "rig", "--from", "oldest", "-n", 3
+    shown = [line.partition("rig/x  ")[2] for line in cli(*command).lines]
+    assert shown == ["2.0 V", "4.0 kN", "1.0 V  (late)", "0.0 V  (backfill)"]
+    frames = map(json.loads, cli(*command, "--json").lines)
+    flags = [(each["late"], each["backfill"]) for each in frames]
+    assert flags == [(False, False), (True, False), (True, True)]

@@ -221,3 +221,22 @@ def test_a_signal_ends_it_with_all_stored(server, source, sink, number, options,
     assert (process.returncode, err) == (status, "")
     assert out.startswith(f"Replayed {len(mic):,} sample")
     assert (len(mic.runs), mic.values.tolist()) == (1, [at % 480 for at in range(len(mic))])
+
+
+@pytest.mark.parametrize("way", [["--keep-times", "--speed", "inf"], ["--speed", 1000]])
+def test_a_change_of_unit_is_carried_at_its_sample(cli, sink, source, way):
+    for start, unit in enumerate(["V", "kN", "V"]):
+        source.register("x", unit=unit)
+        source.flush({"x": np.full(4, start)}, rate=4, time=start)
+    source.sync()
+    assert cli("replay", "lab", "--to", "copy", *way).status == 0
+    copied = whole(sink, "copy")["copy/x"]
+    units = [sink.request("copy", start=time)["copy/x"].unit for time in copied.times]
+    assert units == [*["V"] * 4, *["kN"] * 4, *["V"] * 4]
+
+
+def test_hidden_samples_are_left_out_unless_asked_for(cli, server, take):
+    with rbnb.Admin(server) as admin:
+        admin.hide("lab/temp", 10.2, 11)
+    arguments = "replay", "lab/temp", "--speed", "inf"
+    assert [len(cli(*arguments, *more).lines) for more in ([], ["--hidden"])] == [1, 2]

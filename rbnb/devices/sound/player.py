@@ -64,16 +64,16 @@ class Player:
             self._pause(self._stream.latency)
             self._stream.stop()
 
-    def play_live(self, frames: Iterable[rbnb.ChannelMap], stale: np.datetime64 | None) -> None:
+    def play_live(self, frames: Iterable[rbnb.ChannelMap], old_frames: range) -> None:
         """Play the frames of a monitor, which bounds the delay by skipping frames.
 
-        A monitor first delivers the newest stored frame, which is old and is not played. `stale` is
-        the time of that frame's last sample.
+        A monitor first delivers the newest stored frame, which is old and is not played.
+        `old_frames` are the frames that the ring held before the monitor began.
         """
         ran_dry, last_write = True, monotonic()
-        for frame in frames:
+        for number, frame in enumerate(frames):
             (series,) = frame.values()
-            if not len(series) or series.times[-1] == stale:
+            if not number and frame.frames and frame.frames[0] in old_frames:
                 continue
             if frame.skipped != 0:  # None means an unknown number
                 self.skipped += frame.skipped or 0

@@ -77,7 +77,7 @@ class SoundEncoder:
         if (overlap := _first_overlap(joined)) is not None:
             raise InvalidArgument(
                 f"{head.name!r} has two runs at once at {format_time(overlap)}, which"
-                f" {self.FORMAT} cannot hold: hide one of them, or use NPZ or CSV"
+                f" {self.FORMAT} cannot hold: replace that stretch, or use NPZ or CSV"
             )
         if gaps := joined.gaps():
             self.gaps += len(gaps)

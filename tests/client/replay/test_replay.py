@@ -280,3 +280,50 @@ def test_a_dropped_replay_ends(server, sink, small_steps):
     fetcher = sink.replay("lab/x")._fetcher
     gc.collect()
     until(lambda: fetcher.closed)
+
+
+def test_hidden_samples_are_played_only_if_asked_for(server, sink, small_steps):
+    write(server, range(300))
+    with rbnb.Admin(server) as admin:
+        for start in (0, 100, 290):
+            admin.hide("lab/x", start, start + 10)
+    for window, same in WINDOWS:
+        for hidden in (False, True):
+            stream = sink.replay("lab", speed=INF, hidden=hidden, **window)
+            assert gathered(stream) == requested(sink, "lab", hidden=hidden, **same), window
+
+
+@pytest.mark.parametrize("change", ["late", "hide", "replace"])
+def test_a_change_to_what_was_read_neither_doubles_nor_skips(server, sink, small_steps, change):
+    write(server, range(0, 1_000, 2))
+    stream = sink.replay("lab/x", speed=INF)
+    until(lambda: stream._fetcher._awaits_room)
+    reached = stream._fetcher._chunk_source._resume_at // 10**9
+    assert 0 < reached < 900
+    if change == "hide":
+        with rbnb.Admin(server) as admin:
+            admin.hide("lab/x", 0, reached + 1)
+    elif change == "replace":
+        with rbnb.Source("lab", server, late="replace") as source:
+            source.flush({"x": [-1, -1]}, times=[0, reached])
+    write(server, [1, reached - 1, 901], backfill=True)
+    assert values(stream) == sorted([*range(0, 1_000, 2), 901])
+
+
+def test_a_loss_is_an_error_even_if_older_samples_have_arrived_since(server, sink, small_steps):
+    write(server, range(100, 600), archive=500)
+    stream = sink.replay("lab/x", start=100, speed=INF)
+    until(lambda: stream._fetcher._awaits_room)
+    write(server, np.arange(450) / 10, backfill=True)
+    with pytest.raises(rbnb.Overrun, match="dropped samples of 'lab/x'"):
+        list(stream)
+
+
+def test_a_channel_that_is_renamed_meanwhile_is_an_error(server, sink, small_steps):
+    write(server, range(500))
+    stream = sink.replay("lab", speed=INF)
+    until(lambda: stream._fetcher._awaits_room)
+    with rbnb.Admin(server) as admin:
+        admin.rename("lab/x", "lab/y")
+    with pytest.raises(rbnb.Overrun, match="renamed"):
+        list(stream)

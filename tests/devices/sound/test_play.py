@@ -109,7 +109,7 @@ def test_live_sound_skips_what_is_stale_and_gets_a_cushion_after_running_dry(
     flush(-1.0)
     audio_frames = frames(sink.monitor("lab/mic", max_lag=60))
     with closing(Player(list_cards()[0], 1, pytest.fail)) as player:
-        player.play_live(audio_frames, sink.channels()[0].newest)
+        player.play_live(audio_frames, sink.sources()[0].frames)
     expected = np.repeat([0, 0.25, 0.5, 0.75, 0, 1], [200, 50, 50, 50, 200, 50])
     assert audio.outputs[0].sound[:, 0].tolist() == expected.tolist()
 

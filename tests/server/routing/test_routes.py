@@ -234,3 +234,37 @@ def test_over_http(server):
         assert [each["name"] for each in client.get("/api/channels").json] == ["field:lab/x"]
         answer = client.get("/api/data/field:lab/x?start=0&end=9&format=csv")
         assert len(answer.content.splitlines()) == 4
+
+
+def test_late_hidden_and_relabelled_samples_come_through_a_route(server, sink):
+    stream = sink.subscribe(["field:lab", "own"])
+    with rbnb.Admin(server) as admin, rbnb.Source("lab", server, backfill=True) as source:
+        admin.describe("lab/x", unit="V")
+        admin.describe("lab/x", unit="kN", since=5)
+        source.flush({"x": -1}, time=4.25)
+        source.sync()
+        admin.hide("lab/x", 8, 10)
+    frame = stream.get(timeout=30)
+    assert (frame.late, frame.backfill, frame["field:lab/x"].unit) == (True, True, "V")
+    names, window = ["field:lab", "own"], {"last": 5, "reference": "aligned"}
+    assert values(sink.request(names, **window)) == {
+        "field:lab/x": [3, 4, -1, 5, 6, 7],
+        "own/x": [2.5, 3.5, 4.5, 5.5],
+    }
+    whole = sink.request(names, **window, hidden=True)["field:lab/x"]
+    assert (whole.values.tolist(), whole.units) == ([-1, 5, 6, 7, 8, 9], ["V", "kN"])
+    overview = sink.overview(names, **window, hidden=True)["field:lab/x"]
+    assert (overview.count.sum(), overview.units) == (6, ["V", "kN"])
+    frames = sink.replay("field:lab", hidden=True, speed=math.inf)
+    assert sum(len(frame["field:lab/x"]) for frame in frames) == 11
+    with pytest.raises(rbnb.NotFound, match="behind route 'field': no source 'labs'"):
+        sink.request("field:labs")
+
+
+def test_corrections_reach_a_rolling_window_through_a_route(server, sink):
+    rolling = sink.rolling(["field:*", "own"], last=2)
+    with rbnb.Admin(server) as admin:
+        admin.hide("lab/x", 9, 10)
+        until(lambda: values(rolling.snapshot())["field:lab/x"] == [7, 8])
+        admin.rename("lab", "rig")
+    until(lambda: values(rolling.snapshot()) == {"field:rig/x": [7, 8], "own/x": [4.5, 5.5]})

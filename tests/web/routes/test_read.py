@@ -1,5 +1,6 @@
 """GET: listings, windows and overviews, in each format."""
 
+import asyncio
 import base64
 import csv
 import http.client
@@ -387,3 +388,59 @@ def test_openapi_describes_the_routes(web):
     )
     assert "requestBody" in description["paths"]["/api/data/{source}"]["post"]
     assert not any(path.startswith("/page") for path in description["paths"])
+
+
+@pytest.mark.parametrize(
+    "how", ["format=json", "format=csv", "format=npy", "format=wav", "points=9"]
+)
+def test_a_download_does_not_mix_units(web, source, how):
+    for start, unit in enumerate(["V", "kN"]):
+        source.register("x", unit=unit)
+        source.flush({"x": np.zeros(10)}, rate=10, time=start)
+    source.sync()
+    assert "'lab/x' changes its unit from 'V'" in web.get(f"/api/data/lab?last=9&{how}").refusal(
+        400
+    )
+    assert web.get(f"/api/data/lab?last=1&{how}").status == 200
+    assert "no source 'labs'" in web.get(f"/api/data/labs?{how}").refusal(404)
+
+
+def test_hidden_samples_are_given_if_asked_for(web, server, source, small_steps):
+    source.flush({"x": np.arange(3_000.0)}, rate=1, time=0)
+    source.sync()
+    with rbnb.Admin(server) as admin:
+        admin.hide("lab/x", 2_000, 2_100)
+    for hidden, count in ("false", 2_900), ("true", 3_000):
+        path = f"/api/data/lab?last=inf&hidden={hidden}"
+        assert len(web.get(path).json) == count
+        assert len(np.load(io.BytesIO(web.get(f"{path}&format=npy").content))) == count
+        assert sum(row["count"] for row in web.get(f"{path}&points=5").json) == count
+    assert "cannot show gaps" in web.get("/api/data/lab?last=inf&format=wav").refusal(400)
+
+
+@pytest.mark.parametrize(("hidden", "late"), [(None, 2_000.5), (2_000, None), (0, None)])
+def test_a_window_that_changes_between_two_passes_fails(
+    web, server, source, small_steps, monkeypatch, hidden, late
+):
+    source.flush({"x": np.arange(3_000.0)}, rate=1, time=0)
+    source.sync()
+
+    def change():
+        with rbnb.Admin(server) as admin, rbnb.Source("lab", server, backfill=True) as other:
+            if late:
+                other.flush({"x": -1}, time=late)
+            else:
+                admin.hide("lab/x", hidden, hidden + 900)
+
+    async def survey(reader, check, survey=two_pass_reader.TwoPassReader.survey):
+        first = await survey(reader, check)
+        await asyncio.to_thread(change)
+        return first
+
+    monkeypatch.setattr(two_pass_reader.TwoPassReader, "survey", survey)
+    path = "/api/data/lab?last=inf&format=npy"
+    if hidden == 0:
+        assert "its samples changed" in web.get(path).refusal(410)
+    else:
+        with pytest.raises((http.client.IncompleteRead, ConnectionResetError)):
+            web.get(path)

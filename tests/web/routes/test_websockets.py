@@ -110,3 +110,16 @@ def test_a_bad_argument_fails_the_handshake(web, path, words):
         pass
     assert refused.value.response.status_code == 400
     assert words in json.loads(refused.value.response.body)["error"]
+
+
+def test_a_message_says_whether_its_rows_are_late(web, server):
+    for backfill, times in (False, [5, 3]), (True, [9]):
+        with rbnb.Source("lab", server, late="merge", backfill=backfill) as source:
+            for time in times:
+                source.flush({"x": time}, time=time)
+    with web.socket("/api/subscribe?channel=lab&start=oldest") as socket:
+        found, (*_, live, filled) = values(socket, "lab/x", 3)
+    assert found == [3, 5, 9]
+    assert [(each["late"], each["backfill"]) for each in (live, filled)] == [
+        *((True, False), (False, True))
+    ]
