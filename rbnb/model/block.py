@@ -72,7 +72,7 @@ class Track(NamedTuple):
         """Like `keep`, but `kept` has an item for each frame that holds the track."""
         if kept.all() or not kept.any():
             return self.keep(kept)
-        return self.keep(kept.repeat(self.layout.counts.astype(np.intp, copy=False)))
+        return self.keep(kept.repeat(self.layout.counts))
 
     def with_sorted_frames(self) -> "Track":
         """Return the track with the samples of each frame in order of time."""

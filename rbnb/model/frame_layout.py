@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rbnb.model.column import Buffer, bounds_of
 from rbnb.model.errors import InvalidFrame
@@ -83,9 +84,9 @@ class FrameLayout(NamedTuple):
         return int(self.bounds[-1])
 
     @property
-    def counts(self) -> Int64s:
-        """The number of samples in each listed frame."""
-        return np.diff(as_array(self.bounds))
+    def counts(self) -> NDArray[np.intp]:
+        """The number of samples in each listed frame, typed as `repeat` needs it on 32 bits."""
+        return np.diff(as_array(self.bounds)).astype(np.intp, copy=False)
 
     def sample_frames(self, start: int = 0, stop: int | None = None) -> Int64s:
         """Return the frame of each sample, or of those from `start` up to `stop`."""

@@ -108,7 +108,7 @@ class Compactor:
                     self._changed - passes.keys(),
                     self._changed & passes.keys(),
                 )
-            passes |= {name: self._pass(name) for name in changed}
+            passes |= {name: self._pass(name) for name in filter(self._may_have_work, changed)}
             for name, steps in [*passes.items()]:
                 with self._working:
                     if next(steps, self) is self:
@@ -120,6 +120,15 @@ class Compactor:
             if len(self._progress) > 2 * len(self._store.rings):
                 ids = {ring.id for ring in self._store.rings.values()}
                 self._progress = {id: each for id, each in self._progress.items() if id in ids}
+
+    def _may_have_work(self, name: str) -> bool:
+        ring = self._store.rings.get(name)
+        return ring is not None and (bool(ring.catalog.late) or self._has_backlog(ring, ring.end))
+
+    def _has_backlog(self, ring: Ring, end: int) -> bool:
+        """Return whether a sealed block before the frame `end` is yet to be compressed."""
+        done = max(ring.compressed_end, ring.floor)
+        return self._compress and ring.archived and done < min(end, ring.tail_first)
 
     def _pause(self) -> float:
         """Return how long to rest, so that compression takes only its share of the time."""
@@ -154,10 +163,11 @@ class Compactor:
                 progress.ageing, progress.due = sealed, now + FRESH_SECONDS
         if ring.catalog.late:
             yield from self._work_on_layers(ring, progress)
-        if self._compress and ring.archived and max(ring.compressed_end, ring.floor) < sealed:
+        if self._has_backlog(ring, sealed):
             self.notice([name])
-        # Only a few steps, so that new late frames are not kept waiting.
-        yield from islice(self._compress_until(name, progress.aged), 8)
+        if self._has_backlog(ring, progress.aged):
+            # Only a few steps, so that new late frames are not kept waiting.
+            yield from islice(self._compress_until(name, progress.aged), 8)
 
     def _work_on_layers(self, ring: Ring, progress: _Progress) -> Iterator[object]:
         if (ring.first - progress.collected) * _COLLECTED_PARTS > ring.end - ring.first:

@@ -1,7 +1,9 @@
 """Resolving new frames: leaving out repeats, and working out what to hide and to relabel."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from enum import Enum, auto
+from functools import cached_property
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -9,9 +11,9 @@ import numpy as np
 
 from rbnb.model.block import BACKFILL, Block, Track
 from rbnb.model.channel import Channel
-from rbnb.model.errors import InvalidFrame, with_hint
+from rbnb.model.errors import Damaged, InvalidFrame, with_hint
 from rbnb.model.frame_layout import as_array
-from rbnb.model.times import MAX_TIME, MIN_TIME, format_time
+from rbnb.model.times import MAX_TIME, MIN_TIME, Int64s, format_time
 from rbnb.store.late.repeats import Bools, in_earlier_frame, stored_already
 from rbnb.store.late.replacement import replacement
 from rbnb.store.ring.catalog import Catalog
@@ -97,39 +99,49 @@ class _Comparison:
         self._track, self._mode = track, mode
         self._places = Block(0, 0, [track]).places
         self._lows, self._highs = track.frame_times()
+        self._overlaps = bool((self._lows[1:] <= self._highs[:-1]).any())  # or goes back
         # For each frame, the latest time that the ring and the frames before it have.
         reached = np.maximum.accumulate(np.append(newest, self._highs[:-1]))
-        if mode is LateMode.REPLACE:
-            is_candidate = np.full(len(reached), (self._lows <= reached).any())
-        else:
-            is_candidate = self._lows <= reached if mode is LateMode.MERGE else self._lows < reached
-        self._has_candidates = is_candidate.any()
-        if self._has_candidates:
-            times = track.timing.times
-            self._order = None if track.timing.is_sorted else times.argsort(kind="stable")
-            self._times = times if self._order is None else times[self._order]
-            self._frames = track.layout.sample_frames()
-            self._is_candidate = is_candidate.repeat(track.layout.counts.astype(np.intp))
+        takes_ties = mode in (LateMode.MERGE, LateMode.REPLACE)
+        self._may_repeat = self._lows <= reached if takes_ties else self._lows < reached
 
     def compare(self, view: ChannelView) -> tuple[Bools, Sequence[tuple[int, int, int]]]:
         """Return for each sample of a channel whether it is a repeat, and the spans to hide."""
-        if not self._has_candidates:
+        if not self._may_repeat.any() or self._fills_gap(view):
             return np.zeros(self._track.timing.count, bool), ()
-        (_, whole, row), order, times = self._places[view.name], self._order, self._times
+        (_, whole, row), (order, times, frames) = self._places[view.name], self._sorted
         column = whole.pick(row, view.name)
         column = column if order is None else column.take(order)
+        layout = self._track.layout
         if self._mode is LateMode.REPLACE:
-            frames = as_array(self._track.layout.frames)
-            found = replacement(view, frames, self._lows, self._highs, times, column)
-            return np.isin(self._frames, found.unchanged), found.spans
+            numbers = as_array(layout.frames)
+            found = replacement(view, numbers, self._lows, self._highs, times, column)
+            return np.isin(numbers, found.unchanged).repeat(layout.counts), found.spans
         view = view if self._mode is LateMode.COPY else view.with_hidden()
-        is_repeat = stored_already(view, times, column)
-        is_repeat |= in_earlier_frame(
-            times, column, self._frames if order is None else self._frames[order]
-        )
+        is_repeat = stored_already(view, times, column) | in_earlier_frame(times, column, frames)
         if order is not None:
             is_repeat[order] = is_repeat.copy()
-        return is_repeat & self._is_candidate, ()
+        return is_repeat & self._may_repeat.repeat(layout.counts), ()
+
+    def _fills_gap(self, view: ChannelView) -> bool:
+        """Return whether the frames are in order, and nothing is held among them.
+
+        That is the usual backfill, whose samples then need not be looked at.
+        """
+        if not self._overlaps:
+            with suppress(Damaged):
+                low, high = int(self._lows[0]), int(self._highs[-1])
+                return view.with_hidden().first_from(low, until=high) is None
+        return False
+
+    @cached_property
+    def _sorted(self) -> tuple[Int64s | None, Int64s, Int64s]:
+        """The indices that sort the samples, if they need it, and their sorted times and frames."""
+        times, frames = self._track.timing.times, self._track.layout.sample_frames()
+        if self._track.timing.is_sorted:
+            return None, times, frames
+        order = times.argsort(kind="stable")
+        return order, times[order], frames[order]
 
 
 def _described(
@@ -167,8 +179,7 @@ def _own_period(
     If stored samples lie among them, there is none, and a different unit is refused.
     """
     low, high = times
-    among = None if mode is LateMode.REPLACE else view.first_from(low)
-    if among is not None and among <= high:
+    if mode is not LateMode.REPLACE and view.first_from(low, until=high) is not None:
         units = view.channel.during(low, high).units
         if change.unit is None or units == [change.unit]:
             return None

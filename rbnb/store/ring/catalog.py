@@ -14,6 +14,7 @@ import numpy as np
 
 from rbnb.model.block import BACKFILL, Block
 from rbnb.model.channel import SHARED_UNFIT, Channel, check_channel_count
+from rbnb.model.frame_layout import as_array
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.store.ring.dropped import DroppedSamples, TimeRange
 from rbnb.store.ring.metadata import ALWAYS, Period, described
@@ -173,7 +174,7 @@ class Catalog(NamedTuple):
         live |= {name: self.last_live(name) or (MIN_TIME, -1) for name in names}
         for track in block.tracks:
             frames, bounds = track.layout
-            for place in np.flatnonzero(is_live[np.asarray(frames)])[-1:].tolist():
+            for place in np.flatnonzero(is_live[as_array(frames)])[-1:].tolist():
                 last = track.timing.at(int(bounds[place + 1]) - 1), block.first + int(frames[place])
                 for name in filter(None, map(self.name_of, track.names)):
                     live[name] = last if last[1] > live[name][1] else live[name]

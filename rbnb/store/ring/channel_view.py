@@ -129,10 +129,10 @@ class ChannelView:
         first = last if span.single else self.first_from(span.low)
         return self.channel.of_samples(last if first is None else first, last, self.first_from)
 
-    def first_from(self, time: int) -> int | None:
-        layers = (self.layer_samples(layer, (time, 0), MAX_TIME) for layer in self.layers())
-        heads = (next(layer, None) for layer in layers)
-        return min((samples.timing.first for samples in heads if samples), default=None)
+    def first_from(self, time: int, until: int = MAX_TIME) -> int | None:
+        layers = (self.layer_samples(layer, (time, 0), until) for layer in self.layers())
+        firsts = (samples.timing.first for layer in layers if (samples := next(layer, None)))
+        return min((first for first in firsts if first <= until), default=None)
 
     def last_until(self, time: int) -> int | None:
         if self.extent and self.extent.last_time <= time and self._shows_newest():
