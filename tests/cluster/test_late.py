@@ -4,6 +4,7 @@ import itertools
 import logging
 import math
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -56,15 +57,15 @@ def test_a_replica_that_has_dropped_a_sample_stores_no_repeat_of_it(server):
     assert replica_of(server)["end"] == replica_of(server.other)["end"] == before["end"]
 
 
-@pytest.mark.parametrize("time", [1, 5, 9], ids=["late", "at the newest", "in order"])
+@pytest.mark.parametrize("second", [1, 5, 9], ids=["late", "at the newest", "in order"])
 def test_a_sample_that_two_servers_get_at_once_is_stored_once(
-    server, monkeypatch, no_resends, time
+    server, monkeypatch, no_resends, second
 ):
     write(server, [0, 5])
     with rbnb.Source("lab", server, backfill=True) as source, holding(server, monkeypatch) as heads:
-        send(source, {time: 7})
+        send(source, {second: 7})
         until(lambda: heads)
-        put(server.other, {time: 7})
+        put(server.other, {second: 7})
     assert source.repeats == 1
     assert held(server).count(7) == 1
     assert replica_of(server) == replica_of(server.other)
@@ -188,8 +189,18 @@ def writing_flat_out(server, samples, **options):
 
 
 @pytest.mark.parametrize("rival", ["in order", "late"])
-def test_a_busy_writer_at_another_server_keeps_no_backfill_out(server, sink, no_resends, rival):
-    """The large frames take several messages, between which the rival's can fall."""
+def test_a_busy_writer_at_another_server_keeps_no_backfill_out(
+    server, sink, monkeypatch, no_resends, rival
+):
+    """The backfill is slow to resolve, and its frames take several messages each."""
+    resolved = appender.Appender._resolved
+
+    def slowly(self, change):
+        found = resolved(self, change)
+        time.sleep(0.1 if change.ring_id else 0)
+        return found
+
+    monkeypatch.setattr(appender.Appender, "_resolved", slowly)
     write(server, [10**9], archive="all")
     start, size = 10**9 if rival == "in order" else 10**8, 200_000
     with (
