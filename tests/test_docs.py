@@ -5,7 +5,9 @@ import re
 import shlex
 import sys
 from contextlib import ExitStack, closing
+from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import grpc
 import numpy as np
@@ -35,6 +37,15 @@ FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 def examples(page, language):
     blocks = FENCE.findall((ROOT / page).read_text("utf-8"))
     return [code for kind, code in blocks if kind == language]
+
+
+@cache
+def archive_reader():
+    """Return the functions of the program on the format page."""
+    (code,) = examples("docs/internals/format.md", "python")
+    assert "rbnb" not in code
+    exec(code, names := {})
+    return SimpleNamespace(**names)
 
 
 def prose(path):
@@ -224,11 +235,10 @@ def test_the_reader_on_the_format_page_reads_an_archive(server, small_blocks, mo
             source.sync()
     server.stop()
 
-    (code,) = examples("docs/internals/format.md", "python")
-    reader = {}
-    exec(code, reader)
     held = [sample for sample in expected if sample[1] >= 5]
-    found = [each for each in reader["read_archive"](server.data) if each[0].startswith("lab/")]
+    found = [
+        each for each in archive_reader().read_archive(server.data) if each[0].startswith("lab/")
+    ]
     assert sorted(found) == sorted(held)
 
 
