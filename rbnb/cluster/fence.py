@@ -117,7 +117,7 @@ def alters_past(change: Change, before: Ring | None, after: Ring) -> bool:
     """Return whether a change has done more than add frames, so that resolving may differ now."""
     if not isinstance(change, Append):
         return not isinstance(change, Open | Expire)
-    if change.hidden or change.corrections:
+    if change.hidden or (change.copying and change.copying.correction):
         return True
     return bool(change.channels and before and before.catalog.channels != after.catalog.channels)
 

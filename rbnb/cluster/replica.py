@@ -10,6 +10,7 @@ import asyncio
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from time import monotonic
 from typing import NamedTuple
@@ -102,7 +103,9 @@ class Replica:
         premise = premise._replace(renames=len(self._former_names))
         entry = LogEntry.of(change, premise)
         tag, data, positions = new_tag(), entry.encode(), range(1)
-        change = entry.to_change(self.name)  # apply just what was logged, as the others will
+        given, change = change, entry.to_change(self.name)  # apply just what was logged, as all do
+        if isinstance(given, Append) and isinstance(change, Append):
+            change = replace(change, report=given.report)
         nbytes, before = len(data), self.position
         self._outcomes[tag] = Unreachable(f"ring {self.name!r} changed at another server meanwhile")
         try:

@@ -2,13 +2,16 @@
 
 Each append carries a mark, which says how far the origin's ring is copied once the append is
 stored. The destination commits the frames and the mark together. So nothing is ever resent: a new
-call reads the stored mark, and goes on from there.
+call reads the stored mark, and goes on from there. The same holds for corrections and hidden spans,
+which the mark counts too.
 """
 
 import secrets
+from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from rbnb.config.mirror_spec import MirrorSpec, digest_of
@@ -28,6 +31,20 @@ from rbnb.wire.messages import decode_limits_request, encode_limits
 from rbnb.wire.zero_copy import Parts, SampleBytes, field
 
 
+def mark_for(info: pb.SourceInfo, spec: MirrorSpec) -> pb.Mark:
+    """Build the mark of a copy that has nothing of this source yet."""
+    patterns = sorted(spec.selection.within(info.name))
+    return pb.Mark(
+        mirror=spec.id,
+        source=info.name,
+        lineage=info.lineage,
+        ring_id=info.ring_id,
+        channels=digest_of(patterns),
+        selection=digest_of([each.removeprefix(info.name) for each in patterns]),
+        correction_cursor=pb.CorrectionCursor(next_correction=info.next_correction),
+    )
+
+
 def opening_for(info: pb.SourceInfo, spec: MirrorSpec) -> pb.Open:
     """Build the message that opens a source's copy, with the limits that it inherits."""
     inherited = spec.inherited(decode_limits_request(info.limits))
@@ -37,15 +54,10 @@ def opening_for(info: pb.SourceInfo, spec: MirrorSpec) -> pb.Open:
         limits=encode_limits(replace(inherited or LimitsRequest(), **spec.limits.given())),
         wait=0,
         append=spec.append,
-        mirror=pb.Mark(
-            mirror=spec.id,
-            source=info.name,
-            lineage=info.lineage,
-            ring_id=info.ring_id,
-            channels=digest_of(sorted(spec.selection.within(info.name))),
-            limits=encode_limits(inherited) if inherited else None,
-        ),
+        mirror=mark_for(info, spec),
     )
+    if inherited:
+        opening.mirror.limits.CopyFrom(encode_limits(inherited))
     if inherited and inherited.max_bytes and info.counts_times:
         # Otherwise the same limit would let the copy take far more disk than its origin.
         opening.limits.counts_times = True
@@ -58,7 +70,7 @@ class _SentAppend(NamedTuple):
     first: int  # the number of the origin's next frame to copy, before this append
     nbytes: int
     has_frames: bool
-    loss_warnings: list[str]  # logged only after the ack, so that no loss is reported twice
+    warnings: list[str]  # logged only after the ack, so that nothing is reported twice
 
 
 @dataclass(slots=True)
@@ -95,16 +107,20 @@ class CopyWriter:
         self._call = call
         self._sequence = 0  # how many frames this call has sent
         self._sent = deque[_SentAppend]()
-        self._loss_warnings: list[str] = []
+        self._warnings: list[str] = []
         self._closing = False
         # Whether the copy is of an earlier ring at the same origin, which has been replaced.
-        self._replaces = not self.resumes and found.lineage[-1:] == self.mark.lineage[-1:]
+        self.replaces = not self.resumes and found.lineage[-1:] == self.mark.lineage[-1:]
         # Whether the ring holds data from elsewhere, to which the mirror appends.
-        self.has_other_data = bool(opened.last_times) and not (self.resumes or self._replaces)
-        if self.resumes or self._replaces:
+        self.has_other_data = bool(opened.last_times) and not (self.resumes or self.replaces)
+        if self.resumes or self.replaces:
             self.mark.lost, self.mark.breaks = found.lost, found.breaks
         if self.resumes:
             self.mark.next_frame, self.mark.as_of = found.next_frame, found.as_of
+            # A mark from before rbnb had corrections has had none of them.
+            is_old = not found.HasField("correction_cursor")
+            reached = pb.CorrectionCursor(next_span=0) if is_old else found.correction_cursor
+            self.mark.correction_cursor.CopyFrom(reached)
             if found.HasField("not_before"):
                 self.mark.not_before = found.not_before
                 self.open_warnings.append(
@@ -137,7 +153,7 @@ class CopyWriter:
             lacking = copied - (opened.next_frame - opened.first_frame)
             if (dropped := min(opened.first_frame, lacking)) > 0:
                 self.mark.lost += dropped
-                self._loss_warnings.append(
+                self._warnings.append(
                     f"the copy of {origin.name!r} has dropped {counted(dropped, 'frame')} under its"
                     f" former limits. To get all that the origin holds, stop the mirror, delete"
                     f" ring {name!r} at the destination and start it again"
@@ -175,13 +191,13 @@ class CopyWriter:
         self.mark.next_frame = frame
         if not_before is not None:
             self.mark.not_before = not_before
-        if self._replaces:
+        if self.replaces:
             self._note_replaced()
         self._send(frame, pb.Append())
 
     def take(self, delivery: pb.Delivery, bulk: SampleBytes) -> None:
-        """Append a delivery's frames. If it has none, still store any new channels, loss or lag."""
-        mark, before = self.mark, self.mark.next_frame
+        """Append a delivery's frames. If it has none, still store whatever else is new."""
+        mark, before, reached = self.mark, self.mark.next_frame, self.mark.correction_cursor
         has_update = any((delivery.channels, delivery.lost, delivery.ring_changed, mark.lag_frames))
         # The ring has kept its id, so the origin's data folder was put back to an older state.
         if delivery.ring_changed and self.resumes:
@@ -189,16 +205,27 @@ class CopyWriter:
         if lost := delivery.lost:
             mark.lost += lost
             cause = delivery.damage or "the origin's ring dropped them before they were copied"
-            self._loss_warnings.append(f"{lost:,} frames of {mark.source!r} are lost: {cause}")
+            self._warnings.append(f"{lost:,} frames of {mark.source!r} are lost: {cause}")
         mark.lag_frames, mark.lag = delivery.lag_frames, delivery.waited
         mark.as_of = delivery.as_of or mark.as_of
+        for correction in delivery.corrections:
+            self._correct(correction)
+        if delivery.HasField("correction_cursor"):  # it has none if the ring has been deleted
+            reached.CopyFrom(delivery.correction_cursor)
+        next_span = reached.next_span
+        blocks, spans = self._contents(delivery, bulk)
         head = pb.Append(channels=delivery.channels)
-        for block in self._blocks(delivery, bulk):
+        for block in blocks:
+            own = bisect_left(spans, block.end, key=attrgetter("before_frame"))
+            _add_spans(head, spans[:own], block)
+            del spans[:own]
             mark.next_frame = block.end
+            reached.next_span = spans[0].number if spans else next_span
             self._send(before, head, block.compacted())
             head, before, has_update = pb.Append(), block.end, False
-        mark.next_frame = delivery.next_frame
-        if has_update:
+        mark.next_frame, reached.next_span = delivery.next_frame, next_span
+        if has_update or spans:
+            _add_spans(head, spans, None)
             self._send(before, head)
 
     def send_heartbeat(self) -> None:
@@ -212,11 +239,11 @@ class CopyWriter:
 
     async def listen(self, log: MirrorLog, acked: Callable[[], object]) -> None:
         """Take in the acks, and call `acked` after each. Return when the call has been closed."""
-        async for _ in self._call:
+        async for reply in self._call:
             sent = self._sent.popleft()
             self.has_copied |= sent.has_frames
             self._unacked.nbytes -= sent.nbytes
-            for line in sent.loss_warnings:
+            for line in (*sent.warnings, *pb.WriteReply.FromString(reply).ack.warnings):
                 log.warning("%s", line)
             acked()
         if not self._closing:
@@ -224,23 +251,44 @@ class CopyWriter:
 
     def _note_replaced(self) -> None:
         self.mark.breaks += 1
-        self._loss_warnings.append(
+        self._warnings.append(
             f"ring {self.mark.source!r} was replaced at the origin: whatever the old one had taken"
             " in since it was last copied is lost, and the copy goes on with the new one"
         )
 
-    def _blocks(self, delivery: pb.Delivery, bulk: SampleBytes) -> Iterator[Block]:
-        """Yield the delivery's frames from the start time on, in blocks that fit in an append."""
+    def _correct(self, correction: pb.Correction) -> None:
+        """Send a correction. It has an append of its own, since the copy may have to skip it."""
+        reached = self.mark.correction_cursor
+        if correction.kind == "missed":
+            count = counted(correction.number + 1 - reached.next_correction, "correction")
+            self._warnings.append(
+                f"the copy of {self.mark.source!r} has missed {count}, which the origin has"
+                " forgotten: it may differ in its channels' names and in what it hides, and what it"
+                " holds so far is no longer renamed or dropped"
+            )
+        reached.next_correction = correction.number + 1
+        self._send(self.mark.next_frame, pb.Append(correction=correction))
+
+    def _contents(
+        self, delivery: pb.Delivery, bulk: SampleBytes
+    ) -> tuple[list[Block], list[pb.HiddenSpan]]:
+        """Return the frames and the spans of a delivery from the start time on.
+
+        The frames are in blocks that fit in an append.
+        """
+        spans, is_early = [*delivery.hidden], self.mark.HasField("not_before")
         if not delivery.HasField("block"):
-            return
+            return [], [] if is_early else spans
         block = decode_block(delivery.block, delivery.first_frame, bulk)
-        if self.mark.HasField("not_before"):
+        if is_early:
             block = block.slice(block.first_frame_from(self.mark.not_before))
-            if block.tracks:
-                self.mark.ClearField("not_before")
-        for first in range(block.first, block.end, MAX_BLOCK_FRAMES):
-            if (part := block.slice(first, first + MAX_BLOCK_FRAMES)).tracks:
-                yield part
+            if not block.tracks:
+                return [], []
+            self.mark.ClearField("not_before")
+            spans = [span for span in spans if span.before_frame >= block.first]
+        firsts = range(block.first, block.end, MAX_BLOCK_FRAMES)
+        parts = (block.slice(first, first + MAX_BLOCK_FRAMES) for first in firsts)
+        return [part for part in parts if part.tracks], spans
 
     def _send(self, first: int, append: pb.Append, block: Block | None = None) -> None:
         """Send an append with the current mark. `first` is `mark.next_frame` before the append."""
@@ -252,7 +300,15 @@ class CopyWriter:
             parts += field(pb.Append.BLOCK_FIELD_NUMBER, *encode_block(block))
             self._sequence += block.count
         message = b"".join(field(pb.WriteRequest.APPEND_FIELD_NUMBER, *parts))
-        self._sent.append(_SentAppend(first, len(message), bool(block), self._loss_warnings))
-        self._loss_warnings = []
+        self._sent.append(_SentAppend(first, len(message), bool(block), self._warnings))
+        self._warnings = []
         self._unacked.nbytes += len(message)
         self._call.send(message)
+
+
+def _add_spans(append: pb.Append, spans: list[pb.HiddenSpan], block: Block | None) -> None:
+    """Add spans to an append. Their frames then count from its block, without the empty ones."""
+    first, filled = (block.first, block.filled_frames()) if block and spans else (0, ())
+    append.hidden.extend(spans)
+    for span in append.hidden:
+        span.before_frame = bisect_left(filled, span.before_frame - first)

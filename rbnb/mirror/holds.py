@@ -60,8 +60,8 @@ class Holds:
             reason = f"{source!r} is not copied: {cause_of(error)}"  # the hint suits only `Source`
             if had_opened:
                 self.displaced.add(source)
-        elif had_opened and isinstance(error, InvalidArgument):  # types or times do not fit
-            reason += "; choose another prefix, or clear or delete the copy"
+        elif had_opened and isinstance(error, InvalidArgument):  # a type does not fit
+            reason += "; choose another prefix, or rename or drop that channel of the copy"
         if stands_by := isinstance(error, SourceBusy) and source in self.displaced:
             reason = f"the copy of {source!r} has another writer, so this mirror stands by"
         if not before or before.reason != reason:

@@ -1,13 +1,13 @@
 """One round of a mirror: it opens every copy, subscribes at the origin, and passes frames on.
 
 A round ends when a link fails, or when something needs a fresh start: a source that is refused or
-due for another try, a ring that was replaced, or a limit that was raised. The next round learns
-from the destination's marks where to go on.
+due for another try, a ring that was replaced or renamed, or a limit that was raised. The next round
+learns from the destination's marks where to go on.
 """
 
 import asyncio
 import random
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import NoReturn
@@ -16,13 +16,13 @@ from rbnb.config.mirror_spec import MirrorSpec
 from rbnb.mirror.copy import CopyWriter, UnackedBytes, opening_for
 from rbnb.mirror.holds import Holds
 from rbnb.mirror.log import MirrorLog
+from rbnb.mirror.origin import Origin
+from rbnb.mirror.renames import CopyMover
 from rbnb.model.errors import Busy, Denied, Error, InvalidArgument, Unavailable
 from rbnb.model.limits import UNLIMITED
-from rbnb.model.names import not_found, source_of
-from rbnb.model.patterns import Selection
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
-from rbnb.wire.links import Exchange, Link, next_reply, replies_of
+from rbnb.wire.links import Exchange, Link, next_reply
 from rbnb.wire.messages import decode_limits_request
 from rbnb.wire.zero_copy import SampleBytes, parse
 
@@ -54,6 +54,7 @@ class MirrorState:
     # been asked. If it did, `starts` applies only to a copy that is appended to other data.
     is_rerun: bool | None = None
     copies: dict[str, CopyWriter] = field(default_factory=dict)  # by the origin's source name
+    rename_warnings: set[str] = field(default_factory=set)  # the last round's, not to be repeated
     opening_at_once: int = _OPENING_AT_ONCE  # lowered if the destination had no room for so many
 
 
@@ -122,12 +123,7 @@ class Round:
 
     async def _follow(self, on_running: Callable[[], object]) -> None:
         """Subscribe from each copy's next frame, and pass on each delivery."""
-        spec, position = self._spec, await self._open_copies()
-        request = pb.SubscribeRequest(patterns=spec.selection.texts, after=position)
-        request.mirror.except_sources.extend(self._held)
-        request.mirror.compress = spec.compress
-        request.mirror.bandwidth = spec.bandwidth % UNLIMITED  # on the wire, 0 means no limit
-        request.mirror.as_of.update({name: copy.mark.as_of for name, copy in self._copies.items()})
+        request = self._subscription(await self._open_copies())
         self._following = True
         async with self._origin.link.call("Subscribe", request) as subscription:
             data = await next_reply(subscription)
@@ -139,11 +135,11 @@ class Round:
                     await self._take(delivery, bulk)
                 data = await next_reply(subscription)
 
-    async def _open_copies(self) -> pb.Position:
-        """Open each source's copy, and return the position at which to subscribe."""
+    async def _open_copies(self) -> list[pb.SourceInfo]:
+        """Open each source's copy, and return the origin's rings."""
         state, start = self._state, self._spec.start
         rings = await self._origin.rings(self._spec.selection.texts)
-        self._forget_all_but({info.name for info in rings})
+        self._forget_all_but(rings)
         # The starts are fixed before the destination is tried, since that may be down for long.
         if state.starts is None:
             state.starts = {
@@ -151,20 +147,60 @@ class Round:
                 for info in rings
             }
             await self._origin.warn_of_idle_patterns(rings)
-        await asyncio.gather(*map(self._open, await self._origin.with_channels(rings)))
+        await asyncio.gather(*map(self._open, await self._follow_renames(rings)))
+        if any(copy.replaces for copy in self._copies.values()):
+            # A listing takes several steps. It may have missed that the old ring was only renamed.
+            listed = {(info.name, info.ring_id) for info in rings}
+            now = await self._origin.rings(self._spec.selection.texts)
+            if any(info.former_names and (info.name, info.ring_id) not in listed for info in now):
+                self._start_over()
         if state.is_rerun is None:
             state.is_rerun = any(copy.mirror_known for copy in self._copies.values())
             if state.is_rerun and start != "oldest":
                 self._log.warning("it has run before, so each copy goes on from where it is")
         await self._begin(rings, state.starts)
-        position = pb.Position()
+        return rings
+
+    async def _follow_renames(self, rings: list[pb.SourceInfo]) -> list[pb.SourceInfo]:
+        """Rename the copies of renamed rings, and return the rings whose copies are to be opened.
+
+        Those are the rings with a selected channel. A ring with none may have a copy all the same,
+        which has yet to learn that its channels were renamed or dropped.
+        """
+        selected = {info.name for info in await self._origin.with_channels(rings)}
+        mover = CopyMover(self._spec, self._destination)
+        await mover.run(
+            info
+            for info in rings
+            if info.former_names or (info.next_correction and info.name not in selected)
+        )
+        for warning in sorted(mover.warnings - self._state.rename_warnings):
+            self._log.warning("%s", warning)
+        self._state.rename_warnings = mover.warnings
+        return [info for info in rings if info.name in selected or info.name in mover.copied]
+
+    def _subscription(self, rings: list[pb.SourceInfo]) -> pb.SubscribeRequest:
+        """Build the request that goes on from where each copy is."""
+        spec = self._spec
+        request = pb.SubscribeRequest(patterns=spec.selection.texts, after=pb.Position())
+        options = request.mirror
+        options.except_sources.extend(self._held)
+        options.compress = spec.compress
+        options.bandwidth = spec.bandwidth % UNLIMITED  # on the wire, 0 means no limit
         for info in rings:
             # A source with no copy has had no selected channel, so it is followed from its end.
-            frame, copy = info.next_frame, self._copies.get(info.name)
-            if copy and (frame := copy.mark.next_frame) < info.next_frame:
-                self._behind.append((copy, frame))
-            position.cursors.add(source=info.name, ring_id=info.ring_id, next_frame=frame)
-        return position
+            frame, reached = (
+                info.next_frame,
+                pb.CorrectionCursor(next_correction=info.next_correction),
+            )
+            if copy := self._copies.get(info.name):
+                frame, reached = copy.mark.next_frame, copy.mark.correction_cursor
+                options.as_of[info.name] = copy.mark.as_of
+                if frame < info.next_frame:
+                    self._behind.append((copy, frame))
+            request.after.cursors.add(source=info.name, ring_id=info.ring_id, next_frame=frame)
+            options.correction_cursors[info.name].CopyFrom(reached)
+        return request
 
     async def _begin(self, rings: list[pb.SourceInfo], starts: dict[str, int]) -> None:
         """Choose the first frame of each copy that does not resume.
@@ -189,16 +225,23 @@ class Round:
                 count = f"{left_out:,}"
                 self._log.warning("its start leaves out %s frames of %r", count, info.name)
 
-    def _forget_all_but(self, sources: set[str]) -> None:
+    def _forget_all_but(self, rings: list[pb.SourceInfo]) -> None:
         """Forget the sources that are gone at the origin, with a warning for each copy."""
-        self._state.holds.keep_only(sources)
-        for source in self._state.copies.keys() - sources:
-            del self._state.copies[source]
-            self._log.warning(
-                "ring %r is gone at the origin, with whatever it had taken in since it was last"
-                " copied; the copy stays",
-                source,
-            )
+        state, names = self._state, {info.ring_id: info.name for info in rings}
+        state.holds.keep_only(sources := {*names.values()})
+        before, state.copies = state.copies, {}
+        for source, copy in before.items():
+            if name := names.get(copy.mark.ring_id):  # which is another if it was renamed
+                state.copies[name] = copy
+            elif source in sources:
+                state.copies.setdefault(source, copy)
+            else:
+                self._log.warning(
+                    "ring %r is gone at the origin, or has a name that the patterns leave out;"
+                    " whatever it had taken in since it was last copied is missing from the copy,"
+                    " which stays",
+                    source,
+                )
 
     async def _open(self, info: pb.SourceInfo) -> CopyWriter | None:
         """Start a source's Write call and return its writer, or None if the source is on hold."""
@@ -259,7 +302,11 @@ class Round:
 
     async def _take(self, delivery: pb.Delivery, bulk: SampleBytes) -> None:
         """Pass a delivery to its copy, waiting first if too much is unacknowledged."""
+        if not delivery.ring_id:  # the ring was renamed or is gone
+            self._start_over()
         copy = self._copies.get(delivery.source)
+        for correction in delivery.corrections:
+            self._check_rename(delivery.source, correction, has_copy=bool(copy))
         if copy is None and delivery.channels:
             copy = await self._add(delivery)
         if copy is None:
@@ -274,11 +321,31 @@ class Round:
             await self._acked.wait()
         copy.take(delivery, bulk)
 
+    def _check_rename(self, source: str, correction: pb.Correction, *, has_copy: bool) -> None:
+        """Deal with a channel that is renamed into or out of the mirror's patterns."""
+        if correction.kind != "rename":
+            return
+        old, new = correction.subject, correction.new_name
+        selected = self._spec.selection.ranks(source, [old, new])
+        if not has_copy and new in selected:
+            self._start_over()  # the next round begins a copy, with the channel's past
+        elif has_copy and len(selected) == 1:
+            self._log.warning(
+                "channel %r was renamed to %r, %s",
+                f"{source}/{old}",
+                new,
+                "which the patterns select: the copy gets only its frames from here on"
+                if new in selected
+                else "which the patterns leave out: the copy gets no more of its frames",
+            )
+
     async def _add(self, delivery: pb.Delivery) -> CopyWriter:
         """Open the copy of a source that is new, or that now has its first selected channel."""
         found = await self._origin.rings([f"{delivery.source}/**"])
-        copy = await self._open(found[0]) if found else None
-        if copy is None or copy.resumes or copy.mark.ring_id != delivery.ring_id:
+        # A renamed ring may have a copy under another name, which only a new round looks for.
+        is_new = found and found[0].ring_id == delivery.ring_id and not found[0].former_names
+        copy = await self._open(found[0]) if is_new else None
+        if copy is None or copy.resumes:
             self._start_over()
         copy.begin(delivery.first_frame - delivery.lost)
         return copy
@@ -323,55 +390,3 @@ class Round:
                     request.backlog.cursors.append(cursor)
                 subscription.send(request)
             await asyncio.sleep(_REPORT_SECONDS)
-
-
-class Origin:
-    """Asks the origin server about the rings and channels that the mirror selects."""
-
-    def __init__(self, link: Link, selection: Selection, log: MirrorLog) -> None:
-        self.link = link
-        self._selection = selection
-        self._log = log
-
-    async def rings(self, patterns: Sequence[str]) -> list[pb.SourceInfo]:
-        return await replies_of(self.link, "ListSources", pb.ListSourcesRequest(patterns=patterns))
-
-    async def with_channels(self, rings: list[pb.SourceInfo]) -> list[pb.SourceInfo]:
-        """Return those of the rings that have a selected channel.
-
-        Listing channels is costly on a slow link, so it is skipped if whole rings are selected.
-        """
-        if all(self._selection.within(info.name) == [f"{info.name}/**"] for info in rings):
-            return rings
-        sources = {*map(source_of, await self._channels(self._selection.texts))}
-        return [info for info in rings if info.name in sources]
-
-    async def warn_of_idle_patterns(self, rings: list[pb.SourceInfo]) -> None:
-        """Warn of each pattern that matches nothing. It may be mistyped, or for a later source."""
-        for text in self._selection.texts:
-            reaches = Selection(text).reaches
-            if not any(reaches(info.name) for info in rings):
-                absent = not_found("source", source_of(text), ())
-            elif text != f"{source_of(text)}/**" and not await self._channels([text]):
-                absent = not_found("channel", text, await self._channels([f"{source_of(text)}/**"]))
-            else:
-                continue
-            self._log.warning("so far, the origin has %s", absent)
-
-    async def seek(self, time: int, others: Collection[str]) -> dict[str, int]:
-        """Return, by ring id, each ring's first frame that has a sample at or after this time.
-
-        `others` are the sources to leave out. The wanted sources are not listed instead, since
-        there may be more of them than a call can have patterns.
-        """
-        options = pb.Mirroring(except_sources=others, bandwidth=1)
-        request = pb.SubscribeRequest(patterns=self._selection.texts, time=time, mirror=options)
-        async with self.link.call("Subscribe", request) as subscription:
-            reply = pb.StreamReply.FromString(await next_reply(subscription))
-        for name in reply.truncated:
-            self._log.warning("the origin has dropped some of %r since the start time", name)
-        return {cursor.ring_id: cursor.next_frame for cursor in reply.started.cursors}
-
-    async def _channels(self, patterns: Sequence[str]) -> list[str]:
-        request = pb.ListChannelsRequest(patterns=patterns)
-        return [info.channel.name for info in await replies_of(self.link, "ListChannels", request)]

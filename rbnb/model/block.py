@@ -22,7 +22,8 @@ from rbnb.model.times import Int64s
 from rbnb.model.timing import Timing
 
 # The flags of a frame. A late frame had a sample before its channel's newest when it arrived.
-LATE, BACKFILL = 1, 2
+# A replacement has hidden other samples, so it alone may repeat some that its ring holds.
+LATE, BACKFILL, REPLACEMENT = 1, 2, 4
 
 Flags = NDArray[np.uint8]
 

@@ -22,6 +22,7 @@ from rbnb.server.bus.scheduler import WORK_ITEM_ENDED
 from rbnb.server.handlers import (
     corrections,
     monitor,
+    move_copy,
     plugin_calls,
     request,
     serve,
@@ -107,6 +108,7 @@ class RingsService:
             "ClearRing": admin.clear,
             "DeleteRing": admin.delete,
             "RenameRing": admin.rename,
+            "MoveCopy": partial(move_copy.move_copy, leases, registry, router),
             "DescribeChannels": corrections.describe,
             "RenameChannel": corrections.rename,
             "DropChannel": corrections.drop,

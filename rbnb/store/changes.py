@@ -34,7 +34,7 @@ from rbnb.store.archive.disk_space import DiskSpace, Purpose, WrappingRing
 from rbnb.store.budget import MemoryBudget
 from rbnb.store.late.resolution import LatePolicy, resolve
 from rbnb.store.ring.checkpoint import ring_from_checkpoint
-from rbnb.store.ring.corrections import corrected
+from rbnb.store.ring.corrections import corrected_copy
 from rbnb.store.ring.hidden import HiddenRange
 from rbnb.store.ring.metadata import ALWAYS, Period
 from rbnb.store.ring.ring import Correction, Ring, new_ring_id
@@ -220,6 +220,25 @@ class AppendReport:
     """What the writer of an append may learn once it is stored."""
 
     repeats: int = 0
+    warnings: Sequence[str] = ()
+
+
+class Copying(NamedTuple):
+    """What a mirror's append has besides frames, channels and spans.
+
+    `rbnb.store.ring.provenance` explains foreign samples.
+    """
+
+    disowns: bool = False  # whether all samples that the ring has so far become foreign
+    correction: Correction | None = None  # an append with one has nothing else to store
+    # The ring's first frame when the append was submitted. A cluster's servers may differ in
+    # theirs.
+    first_held: int = 0
+
+    @classmethod
+    def from_record(cls, fields: Sequence[Any]) -> "Copying":
+        disowns, correction, first_held = fields
+        return cls(disowns, correction and Correction(*correction), first_held)
 
 
 @dataclass(frozen=True)
@@ -243,7 +262,7 @@ class Append(Change):
     # version 1 this is None, and every change holds for all time.
     periods: Sequence[Period | None] | None = ()
     hidden: Sequence[HiddenRange] = ()
-    corrections: Sequence[Correction] = ()  # an append with these has nothing else to store
+    copying: Copying | None = None  # set for a mirror, whose `channels` need no `periods`
     repeats: int = 0  # that resolving has left out
     report: AppendReport = field(default_factory=AppendReport, compare=False)
 
@@ -256,8 +275,12 @@ class Append(Change):
         if self.needs_resolving(ring):
             return self.resolved(ring, context.commit.view).apply(ring, context)
         context.reserve(self.name, self.demand(ring))
-        for _, kind, subject, new_name in self.corrections:
-            ring = corrected(ring, kind, subject, new_name, context.commit)
+        if self.copying:
+            ring = self._corrected(ring, self.copying, context.commit)
+        elif self.ring_id and self.block and ring.is_copy:
+            changes = zip(self.channels, self.periods or (), strict=False)
+            catalog = ring.catalog.with_foreign(self.block.renumbered(ring.end), changes)
+            ring = ring._replace(catalog=catalog)
         if self.channels or self.repeats or self.hidden:
             ring = self._described(ring)._replace(repeats=ring.repeats + self.repeats)
             ring = ring.hiding(ring.new_spans(self.hidden, self.now))
@@ -274,10 +297,10 @@ class Append(Change):
         """Return the append without its repeats, and with all that it hides and relabels."""
         assert self.block and self.policy
         done = replace(self, policy=None)
-        if self.hidden:  # a mirror's, which its origin has resolved
-            return done
-        found = resolve(self.block, self.policy, view_of(self._described(ring)))
-        ring.hidden.check_room(len(found.hidden))
+        ring = self._described(ring)
+        view = view_of(ring.hiding(ring.new_spans(self.hidden, self.now)))
+        found = resolve(self.block, self.policy, view, self.hidden)
+        ring.hidden.check_room(len(found.hidden) - len(self.hidden))
         self.report.repeats = found.repeats
         periods = list(self.periods or ()) or [None] * len(self.channels)
         return replace(
@@ -290,11 +313,11 @@ class Append(Change):
         )
 
     def to_record(self) -> dict[str, Any]:
-        optional = {
+        optional: dict[str, Any] = {
             "ring_id": self.ring_id,
             "periods": list(self.periods or ()) or [None] * len(self.channels),
             "hidden": self.hidden,
-            "corrections": self.corrections,
+            "copying": self.copying,
             "repeats": self.repeats,
         }
         record = {"after": self.expected.decode(), "writer": self.writer.decode()}
@@ -310,7 +333,7 @@ class Append(Change):
             "policy": None,
             "periods": periods and [each and Period(*each) for each in periods],
             "hidden": [HiddenRange(*each) for each in record.get("hidden", ())],
-            "corrections": [Correction(*each) for each in record.get("corrections", ())],
+            "copying": Copying.from_record(record["copying"]) if "copying" in record else None,
             "repeats": record.get("repeats", 0),
         }
 
@@ -324,9 +347,22 @@ class Append(Change):
 
     def _described(self, ring: Ring) -> Ring:
         """Return the ring with this append's metadata, and with the types of its block."""
-        periods = [ALWAYS] * len(self.channels) if self.periods is None else self.periods
-        catalog = ring.catalog.described(self.channels, periods)
+        if self.copying:
+            catalog = ring.catalog.described_by_origin(self.channels)
+        else:
+            periods = [ALWAYS] * len(self.channels) if self.periods is None else self.periods
+            catalog = ring.catalog.described(self.channels, periods)
         return ring._replace(catalog=catalog.typed(self.block) if self.block else catalog)
+
+    def _corrected(self, ring: Ring, copying: Copying, commit: Commit) -> Ring:
+        if copying.disowns:
+            ring = ring._replace(catalog=ring.catalog.disowned())
+        if copying.correction:
+            ring, warning = corrected_copy(ring, copying.correction, copying.first_held, commit)
+            if warning:
+                commit.warnings.append(warning)
+                self.report.warnings = [warning]
+        return ring
 
 
 @dataclass(frozen=True)
@@ -379,10 +415,12 @@ class Delete(Change):
     """Remove a ring with all that it holds."""
 
     missing_ok: bool = False
+    only_unused: bool = False  # leave the ring alone if it has been written meanwhile
 
-    def apply(self, ring: Ring | None, context: ChangeContext) -> None:
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring | None:
         if not self.missing_ok:
             self._existing(ring)
+        return ring if ring and self.only_unused and not ring.is_unused else None
 
 
 @dataclass(frozen=True)

@@ -189,7 +189,7 @@ class Open(_message.Message):
     def __init__(self, source: _Optional[str] = ..., session: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., takeover: bool = ..., ring_id: _Optional[str] = ..., wait: _Optional[int] = ..., mirror: _Optional[_Union[Mark, _Mapping]] = ..., append: bool = ..., skips: bool = ..., asked_before: bool = ..., leaseless: bool = ..., backfill: bool = ...) -> None: ...
 
 class Mark(_message.Message):
-    __slots__ = ("source", "lineage", "ring_id", "channels", "mirror", "next_frame", "not_before", "lost", "breaks", "lag_frames", "lag", "as_of", "limits")
+    __slots__ = ("source", "lineage", "ring_id", "channels", "mirror", "next_frame", "not_before", "lost", "breaks", "lag_frames", "lag", "as_of", "limits", "correction_cursor", "selection")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     LINEAGE_FIELD_NUMBER: _ClassVar[int]
     RING_ID_FIELD_NUMBER: _ClassVar[int]
@@ -203,6 +203,8 @@ class Mark(_message.Message):
     LAG_FIELD_NUMBER: _ClassVar[int]
     AS_OF_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
+    CORRECTION_CURSOR_FIELD_NUMBER: _ClassVar[int]
+    SELECTION_FIELD_NUMBER: _ClassVar[int]
     source: str
     lineage: _containers.RepeatedScalarFieldContainer[str]
     ring_id: str
@@ -216,10 +218,40 @@ class Mark(_message.Message):
     lag: int
     as_of: int
     limits: Limits
-    def __init__(self, source: _Optional[str] = ..., lineage: _Optional[_Iterable[str]] = ..., ring_id: _Optional[str] = ..., channels: _Optional[str] = ..., mirror: _Optional[str] = ..., next_frame: _Optional[int] = ..., not_before: _Optional[int] = ..., lost: _Optional[int] = ..., breaks: _Optional[int] = ..., lag_frames: _Optional[int] = ..., lag: _Optional[int] = ..., as_of: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
+    correction_cursor: CorrectionCursor
+    selection: str
+    def __init__(self, source: _Optional[str] = ..., lineage: _Optional[_Iterable[str]] = ..., ring_id: _Optional[str] = ..., channels: _Optional[str] = ..., mirror: _Optional[str] = ..., next_frame: _Optional[int] = ..., not_before: _Optional[int] = ..., lost: _Optional[int] = ..., breaks: _Optional[int] = ..., lag_frames: _Optional[int] = ..., lag: _Optional[int] = ..., as_of: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., correction_cursor: _Optional[_Union[CorrectionCursor, _Mapping]] = ..., selection: _Optional[str] = ...) -> None: ...
+
+class CorrectionCursor(_message.Message):
+    __slots__ = ("next_correction", "next_span")
+    NEXT_CORRECTION_FIELD_NUMBER: _ClassVar[int]
+    NEXT_SPAN_FIELD_NUMBER: _ClassVar[int]
+    next_correction: int
+    next_span: int
+    def __init__(self, next_correction: _Optional[int] = ..., next_span: _Optional[int] = ...) -> None: ...
+
+class MoveCopyRequest(_message.Message):
+    __slots__ = ("source", "former_names", "mirror", "append")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    FORMER_NAMES_FIELD_NUMBER: _ClassVar[int]
+    MIRROR_FIELD_NUMBER: _ClassVar[int]
+    APPEND_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    former_names: _containers.RepeatedScalarFieldContainer[str]
+    mirror: Mark
+    append: bool
+    def __init__(self, source: _Optional[str] = ..., former_names: _Optional[_Iterable[str]] = ..., mirror: _Optional[_Union[Mark, _Mapping]] = ..., append: bool = ...) -> None: ...
+
+class MoveCopyReply(_message.Message):
+    __slots__ = ("found", "refusal")
+    FOUND_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    found: str
+    refusal: str
+    def __init__(self, found: _Optional[str] = ..., refusal: _Optional[str] = ...) -> None: ...
 
 class Append(_message.Message):
-    __slots__ = ("sequence", "block", "channels", "allow_future", "mark", "defer_ack", "late", "corrections", "hidden")
+    __slots__ = ("sequence", "block", "channels", "allow_future", "mark", "defer_ack", "late", "correction", "hidden")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     BLOCK_FIELD_NUMBER: _ClassVar[int]
     CHANNELS_FIELD_NUMBER: _ClassVar[int]
@@ -227,7 +259,7 @@ class Append(_message.Message):
     MARK_FIELD_NUMBER: _ClassVar[int]
     DEFER_ACK_FIELD_NUMBER: _ClassVar[int]
     LATE_FIELD_NUMBER: _ClassVar[int]
-    CORRECTIONS_FIELD_NUMBER: _ClassVar[int]
+    CORRECTION_FIELD_NUMBER: _ClassVar[int]
     HIDDEN_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     block: Block
@@ -236,9 +268,9 @@ class Append(_message.Message):
     mark: Mark
     defer_ack: bool
     late: Late
-    corrections: _containers.RepeatedCompositeFieldContainer[Correction]
+    correction: Correction
     hidden: _containers.RepeatedCompositeFieldContainer[HiddenSpan]
-    def __init__(self, sequence: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., allow_future: bool = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., defer_ack: bool = ..., late: _Optional[_Union[Late, str]] = ..., corrections: _Optional[_Iterable[_Union[Correction, _Mapping]]] = ..., hidden: _Optional[_Iterable[_Union[HiddenSpan, _Mapping]]] = ...) -> None: ...
+    def __init__(self, sequence: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., allow_future: bool = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., defer_ack: bool = ..., late: _Optional[_Union[Late, str]] = ..., correction: _Optional[_Union[Correction, _Mapping]] = ..., hidden: _Optional[_Iterable[_Union[HiddenSpan, _Mapping]]] = ...) -> None: ...
 
 class ClockReport(_message.Message):
     __slots__ = ("ahead", "server_unset", "stamps_by_server")
@@ -304,7 +336,7 @@ class Opened(_message.Message):
     def __init__(self, ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., last_times: _Optional[_Mapping[str, int]] = ..., server_time: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirror_known: bool = ..., sequence: _Optional[int] = ..., latest_arrival: _Optional[int] = ..., unsynchronised: bool = ..., stepped: _Optional[int] = ..., arrival: _Optional[int] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ...) -> None: ...
 
 class Ack(_message.Message):
-    __slots__ = ("sequence", "pause", "server_time", "unsynchronised", "stepped", "deferred", "repeats")
+    __slots__ = ("sequence", "pause", "server_time", "unsynchronised", "stepped", "deferred", "repeats", "warnings")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     PAUSE_FIELD_NUMBER: _ClassVar[int]
     SERVER_TIME_FIELD_NUMBER: _ClassVar[int]
@@ -312,6 +344,7 @@ class Ack(_message.Message):
     STEPPED_FIELD_NUMBER: _ClassVar[int]
     DEFERRED_FIELD_NUMBER: _ClassVar[int]
     REPEATS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     pause: int
     server_time: int
@@ -319,7 +352,8 @@ class Ack(_message.Message):
     stepped: int
     deferred: int
     repeats: int
-    def __init__(self, sequence: _Optional[int] = ..., pause: _Optional[int] = ..., server_time: _Optional[int] = ..., unsynchronised: bool = ..., stepped: _Optional[int] = ..., deferred: _Optional[int] = ..., repeats: _Optional[int] = ...) -> None: ...
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, sequence: _Optional[int] = ..., pause: _Optional[int] = ..., server_time: _Optional[int] = ..., unsynchronised: bool = ..., stepped: _Optional[int] = ..., deferred: _Optional[int] = ..., repeats: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Cursor(_message.Message):
     __slots__ = ("source", "ring_id", "next_frame")
@@ -356,7 +390,7 @@ class SubscribeRequest(_message.Message):
     def __init__(self, patterns: _Optional[_Iterable[str]] = ..., oldest: bool = ..., time: _Optional[int] = ..., last: _Optional[int] = ..., after: _Optional[_Union[Position, _Mapping]] = ..., backlog: _Optional[_Union[Position, _Mapping]] = ..., mirror: _Optional[_Union[Mirroring, _Mapping]] = ...) -> None: ...
 
 class Mirroring(_message.Message):
-    __slots__ = ("except_sources", "compress", "bandwidth", "as_of")
+    __slots__ = ("except_sources", "compress", "bandwidth", "as_of", "correction_cursors")
     class AsOfEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -364,15 +398,24 @@ class Mirroring(_message.Message):
         key: str
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class CorrectionCursorsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: CorrectionCursor
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[CorrectionCursor, _Mapping]] = ...) -> None: ...
     EXCEPT_SOURCES_FIELD_NUMBER: _ClassVar[int]
     COMPRESS_FIELD_NUMBER: _ClassVar[int]
     BANDWIDTH_FIELD_NUMBER: _ClassVar[int]
     AS_OF_FIELD_NUMBER: _ClassVar[int]
+    CORRECTION_CURSORS_FIELD_NUMBER: _ClassVar[int]
     except_sources: _containers.RepeatedScalarFieldContainer[str]
     compress: bool
     bandwidth: int
     as_of: _containers.ScalarMap[str, int]
-    def __init__(self, except_sources: _Optional[_Iterable[str]] = ..., compress: bool = ..., bandwidth: _Optional[int] = ..., as_of: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    correction_cursors: _containers.MessageMap[str, CorrectionCursor]
+    def __init__(self, except_sources: _Optional[_Iterable[str]] = ..., compress: bool = ..., bandwidth: _Optional[int] = ..., as_of: _Optional[_Mapping[str, int]] = ..., correction_cursors: _Optional[_Mapping[str, CorrectionCursor]] = ...) -> None: ...
 
 class MonitorRequest(_message.Message):
     __slots__ = ("start", "credit")
@@ -413,7 +456,7 @@ class StreamReply(_message.Message):
     def __init__(self, started: _Optional[_Union[Position, _Mapping]] = ..., truncated: _Optional[_Iterable[str]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., held: _Optional[int] = ..., credit_lasts: bool = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("source", "ring_id", "first_frame", "next_frame", "block", "channels", "lost", "ring_changed", "waited", "damage", "lag_frames", "as_of", "limits", "corrections", "hidden", "corrected")
+    __slots__ = ("source", "ring_id", "first_frame", "next_frame", "block", "channels", "lost", "ring_changed", "waited", "damage", "lag_frames", "as_of", "limits", "corrections", "hidden", "correction_cursor", "corrected")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     RING_ID_FIELD_NUMBER: _ClassVar[int]
     FIRST_FRAME_FIELD_NUMBER: _ClassVar[int]
@@ -429,6 +472,7 @@ class Delivery(_message.Message):
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     CORRECTIONS_FIELD_NUMBER: _ClassVar[int]
     HIDDEN_FIELD_NUMBER: _ClassVar[int]
+    CORRECTION_CURSOR_FIELD_NUMBER: _ClassVar[int]
     CORRECTED_FIELD_NUMBER: _ClassVar[int]
     source: str
     ring_id: str
@@ -445,8 +489,9 @@ class Delivery(_message.Message):
     limits: Limits
     corrections: _containers.RepeatedCompositeFieldContainer[Correction]
     hidden: _containers.RepeatedCompositeFieldContainer[HiddenSpan]
+    correction_cursor: CorrectionCursor
     corrected: bool
-    def __init__(self, source: _Optional[str] = ..., ring_id: _Optional[str] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., lost: _Optional[int] = ..., ring_changed: bool = ..., waited: _Optional[int] = ..., damage: _Optional[str] = ..., lag_frames: _Optional[int] = ..., as_of: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., corrections: _Optional[_Iterable[_Union[Correction, _Mapping]]] = ..., hidden: _Optional[_Iterable[_Union[HiddenSpan, _Mapping]]] = ..., corrected: bool = ...) -> None: ...
+    def __init__(self, source: _Optional[str] = ..., ring_id: _Optional[str] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., lost: _Optional[int] = ..., ring_changed: bool = ..., waited: _Optional[int] = ..., damage: _Optional[str] = ..., lag_frames: _Optional[int] = ..., as_of: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., corrections: _Optional[_Iterable[_Union[Correction, _Mapping]]] = ..., hidden: _Optional[_Iterable[_Union[HiddenSpan, _Mapping]]] = ..., correction_cursor: _Optional[_Union[CorrectionCursor, _Mapping]] = ..., corrected: bool = ...) -> None: ...
 
 class WindowRequest(_message.Message):
     __slots__ = ("patterns", "reference", "start", "duration", "offset", "end", "wait", "hidden")
@@ -537,7 +582,7 @@ class ListSourcesRequest(_message.Message):
     def __init__(self, patterns: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SourceInfo(_message.Message):
-    __slots__ = ("name", "ring_id", "limits", "first_frame", "next_frame", "sample_bytes", "channel_count", "oldest", "newest", "writer", "sink_count", "lineage", "counts_times", "disk_bytes", "repeats")
+    __slots__ = ("name", "ring_id", "limits", "first_frame", "next_frame", "sample_bytes", "channel_count", "oldest", "newest", "writer", "sink_count", "lineage", "counts_times", "disk_bytes", "repeats", "former_names", "next_correction")
     NAME_FIELD_NUMBER: _ClassVar[int]
     RING_ID_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
@@ -553,6 +598,8 @@ class SourceInfo(_message.Message):
     COUNTS_TIMES_FIELD_NUMBER: _ClassVar[int]
     DISK_BYTES_FIELD_NUMBER: _ClassVar[int]
     REPEATS_FIELD_NUMBER: _ClassVar[int]
+    FORMER_NAMES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_CORRECTION_FIELD_NUMBER: _ClassVar[int]
     name: str
     ring_id: str
     limits: Limits
@@ -568,7 +615,9 @@ class SourceInfo(_message.Message):
     counts_times: bool
     disk_bytes: int
     repeats: int
-    def __init__(self, name: _Optional[str] = ..., ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., sample_bytes: _Optional[int] = ..., channel_count: _Optional[int] = ..., oldest: _Optional[int] = ..., newest: _Optional[int] = ..., writer: _Optional[str] = ..., sink_count: _Optional[int] = ..., lineage: _Optional[_Iterable[str]] = ..., counts_times: bool = ..., disk_bytes: _Optional[int] = ..., repeats: _Optional[int] = ...) -> None: ...
+    former_names: _containers.RepeatedScalarFieldContainer[str]
+    next_correction: int
+    def __init__(self, name: _Optional[str] = ..., ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., sample_bytes: _Optional[int] = ..., channel_count: _Optional[int] = ..., oldest: _Optional[int] = ..., newest: _Optional[int] = ..., writer: _Optional[str] = ..., sink_count: _Optional[int] = ..., lineage: _Optional[_Iterable[str]] = ..., counts_times: bool = ..., disk_bytes: _Optional[int] = ..., repeats: _Optional[int] = ..., former_names: _Optional[_Iterable[str]] = ..., next_correction: _Optional[int] = ...) -> None: ...
 
 class ListChannelsRequest(_message.Message):
     __slots__ = ("patterns",)

@@ -94,6 +94,11 @@ class RingsStub(object):
                 request_serializer=rbnb_dot_wire_dot_rbnb__pb2.RenameRequest.SerializeToString,
                 response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.SourceInfo.FromString,
                 _registered_method=True)
+        self.MoveCopy = channel.unary_unary(
+                '/rbnb.v1.Rings/MoveCopy',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.MoveCopyRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.MoveCopyReply.FromString,
+                _registered_method=True)
         self.DescribeChannels = channel.unary_unary(
                 '/rbnb.v1.Rings/DescribeChannels',
                 request_serializer=rbnb_dot_wire_dot_rbnb__pb2.DescribeChannelsRequest.SerializeToString,
@@ -223,6 +228,13 @@ class RingsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def MoveCopy(self, request, context):
+        """For a mirror: finds its copy of a ring, and renames it if the ring was renamed at the origin.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DescribeChannels(self, request, context):
         """Corrections. They take effect at once, also while a source is connected.
 
@@ -335,6 +347,11 @@ def add_RingsServicer_to_server(servicer, server):
                     servicer.RenameRing,
                     request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.RenameRequest.FromString,
                     response_serializer=rbnb_dot_wire_dot_rbnb__pb2.SourceInfo.SerializeToString,
+            ),
+            'MoveCopy': grpc.unary_unary_rpc_method_handler(
+                    servicer.MoveCopy,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.MoveCopyRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.MoveCopyReply.SerializeToString,
             ),
             'DescribeChannels': grpc.unary_unary_rpc_method_handler(
                     servicer.DescribeChannels,
@@ -696,6 +713,33 @@ class Rings(object):
             '/rbnb.v1.Rings/RenameRing',
             rbnb_dot_wire_dot_rbnb__pb2.RenameRequest.SerializeToString,
             rbnb_dot_wire_dot_rbnb__pb2.SourceInfo.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MoveCopy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbnb.v1.Rings/MoveCopy',
+            rbnb_dot_wire_dot_rbnb__pb2.MoveCopyRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.MoveCopyReply.FromString,
             options,
             channel_credentials,
             insecure,

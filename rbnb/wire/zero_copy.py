@@ -42,11 +42,13 @@ np.empty(16 << 20, np.uint8)
 @lru_cache(maxsize=1024)
 def _header(number: int, size: int) -> bytes:
     """Return the tag and the length that precede a field of `size` bytes."""
-    header = bytearray([number << 3 | LENGTH])  # the proto has no field above 15
-    while size > 0x7F:
-        header.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([*header, size])
+    header = bytearray()
+    for value in (number << 3 | LENGTH, size):
+        while value > 0x7F:
+            header.append(value & 0x7F | 0x80)
+            value >>= 7
+        header.append(value)
+    return bytes(header)
 
 
 def field(number: int, *parts: Buffer) -> Parts:

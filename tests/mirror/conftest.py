@@ -1,5 +1,8 @@
+from contextlib import contextmanager
+
 import pytest
 
+import rbnb
 from tests.conftest import Restartable
 from tests.mirror.mirrors import Mirrors
 
@@ -13,7 +16,33 @@ def home(tmp_path):
 
 
 @pytest.fixture
+def admin(server):
+    with rbnb.Admin(server) as admin:
+        yield admin
+
+
+@pytest.fixture
+def home_admin(home):
+    with rbnb.Admin(home) as admin:
+        yield admin
+
+
+@pytest.fixture
 def mirror(server, home):
-    mirrors = Mirrors(server, home)
-    yield mirrors
-    mirrors.stop()
+    with Mirrors(server, home) as mirrors:
+        yield mirrors
+
+
+@pytest.fixture(params=["running", "stopped"])
+def meanwhile(request, mirror):
+    """A context for changes at the origin, which the mirror sees live or only after a restart."""
+
+    @contextmanager
+    def meanwhile(*patterns, **options):
+        if request.param == "stopped":
+            mirror.stop()
+        yield
+        if request.param == "stopped":
+            mirror(*patterns, **options)
+
+    return meanwhile

@@ -239,19 +239,31 @@ def test_the_copy_goes_on_with_a_ring_that_replaces_its_own(
     until(lambda: "'lab' was replaced at the origin" in caplog.text)
 
 
-def test_frames_that_go_back_in_time_wait_and_hold_up_no_other_source(server, home, mirror):
+def test_a_cleared_origin_may_start_again_at_an_earlier_time(server, home, mirror):
     write(server, range(5, 8))
     running = mirror()
     arrives(home, range(5, 8))
     clear_ring(server, "lab")
-    write(server, range(2))
+    write(server, [0, 1, 5, 8])
+    arrives(home, [0, 1, 5, 6, 7, 8])
+    assert not running.refusals
+
+
+def test_frames_of_another_type_wait_and_hold_up_no_other_source(server, home, mirror):
+    write(server, range(5, 8))
+    running = mirror()
+    arrives(home, range(5, 8))
+    delete_ring(server, "lab")
+    with rbnb.Source("lab", server) as source:
+        source.flush({"x": ["a", "b"]}, times=[8, 9])
     (refusal,) = until(lambda: running.refusals)
-    assert "'lab' is not copied" in refusal and "clear or delete the copy" in refusal
+    assert "'lab' is not copied" in refusal and "drop that channel of the copy" in refusal
     write(server, range(3), "other")
     arrives(home, range(3), "other/x")
     assert held(home) == [5, 6, 7]
-    clear_ring(home, "lab")
-    arrives(home, range(2))
+    with rbnb.Admin(home) as admin:
+        admin.drop("lab/x")
+    arrives(home, ["a", "b"])
     until(lambda: not running.refusals)
 
 

@@ -6,7 +6,7 @@ import pytest
 import rbnb
 from rbnb.mirror import copy
 from rbnb.model.limits import FORMER_DEFAULTS, UNLIMITED, Limits, LimitsRequest
-from rbnb.server.handlers import subscribe
+from rbnb.server.handlers.mirror_subscriber import MirrorSubscriber
 from rbnb.store.archive import disk_space
 from rbnb.wire import transport
 from tests.mirror.mirrors import arrives, held, mark, write
@@ -107,7 +107,7 @@ def test_a_start_time_takes_more_sources_than_a_call_could_name(server, home, mi
 
 def test_a_running_mirror_follows_a_resize(server, home, mirror, monkeypatch):
     # So that the resize and the frames after it travel in one reply.
-    monkeypatch.setattr(subscribe._MirrorSubscriber, "gather_seconds", 1.0)
+    monkeypatch.setattr(MirrorSubscriber, "gather_seconds", 1.0)
     write(server, range(3), archive=3, max_bytes=5000)
     mirror()
     arrives(home, range(3))

@@ -17,6 +17,7 @@ from rbnb.store import (
     Change,
     Claim,
     Clear,
+    Copying,
     Correction,
     Describe,
     DropChannel,
@@ -101,11 +102,21 @@ X, VOLTS = ["x"], [("x", Channel(unit="V"))]
                 channels=VOLTS,
             ),
             {"kind": "append", "after": "", "writer": "", "ring_id": "id", "periods": [[1, 2]]}
-            | {"hidden": [[X, 3, 4, 1, "replaced", ""]], "repeats": 5},
+            | {"hidden": [[X, 3, 4, 1, "replaced", "", 0]], "repeats": 5},
         ),
         (
-            Append("lab", policy=None, periods=None, corrections=[Correction(7, "drop", "x")]),
-            {"kind": "append", "after": "", "writer": "", "corrections": [[7, "drop", "x", ""]]},
+            Append(
+                "lab",
+                policy=None,
+                periods=None,
+                copying=Copying(True, Correction(7, "drop", "x"), 3),
+            ),
+            {
+                "kind": "append",
+                "after": "",
+                "writer": "",
+                "copying": [True, [7, "drop", "x", ""], 3],
+            },
         ),
         (Resize("lab", LimitsRequest(archive=5)), {"kind": "resize", "wish": {"archive": 5}}),
         (Clear("lab"), {"kind": "clear"}),

@@ -30,6 +30,12 @@ def test_a_field_has_the_bytes_that_protobuf_gives_it(size):
     assert b"".join(parts) == pb.Column(data=b"x" + bytes(size - 1)).SerializeToString()
 
 
+def test_a_field_above_15_has_a_longer_tag():
+    cursor = pb.CorrectionCursor(next_span=3)
+    parts = field(pb.Delivery.CORRECTION_CURSOR_FIELD_NUMBER, cursor.SerializeToString())
+    assert b"".join(parts) == pb.Delivery(correction_cursor=cursor).SerializeToString()
+
+
 def test_large_samples_are_views_of_the_received_bytes():
     message = reply(LARGE, b"", b"small", LARGE[::-1])
     data = message.SerializeToString()

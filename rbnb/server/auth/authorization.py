@@ -59,6 +59,11 @@ def _rename_ring(caller: Caller, request: pb.RenameRequest) -> str:
     return source
 
 
+def _move_copy(caller: Caller, request: pb.MoveCopyRequest) -> str:
+    """Check the right to the new name. The handler looks only under names that it may write."""
+    return caller.require("write", writable_source_name(request.source))
+
+
 def _status(caller: Caller, request: pb.StatusRequest) -> Selection:
     return caller.selection(["**", "_*/**"])
 
@@ -133,6 +138,7 @@ RULES: dict[str, Callable[[Caller, Any], str | Selection]] = {
     "ClearRing": _admin,
     "DeleteRing": _admin,
     "RenameRing": _rename_ring,
+    "MoveCopy": _move_copy,
     "DescribeChannels": _admin,
     "RenameChannel": _admin,
     "DropChannel": _admin,

@@ -6,17 +6,16 @@ what it holds. Times may come in any order, so each frame is sorted here.
 """
 
 from collections import Counter
-from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from rbnb.model.block import BACKFILL, Block
+from rbnb.model.block import BACKFILL, LATE, REPLACEMENT, Block
 from rbnb.model.channel import MAX_BLOCK_FRAMES, Channel, check_channel_count, check_frame_size
 from rbnb.model.errors import InvalidFrame
 from rbnb.model.names import channel_name
-from rbnb.server.mirroring.destination import checked_mark
+from rbnb.server.mirroring.appends import MirrorFields, mirror_fields
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import BlockDecoder, decode_block
 from rbnb.wire.messages import decode_channel
@@ -31,7 +30,7 @@ class CheckedAppend(NamedTuple):
     sequence: int  # the session's number for the first frame
     block: Block | None  # its frames have the session's numbers, not the ring's
     channels: list[tuple[str, Channel]]
-    mark: pb.Mark | None  # only from a mirror: how far it has copied
+    mirror: MirrorFields | None
     allow_future: bool
     late: int  # the proto's `Late`
     defer_ack: bool  # the ack of a later append may cover this one
@@ -54,8 +53,7 @@ class AppendChecker:
             channels = [
                 (_checked_name(each.name), decode_channel(each)) for each in append.channels
             ]
-        # The mark is copied, so that it does not keep the whole message in memory.
-        mark = copy(checked_mark(append.mark)) if append.HasField("mark") else None
+        mirror = mirror_fields(append)
         if sequence >= 2**63:
             raise InvalidFrame(f"a sequence number cannot be {sequence}")
         if append.HasField("block"):
@@ -64,15 +62,15 @@ class AppendChecker:
                 timing.check_range(columns[0].names[0])
             if not all(track.timing.is_sorted for track in block.tracks):
                 block = block.with_tracks(track.with_sorted_frames() for track in block.tracks)
-            if block.flags is not None:  # only the store can tell which frames are late
-                flags = (block.flags & BACKFILL).astype(np.uint8)
-                block = block.with_flags(flags if mark and flags.any() else None)
-        if channels and not mark:
+            if block.flags is not None:  # the server sets these, but a copy keeps its origin's
+                flags = (block.flags & (LATE | BACKFILL | REPLACEMENT)).astype(np.uint8)
+                block = block.with_flags(flags if mirror and flags.any() else None)
+        if channels and not mirror:
             channels = [(name, replace(channel, history=())) for name, channel in channels]
         if append.late not in _LATE_VALUES:
             raise InvalidFrame(f"an append's `late` cannot be {append.late}")
         return CheckedAppend(
-            sequence, block, channels, mark, append.allow_future, append.late, append.defer_ack
+            sequence, block, channels, mirror, append.allow_future, append.late, append.defer_ack
         )
 
 

@@ -192,9 +192,9 @@ class RingFollower(RingWatcher):
         Return the ring and its cursor if there are frames to read.
         """
         self._follow_rename(source, reply)
-        cursor = self.cursors.get(source)
-        while cursor and cursor.known is not cursor.seen:
+        while (cursor := self.cursors.get(source)) and cursor.known is not cursor.seen:
             await self._match(source, cursor)
+            self._follow_rename(source, reply)  # or a rename meanwhile would pass for a deletion
         ring = self.hub.rings.get(source)
         if ring is None:
             if cursor and cursor.seen_end is None:

@@ -112,6 +112,8 @@ def _describe_source(view: RingView) -> pb.SourceInfo:
         sample_bytes=ring.sample_bytes,
         disk_bytes=ring.disk_bytes,
         repeats=ring.repeats,
+        former_names=ring.former_names,
+        next_correction=ring.next_correction,
         channel_count=len(ring.catalog.channels),
         oldest=min((time for time in map(_oldest, channels) if time is not None), default=None),
         newest=max((time for time in map(_newest, channels) if time is not None), default=None),

@@ -41,6 +41,7 @@ from rbnb.server.handlers.write_acks import AckQueue, PendingAck
 from rbnb.server.handlers.write_metadata import SessionMetadata
 from rbnb.server.hub import Hub
 from rbnb.server.leases import Lease, Leases, displaced
+from rbnb.server.mirroring.appends import CopySession
 from rbnb.server.mirroring.destination import (
     check_opening,
     decode_mark,
@@ -55,7 +56,6 @@ from rbnb.store import (
     LateMode,
     LatePolicy,
     Open,
-    Period,
     Ring,
     RingView,
     WriterState,
@@ -219,6 +219,9 @@ class _WriteSession:
         self._ring_id, self._stored_state = ring.id, ring.writer if lease else b""
         self._state = WriterState.decode(self._stored_state)
         self._metadata = SessionMetadata(ring, leaseless=not lease)
+        mark = (decode_mark(self._state) or pb.Mark()) if self._is_mirror else None
+        if mark is not None:
+            self._copy = CopySession(self._call, ring, mark, self._opening)
         opened = pb.Opened(
             ring_id=ring.id,
             limits=encode_limits(ring.limits),
@@ -231,7 +234,7 @@ class _WriteSession:
             arrival=ring.clock.last.wall,
             **clock_fields(self._hub.clock.read()),
             warnings=before.limits.grown(limits)[1] if before else (),
-            mark=(decode_mark(self._state) or pb.Mark()) if self._is_mirror else None,
+            mark=mark,
             mirror_known=mirror_known,
             first_frame=ring.first,
             next_frame=ring.end,
@@ -298,13 +301,11 @@ class _WriteSession:
         with a lower number are resent ones. A higher number is a gap, which is allowed only if the
         ring was restored from a backup or the session has announced that it skips frames.
         """
-        first, block, channels, mark, allow_future, late, defer_ack = append
+        first, block, channels, mirror, allow_future, late, defer_ack = append
         if block and not allow_future:
             self._check_not_ahead(block)
-        if self._is_mirror != bool(mark):
+        if self._is_mirror != bool(mirror):
             raise InvalidFrame("each append of a mirror needs a mark, and no other can have one")
-        if mark:
-            self._note_loss(decode_mark(self._state) or pb.Mark(), mark)
         sequence = first if self._state.sequence is None else self._state.sequence
         if first > sequence:
             if self._state.ring_id != self._ring_id:
@@ -319,21 +320,23 @@ class _WriteSession:
         if block is not None:  # drop the resent frames, which the ring has already
             block = block.slice(sequence) if block.end > sequence else None
         sequence = block.end if block else sequence
-        if sequence == self._state.sequence and not (channels or mark):
+        if sequence == self._state.sequence and not (channels or mirror):
             return PendingAck(None, sequence, 0, defer_ack)  # there is nothing new to store
         store, expected = self._hub.store, self._stored_state
         # Frames from anyone but a mirror remove the mark, so the ring is no longer a copy.
-        mirror = encode_mark(mark) if mark else None if block else self._state.mirror
-        self._state = self._state.appended(sequence, self._ring_id, mirror)
+        mark = encode_mark(mirror.mark) if mirror else None if block else self._state.mirror
+        self._state = self._state.appended(sequence, self._ring_id, mark)
         # An in-process session cannot outlive the server, so it is stored as closed.
         stored = self._state._replace(closed=True) if self._call.local else self._state
         self._stored_state = writer = stored.encode()
+        if mirror:
+            fields = self._copy.append_fields(mirror, block, channels)
+            change = Append(self._source, expected, writer, block=block, **fields)
+            return self._submit(change, sequence, defer_ack)
         changes, periods = self._metadata.changes(
             channels, block, self._hub.rings.get(self._source)
         )
         policy = _POLICIES[late]
-        if mark:
-            policy, periods = LatePolicy(LateMode.COPY), [Period()] * len(changes)
         if not self._lease:
             mode = _POLICIES[late or pb.LATE_MERGE].mode
             policy = LatePolicy(mode, self._metadata.declared, leaseless=True)
@@ -350,7 +353,10 @@ class _WriteSession:
         change = Append(
             self._source, expected, writer, ring_id, policy, periods, block=block, channels=changes
         )
-        refusal = self._hub.refusal_of(store.submit(change))
+        return self._submit(change, sequence, defer_ack)
+
+    def _submit(self, change: Append, sequence: int, defer_ack: bool) -> PendingAck:
+        refusal = self._hub.refusal_of(self._hub.store.submit(change))
         return PendingAck(refusal, sequence, self._call.last_size, defer_ack, change.report)
 
     def _check_not_ahead(self, block: Block) -> None:
@@ -371,15 +377,6 @@ class _WriteSession:
         elif self._call.clocks:
             log.info("the clock of source %r agrees with the server's again", self._source)
         self._call.clocks = found
-
-    def _note_loss(self, before: pb.Mark, mark: pb.Mark) -> None:
-        """Log new losses in a mirror's mark. A mirror inside this server logs them itself."""
-        if not self._call.local and (mark.lost, mark.breaks) > (before.lost, before.breaks):
-            losses = [f"{mark.lost:,} frames"] if mark.lost else []
-            if mark.breaks:
-                losses.append("the last frames of a replaced ring")
-            text = " and ".join(losses)
-            self._hub.log.warning("the mirror's copy %r lacks %s so far", self._source, text)
 
     async def _send_acks(self) -> bool:
         """Send acks until the call ends. If the client closed the session, store that too."""

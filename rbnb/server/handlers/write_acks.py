@@ -46,6 +46,7 @@ class AckQueue:
         # How many stored appends have had no ack yet, and the sequence number after the last.
         self._deferred = self._sequence = 0
         self._repeats = 0  # in those appends
+        self._warnings: list[str] = []  # likewise
 
     async def add(self, pending: PendingAck) -> None:
         """Queue an append's ack, and return once there is room for another."""
@@ -75,10 +76,13 @@ class AckQueue:
                 item = refusal
                 break
             self._waiting_bytes -= item.size
-            self._repeats += item.report.repeats if item.report else 0
+            if item.report:
+                self._repeats += item.report.repeats
+                # A mirror inside this server shares the log that has them already.
+                self._warnings += () if self._call.local else item.report.warnings
             self._room.set()
             self._deferred, self._sequence = self._deferred + 1, item.sequence
-            if not item.defer_ack:
+            if self._warnings or not item.defer_ack:
                 await self._acknowledge()
             self._unanswered -= 1
         if self._deferred:
@@ -97,4 +101,7 @@ class AckQueue:
             unsynchronised=clock.unsynchronised,
             stepped=clock.stepped,
         )
+        if self._warnings:
+            ack.warnings.extend(self._warnings)
+            self._warnings = []
         await self._call.send(pb.WriteReply(ack=ack))

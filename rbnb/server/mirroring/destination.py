@@ -29,10 +29,7 @@ def checked_mark(mark: pb.Mark) -> pb.Mark:
 
 def mark_of(ring: Ring | None) -> pb.Mark | None:
     """Return the mirror's mark of a ring, or None if the ring is not a copy."""
-    # A quick test before decoding, since a mirror may ask this of every ring.
-    if ring and b'"mirror"' in ring.writer:
-        return decode_mark(WriterState.decode(ring.writer))
-    return None
+    return decode_mark(WriterState.decode(ring.writer)) if ring and ring.is_copy else None
 
 
 def decode_mark(state: WriterState) -> pb.Mark | None:
@@ -42,6 +39,28 @@ def decode_mark(state: WriterState) -> pb.Mark | None:
 def encode_mark(mark: pb.Mark) -> str:
     """Return a mark as the text that a writer state holds."""
     return b64encode(mark.SerializeToString()).decode()
+
+
+def is_same_ring(mark: pb.Mark, other: pb.Mark) -> bool:
+    """Whether two marks name the same ring of the same origin, under whatever name."""
+    return (mark.ring_id, mark.lineage[-1:]) == (other.ring_id, other.lineage[-1:])
+
+
+def has_same_channels(stored: pb.Mark, mark: pb.Mark) -> bool:
+    """Whether two marks of one ring are from mirrors that select the same channels in it."""
+    if stored.selection and mark.selection:
+        return stored.selection == mark.selection
+    # An older mark has only a digest that includes the source's name.
+    return stored.source != mark.source or stored.channels == mark.channels
+
+
+def may_hold_other_data(ring: Ring, mark: pb.Mark, *, append: bool) -> bool:
+    """Whether a copy from before rbnb had corrections may hold frames that are not its origin's.
+
+    The store did not yet keep track of that. `append` is the option of the present mirror.
+    """
+    is_old = not mark.HasField("correction_cursor")
+    return is_old and (append or mark.breaks > 0 or ring.end > mark.next_frame)
 
 
 def check_opening(request: pb.Open, source: str, ring: Ring | None, server_id: str) -> None:
@@ -64,9 +83,12 @@ def check_opening(request: pb.Open, source: str, ring: Ring | None, server_id: s
     if ring is None or ring.first == ring.end or request.append:
         return
     hint = ": choose a prefix, or let the mirror append to it"
-    if mark is None or (mark.source, mark.lineage[-1]) != (origin.source, origin.lineage[-1]):
+    if not mark or not (
+        is_same_ring(mark, origin)
+        or (mark.source, mark.lineage[-1]) == (origin.source, origin.lineage[-1])
+    ):
         raise InvalidArgument(f"ring {source!r} already holds other data at the destination{hint}")
-    if mark.channels != origin.channels:
+    if not has_same_channels(mark, origin):
         cause = f"ring {source!r} is a copy of other channels of {mark.source!r}"
         raise InvalidArgument(cause + hint)
 

@@ -11,7 +11,7 @@ from rbnb.model.names import is_servers_own
 from rbnb.model.patterns import Selection
 from rbnb.model.rights import Caller
 from rbnb.server.handlers.follower import RingFollower
-from rbnb.server.handlers.subscribe import age_of_frame
+from rbnb.server.handlers.subscriber import age_of_frame
 from rbnb.server.hub import Hub
 from rbnb.server.mirroring.destination import mark_of
 from rbnb.server.rpc.call import ServerCall

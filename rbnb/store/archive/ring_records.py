@@ -2,8 +2,8 @@
 
 The head has the ring's frame numbers, limits and writer state, and is written in every commit. Each
 channel has a record of its metadata. The extents record has each channel's count of samples, its
-newest time and frame, and the times of its dropped samples. Each hidden span has a record, and the
-log of corrections has one.
+newest time and frame, the times of its dropped samples and, in a mirror's copy, its provenance.
+Each hidden span has a record, and the log of corrections has one.
 """
 
 from bisect import bisect_left
@@ -27,6 +27,7 @@ from rbnb.store.ring.cache import Cache
 from rbnb.store.ring.catalog import Catalog, ChannelExtent
 from rbnb.store.ring.dropped import DroppedSamples, TimeRange
 from rbnb.store.ring.hidden import HiddenSpans, StoredSpan
+from rbnb.store.ring.provenance import Provenance
 from rbnb.store.ring.ring import Correction, Ring
 from rbnb.store.ring.stored_block import counted_bytes
 
@@ -110,6 +111,9 @@ def read_saved_ring(transaction: lmdb.Transaction, number: int) -> SavedRing:
         dropped={name: DroppedSamples.from_record(fields) for name, fields in dropped.items()},
         late=saved.get("late", {}),
         live={name: tuple(last) for name, last in saved.get("live", {}).items()},
+        provenance={
+            n: Provenance.from_record(each) for n, each in saved.get("provenance", {}).items()
+        },
     )
     ring = Ring(
         number=number,
@@ -179,13 +183,16 @@ def changed_records(ring: Ring, saved: Ring | None) -> Iterator[tuple[bytes, obj
     if (
         saved is None
         or is_corrected
+        or catalog.provenance is not saved.catalog.provenance
         or (ring.floor, ring.tail_first) != (saved.floor, saved.tail_first)
         or catalog.dropped is not saved.catalog.dropped  # a cleared channel has started over
         or len(catalog.extents) < len(saved.catalog.extents)
     ):
         extents = {"end": ring.end, "extents": {**catalog.extents}}
         dropped = {name: each if each.gaps else each[:3] for name, each in catalog.dropped.items()}
-        optional = _unless_empty(late={**catalog.late}, live={**catalog.live})
+        optional = _unless_empty(
+            late={**catalog.late}, live={**catalog.live}, provenance={**catalog.provenance}
+        )
         yield keys.extents(ring.number), {**extents, "dropped": dropped, **optional}
     head = {name: getattr(ring, name) for name in _PLAIN_FIELDS} | {
         "limits": {name: getattr(limits, name) for name in _LIMITS},

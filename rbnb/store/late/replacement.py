@@ -24,6 +24,7 @@ class Replacement(NamedTuple):
 
     spans: list[tuple[int, int, int]]  # a first time, a last time, and the first frame not to hide
     unchanged: Int64s  # the frames that are repeats
+    replacing: Int64s  # the frames for which the spans are made
 
 
 def replacement(
@@ -40,9 +41,10 @@ def replacement(
     tangled = np.append(overlaps, False) | np.append(False, overlaps)
     # Frames that overlap each other are rare. Each simply gets a span, up to its own number.
     spans = [*zip(*(each[tangled].tolist() for each in (lows, highs, frames)), strict=True)]
+    replacing = frames[tangled]
     frames, lows, highs = frames[~tangled], lows[~tangled], highs[~tangled]
     if not len(frames):
-        return Replacement(spans, frames)
+        return Replacement(spans, frames, replacing)
     survey = _Survey(view, lows, highs, times, column)
     unchanged = survey.unchanged()
     hiding = np.flatnonzero(survey.holds & ~unchanged)
@@ -50,7 +52,7 @@ def replacement(
     obstacles = (survey.holds_before.astype(np.int64) + unchanged).cumsum()[hiding]
     for group in np.split(hiding, np.flatnonzero(np.diff(obstacles)) + 1) if len(hiding) else ():
         spans.append((int(lows[group[0]]), int(highs[group[-1]]), 0))
-    return Replacement(spans, frames[unchanged])
+    return Replacement(spans, frames[unchanged], np.append(replacing, frames[hiding]))
 
 
 class _Survey:

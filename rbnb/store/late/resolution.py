@@ -1,6 +1,6 @@
 """Resolving new frames: leaving out repeats, and working out what to hide and to relabel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum, auto
 from functools import cached_property
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbnb.model.block import BACKFILL, Block, Track
+from rbnb.model.block import BACKFILL, REPLACEMENT, Block, Track
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, InvalidFrame, with_hint
 from rbnb.model.frame_layout import as_array
@@ -30,8 +30,9 @@ class LateMode(Enum):
     KEEP = auto()  # passes over the repeats that are earlier than the newest
     MERGE = auto()  # passes over all repeats
     REPLACE = auto()
-    # For a mirror. Like KEEP, but a hidden sample has no repeats, since the origin may have
-    # replaced it with another value and then with its own again.
+    # For a mirror. Its origin has resolved the frames already, but the copy may hold samples that
+    # the origin does not. So this is like KEEP, except that a replacement is stored whole, and that
+    # a hidden sample has no repeats: the copy must show what the origin shows.
     COPY = auto()
 
 
@@ -50,7 +51,14 @@ class LatePolicy(NamedTuple):
 
     def is_needless(self, block: Block, catalog: Catalog) -> bool:
         """Return whether resolving would leave this block as it is."""
-        return not self.declared and catalog.is_in_order(block, strictly=self.is_strict)
+        strictly = self.compares_newest(block.tracks, catalog)
+        return not self.declared and catalog.is_in_order(block, strictly=strictly)
+
+    def compares_newest(self, tracks: Iterable[Track], catalog: Catalog) -> bool:
+        """Return whether a sample of these tracks at its channel's newest time may be a repeat."""
+        if self.mode is LateMode.COPY:  # as when a restored backup is copied over the same data
+            return any(catalog.ends_foreign(name) for track in tracks for name in track.names)
+        return self.is_strict
 
 
 class Resolution(NamedTuple):
@@ -62,15 +70,22 @@ class Resolution(NamedTuple):
     described: list[tuple[str, Channel, Period]]
 
 
-def resolve(block: Block, policy: LatePolicy, view: RingView) -> Resolution:
-    """Resolve a block whose frames are each sorted. The ring must have its channels already."""
-    tracks, repeats = list[Track](), 0
+def resolve(
+    block: Block, policy: LatePolicy, view: RingView, copied: Sequence[HiddenRange] = ()
+) -> Resolution:
+    """Resolve a block whose frames are each sorted.
+
+    `copied` is what a mirror hides with it. The ring must have those spans, and the channels.
+    """
+    tracks, repeats, catalog = list[Track](), 0, view.ring.catalog
+    replacing = block.flagged(REPLACEMENT)  # the comparisons add to this
     spans: dict[tuple[int, int, int], list[str]] = {}
     for whole in block.tracks:
-        for newest, track in by_newest_time(whole, view.ring.catalog):
+        for newest, track in by_newest_time(whole, catalog):
             # Channels stay together if they keep the same samples, as they usually do.
             groups: dict[bytes, tuple[Bools, list[str]]] = {}
-            comparison = _Comparison(track, newest, policy.mode)
+            strictly = policy.compares_newest([track], catalog)
+            comparison = _Comparison(track, newest, policy.mode, replacing, strictly=strictly)
             for name in track.names:
                 is_repeat, own_spans = comparison.compare(view.channel(name))
                 groups.setdefault(np.packbits(is_repeat).tobytes(), (is_repeat, []))[1].append(name)
@@ -81,29 +96,33 @@ def resolve(block: Block, policy: LatePolicy, view: RingView) -> Resolution:
                 kept = (track.select(names) if len(groups) > 1 else track).keep(~is_repeat)
                 tracks += [kept] if kept else []
     if not tracks:
-        return Resolution(None, repeats, [], [])
+        return Resolution(None, repeats, [each._replace(before=0) for each in copied], [])
     block = block.with_tracks(tracks) if repeats else block
-    # A frame of only repeats is not stored, so the later ones move up.
-    filled = np.asarray(block.filled_frames() if spans else ())
-    hidden = [
-        HiddenRange(names, low, high, int(filled.searchsorted(before)))
-        for (low, high, before), names in spans.items()
-    ]
+    if spans:
+        flags = replacing * np.uint8(REPLACEMENT)
+        block = block.with_flags(flags if block.flags is None else flags | block.flags)
+    hidden = [*copied, *(HiddenRange(names, *place) for place, names in spans.items())]
+    if hidden and repeats:  # a frame of only repeats is not stored, so the later ones move up
+        filled = np.asarray(block.filled_frames())
+        hidden = [each._replace(before=int(filled.searchsorted(each.before))) for each in hidden]
     return Resolution(block.compacted(), repeats, hidden, _described(block, policy, view))
 
 
 class _Comparison:
     """Compares the channels of one new track with the ring. They all have the same newest time."""
 
-    def __init__(self, track: Track, newest: int, mode: LateMode) -> None:
-        self._track, self._mode = track, mode
+    def __init__(
+        self, track: Track, newest: int, mode: LateMode, replacing: Bools, *, strictly: bool
+    ) -> None:
+        self._track, self._mode, self._replacing = track, mode, replacing
         self._places = Block(0, 0, [track]).places
         self._lows, self._highs = track.frame_times()
         self._overlaps = bool((self._lows[1:] <= self._highs[:-1]).any())  # or goes back
         # For each frame, the latest time that the ring and the frames before it have.
         reached = np.maximum.accumulate(np.append(newest, self._highs[:-1]))
-        takes_ties = mode in (LateMode.MERGE, LateMode.REPLACE)
-        self._may_repeat = self._lows <= reached if takes_ties else self._lows < reached
+        self._may_repeat = self._lows <= reached if strictly else self._lows < reached
+        if mode is LateMode.COPY:
+            self._may_repeat &= ~replacing[as_array(track.layout.frames)]
 
     def compare(self, view: ChannelView) -> tuple[Bools, Sequence[tuple[int, int, int]]]:
         """Return for each sample of a channel whether it is a repeat, and the spans to hide."""
@@ -116,9 +135,13 @@ class _Comparison:
         if self._mode is LateMode.REPLACE:
             numbers = as_array(layout.frames)
             found = replacement(view, numbers, self._lows, self._highs, times, column)
+            self._replacing[found.replacing] = True
             return np.isin(numbers, found.unchanged).repeat(layout.counts), found.spans
-        view = view if self._mode is LateMode.COPY else view.with_hidden()
-        is_repeat = stored_already(view, times, column) | in_earlier_frame(times, column, frames)
+        if self._mode is LateMode.COPY:
+            is_repeat = stored_already(view, times, column)
+        else:
+            is_repeat = stored_already(view.with_hidden(), times, column)
+            is_repeat |= in_earlier_frame(times, column, frames)
         if order is not None:
             is_repeat[order] = is_repeat.copy()
         return is_repeat & self._may_repeat.repeat(layout.counts), ()
@@ -164,7 +187,8 @@ def _described(
                 change = None if is_taken else channel.metadata
             versions = channel.during(low, high).versions if change else ()
             if change and any(each.updated(name, change) != each for _, each in versions):
-                is_backfill = bool(block.flagged(BACKFILL)[0])
+                # In a copy, the mirror is the live writer, whatever the session calls itself.
+                is_backfill = bool(block.flagged(BACKFILL)[0]) or view.ring.is_copy
                 own = view.channel(name)
                 if period := _own_period(own, change, Period(low, high), policy.mode, is_backfill):
                     changes.append((name, change, period))

@@ -18,12 +18,14 @@ from rbnb.model.frame_layout import as_array
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.store.ring.dropped import DroppedSamples, TimeRange
 from rbnb.store.ring.metadata import ALWAYS, Period, described
+from rbnb.store.ring.provenance import Provenance, description_digest
 from rbnb.store.ring.stored_block import LATE_MARK, TrackExtent, track_extents
 
 T = TypeVar("T")
 
 _LATE_COLUMN = 1 << 31  # added to a channel's number, for the index of its late columns
 _NOTHING_DROPPED = DroppedSamples()
+_NO_PROVENANCE = Provenance()
 
 
 class ChannelExtent(NamedTuple):
@@ -52,6 +54,7 @@ class Catalog(NamedTuple):
     stored_names: tuple[str, ...] = ()  # by number, also of the channels that were dropped
     # For each stored name that is not its channel's name: that name, or "" if it was dropped.
     aliases: Mapping[str, str] = MappingProxyType({})
+    provenance: Mapping[str, Provenance] = MappingProxyType({})  # only in a mirror's copy
 
     @classmethod
     def of(cls, channels: Iterable[tuple[str, str, Channel]]) -> "Catalog":
@@ -142,7 +145,59 @@ class Catalog(NamedTuple):
             *(moved(self.dropped), moved(self.late), moved(self.live)),
             self.stored_names,
             {stored: own for stored, own in aliases.items() if stored != own},
+            moved(self.provenance),
         )
+
+    def provenance_of(self, name: str) -> Provenance:
+        return self.provenance.get(name, _NO_PROVENANCE)
+
+    def ends_foreign(self, name: str) -> bool:
+        """Return whether a channel's last frame is foreign, as `Provenance` defines that."""
+        extent = self.extents.get(name)
+        return extent is not None and extent.last_frame <= self.provenance_of(name).foreign_frame
+
+    def described_by_origin(self, channels: Iterable[tuple[str, Channel]]) -> "Catalog":
+        """Take a mirror's descriptions with their history, except where samples are foreign."""
+        changes, periods, records = [], [], {}
+        for name, channel in channels:
+            record, digest = self.provenance_of(name), description_digest(channel)
+            if digest != record.digest:
+                records[name] = record._replace(digest=digest)
+                periods += (own := record.origin_periods)
+                changes += [(name, channel)] * len(own)
+        return self.described(changes, periods)._with_provenance(records)
+
+    def disowned(self) -> "Catalog":
+        """Count all samples so far as foreign."""
+        records = {
+            name: Provenance("", last_frame, ((MIN_TIME, last_time),))
+            for name, (_, last_time, last_frame) in self.extents.items()
+        }
+        return self._replace(provenance=records)
+
+    def with_foreign(
+        self, block: Block, changes: Iterable[tuple[tuple[str, Channel], Period | None]]
+    ) -> "Catalog":
+        """Note a leaseless append to a copy, before its `changes` of metadata are applied.
+
+        Its samples keep their metadata if they have a unit of their own. Otherwise they are taken
+        to be like the origin's, and follow its corrections.
+        """
+        records = {}
+        for track in block.tracks:
+            last_frame = block.first + int(track.layout.frames[-1])
+            for name in track.names:
+                record = self.provenance_of(name)._replace(foreign_frame=last_frame)
+                records[name] = record if record.digest else record.keeping(track.timing.limits)
+        for (name, change), period in changes:
+            if name in records and name in self.channels and period and period.low <= period.high:
+                units = self.channels[name].during(*period).units
+                if change.unit is not None and units != [change.unit]:
+                    records[name] = records[name].keeping(period)
+        return self._with_provenance(records)
+
+    def _with_provenance(self, records: Mapping[str, Provenance]) -> "Catalog":
+        return self._replace(provenance={**self.provenance, **records}) if records else self
 
     def is_in_order(self, block: Block, *, strictly: bool = False) -> bool:
         """Return whether no sample of a new block is late.
@@ -213,7 +268,7 @@ class Catalog(NamedTuple):
         Otherwise a window of its new samples would count as truncated, or have an old unit.
         """
         channels, channel = self.channels, self.channels[name]
-        if channel.history:
+        if channel.history and not self.provenance_of(name).digest:  # a copy has its origin's
             channels = {**channels, name: channel.with_versions(channel.versions[-1:])}
         no_times = DroppedSamples(last_frame=self.dropped[name].last_frame)
         return self._replace(channels=channels, dropped={**self.dropped, name: no_times})
@@ -240,4 +295,4 @@ class Catalog(NamedTuple):
 
     def restarted(self) -> "Catalog":
         """Forget the extents, so that after a clear each channel may start again at any time."""
-        return self._replace(extents={}, late={}, live={})
+        return self._replace(extents={}, late={}, live={}, provenance={})

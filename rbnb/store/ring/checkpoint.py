@@ -18,6 +18,7 @@ from rbnb.store.ring.cache import Cache
 from rbnb.store.ring.catalog import Catalog, ChannelExtent
 from rbnb.store.ring.dropped import DroppedSamples
 from rbnb.store.ring.hidden import HiddenSpans
+from rbnb.store.ring.provenance import Provenance
 from rbnb.store.ring.ring import Correction, Ring
 from rbnb.store.ring.view import RingView
 
@@ -48,6 +49,7 @@ def checkpoint_of(view: RingView) -> dict[str, Any]:
         "dropped": dropped,
         "late": {**catalog.late},
         "live": {**catalog.live},
+        "provenance": {**catalog.provenance},
         "spans": ring.hidden.next_number,
         "corrections": ring.corrections,
         "repeats": ring.repeats,
@@ -68,6 +70,10 @@ def ring_from_checkpoint(
         dropped={each: DroppedSamples.from_record(fields) for each, fields in dropped.items()},
         late=checkpoint.get("late", {}),
         live={each: tuple(last) for each, last in checkpoint.get("live", {}).items()},
+        provenance={
+            each: Provenance.from_record(fields)
+            for each, fields in checkpoint.get("provenance", {}).items()
+        },
     )
     return Ring(
         name,

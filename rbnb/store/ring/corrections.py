@@ -8,21 +8,40 @@ MAX_LOGGED = 1_000
 
 
 def corrected(ring: Ring, kind: str, subject: str, new_name: str, disk: ArchiveWriter) -> Ring:
-    """Apply a correction and log it. In a mirror's copy it may not fit, and then does nothing."""
-    channels = ring.catalog.channels
+    """Apply a correction that fits the ring, and log it."""
     if kind == "unhide":
-        # A mirror names the span by its id at the origin. A further mirror knows it by its id here.
-        spans = ring.hidden.spans
-        subject = next((span.id for span in spans if span.origin == subject), subject)
-        ring = ring._replace(hidden=ring.hidden.keeping(s for s in spans if s.id != subject))
-    elif kind == "rename" and subject in channels and new_name and new_name not in channels:
+        spans = (span for span in ring.hidden.spans if span.id != subject)
+        ring = ring._replace(hidden=ring.hidden.keeping(spans))
+    elif kind == "rename":
         ring = ring._replace(catalog=ring.catalog.renamed(subject, new_name))
-    elif kind == "drop" and subject in channels:
-        ring = _without_channel(ring, subject, disk)
     else:
-        return ring
+        ring = _without_channel(ring, subject, disk)
     entry = Correction(ring.next_correction, kind, subject, new_name)
     return ring._replace(corrections=(*ring.corrections[1 - MAX_LOGGED :], entry))
+
+
+def corrected_copy(
+    ring: Ring, correction: Correction, first_held: int, disk: ArchiveWriter
+) -> tuple[Ring, str]:
+    """Repeat an origin's correction in a mirror's copy. Also return a warning if it does not fit.
+
+    Foreign samples stand in its way unless their frames lie before `first_held`.
+    """
+    (_, kind, subject, new_name), catalog = correction, ring.catalog
+    if kind == "unhide":
+        # This is logged even with no such span, so that a cluster's servers all count alike.
+        return corrected(ring, kind, ring.hidden.id_of_copy(subject), "", disk), ""
+    if subject not in catalog.channels:
+        return ring, ""
+    if catalog.provenance_of(subject).foreign_frame >= first_held:
+        cause = "it holds samples that are not from the origin's present ring"
+    elif kind == "rename" and new_name in catalog.channels:
+        cause = "a channel of that name exists"
+    else:
+        return corrected(ring, kind, subject, new_name, disk), ""
+    action = f"renamed to {new_name!r}" if kind == "rename" else "dropped"
+    channel = f"{ring.name}/{subject}"
+    return ring, f"channel {channel!r} was {action} at its origin, but not in the copy: {cause}"
 
 
 def _without_channel(ring: Ring, name: str, disk: ArchiveWriter) -> Ring:

@@ -33,6 +33,7 @@ class HiddenRange(NamedTuple):
     before: int = 0
     reason: str = REPLACED
     origin: str = ""  # in a mirror's copy, the id of the same span at the origin
+    created: int = 0  # and when it was made there
 
 
 class StoredSpan(NamedTuple):
@@ -129,6 +130,11 @@ class HiddenSpans:
             own = [span for span in self.spans if channel in span.channels]
             self._masks[channel] = Mask.of(own) if own else None
         return self._masks[channel]
+
+    def id_of_copy(self, origin: str) -> str:
+        """Return the id of the span that a mirror has copied from the span `origin`, or else ""."""
+        copies = (span for span in reversed(self.spans) if origin and span.origin == origin)
+        return next((span.id for span in copies), "")
 
     def check_room(self, count: int) -> None:
         """Refuse to add so many spans, if that would be too many."""

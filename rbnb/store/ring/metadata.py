@@ -28,32 +28,33 @@ def described(name: str, channel: Channel, change: Channel, period: Period) -> C
     If the change has a history, each of its versions applies to its own part of the period.
     """
     typed = channel.updated(name, Channel(change.dtype, change.shape))
-    versions, start = typed.versions, MIN_TIME
-    for until, version in change.versions:
-        part = Period(max(period.low, start), min(period.high, until - 1))
-        versions, start = _changed(name, versions, version, part), until
-    return typed.with_versions(_limited(versions))
+    return typed.with_versions(_limited(_changed(name, typed.versions, change.versions, period)))
 
 
-def _changed(name: str, versions: _Versions, change: Channel, period: Period) -> _Versions:
-    """Split the versions at the period's edges, change each part, and join those that are equal."""
-    # All versions have the same fields. If those include the change's, none needs filling in, and
-    # the versions before the period are skipped: a writer may change an attribute at every frame.
-    is_filled = _has_fields_of(versions[0][1], change)
-    result = versions[: bisect_right(versions, period.low, key=itemgetter(0)) if is_filled else 0]
-    start = result[-1][0] if result else MIN_TIME
-    edges = (period.low, period.high + 1) if period.low <= period.high else ()
-    for until, version in versions[len(result) :]:
-        for end in (*(edge for edge in edges if start < edge < until), until):
-            if period.low <= start <= period.high:
-                new = version if version == change else version.updated(name, change)
-            else:
-                new = version if _has_fields_of(version, change) else change.updated(name, version)
-            if result and result[-1][1] == new:
-                result.pop()
-            result.append((end, new))
-            start = end
+def _changed(name: str, versions: _Versions, changes: _Versions, period: Period) -> _Versions:
+    """Split the versions where the change or its period begins or ends, and change each part.
+
+    Neighbours that come out equal are joined.
+    """
+    edges = {until for until, _ in (*versions, *changes)}
+    edges.update((period.low, period.high + 1) if period.low <= period.high else ())
+    result: _Versions = []
+    start = MIN_TIME
+    for end in sorted(edge for edge in edges if MIN_TIME < edge <= MAX_TIME + 1):
+        version, change = _version_at(versions, start), _version_at(changes, start)
+        if period.low <= start <= period.high:
+            new = version if version == change else version.updated(name, change)
+        else:
+            new = version if _has_fields_of(version, change) else change.updated(name, version)
+        if result and result[-1][1] == new:
+            result.pop()
+        result.append((end, new))
+        start = end
     return result
+
+
+def _version_at(versions: _Versions, time: int) -> Channel:
+    return versions[bisect_right(versions, time, key=itemgetter(0))][1]
 
 
 def _has_fields_of(version: Channel, change: Channel) -> bool:

@@ -129,6 +129,16 @@ class Ring(NamedTuple):
         )
 
     @property
+    def is_copy(self) -> bool:
+        """Whether its writer state has a mirror's mark. This is quicker than decoding the state."""
+        return b', "mirror": "' in self.writer
+
+    @property
+    def is_unused(self) -> bool:
+        """Whether it has only been opened, and has had no frame, no channel and no mark."""
+        return not (self.end or self.catalog.channels or self.is_copy)
+
+    @property
     def footprint(self) -> int:
         """About how much memory it takes."""
         return self.cache.footprint + self.records.nbytes
@@ -207,13 +217,13 @@ class Ring(NamedTuple):
     def new_spans(self, ranges: Iterable[HiddenRange], now: ClockReading) -> list[StoredSpan]:
         """Return the spans that would hide these ranges, whose `before` counts from `end`."""
         spans, numbers = list[StoredSpan](), self.catalog.numbers
-        for names, low, high, before, reason, origin in sorted(ranges, key=attrgetter("before")):
+        for each in sorted(ranges, key=attrgetter("before")):
+            names, low, high, before, reason, origin, created = each
             if channels := tuple(numbers[name] for name in names if name in numbers):
                 number = self.hidden.next_number + len(spans)
                 place = channels, low, high, self.end + before
-                spans.append(
-                    StoredSpan(number, span_id(self.id, number), *place, reason, origin, now.wall)
-                )
+                notes = reason, origin, created or now.wall
+                spans.append(StoredSpan(number, span_id(self.id, number), *place, *notes))
         return spans
 
     def hiding(self, spans: Sequence[StoredSpan]) -> "Ring":

@@ -51,6 +51,10 @@ CALLS = {
     "ClearRing": ("admin", pb.ClearRingRequest(source="lab")),
     "DeleteRing": ("admin", pb.DeleteRingRequest(source="lab")),
     "RenameRing": ("admin", pb.RenameRequest(source="lab", new_name="lab2")),
+    "MoveCopy": (
+        "write",
+        pb.MoveCopyRequest(source="lab", mirror=pb.Mark(source="lab", lineage=["origin"])),
+    ),
     "DescribeChannels": (
         "admin",
         pb.DescribeChannelsRequest(source="lab", channel=pb.Channel(name="x", unit="V")),
