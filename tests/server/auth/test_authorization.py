@@ -164,6 +164,7 @@ def test_a_call_with_its_right_is_served(channel, rpc, as_admin):
             "Write",
             "PreviewResize",
             "DeleteRing",
+            "MoveCopy",
             "Serve",
             "ListServices",
         )
