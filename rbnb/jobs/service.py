@@ -11,6 +11,7 @@ from rbnb.config.jobs import JobsConfig, TriggerConfig
 from rbnb.jobs.agent_session import AgentSession
 from rbnb.jobs.queue.agent_registry import AgentRegistry, KnownAgent
 from rbnb.jobs.queue.job import Job
+from rbnb.jobs.queue.late_frames import LateFrameSearch
 from rbnb.jobs.queue.queue import JobQueue
 from rbnb.jobs.queue.readiness import WindowWatcher
 from rbnb.jobs.queue.repository import JobRepository
@@ -52,6 +53,7 @@ class JobsService:
         self._queue = JobQueue(
             self._repository, self._registry, self._watcher, rights, config, hub.log
         )
+        self._late_frames = LateFrameSearch(hub, self._repository, self._queue.note_late_samples)
         context = TriggerContext(service, self._repository, self._queue)
         self._triggers = [make_trigger(each, context) for each in triggers]
         service.reporter.conditions.append(self._conditions)
@@ -74,7 +76,8 @@ class JobsService:
         self._queue.restore(self._hub.clock.age_of)
         for trigger in self._triggers:
             await trigger.open()
-        works = [self._housekeeping, self._watcher.run, *(each.run for each in self._triggers)]
+        works = [self._housekeeping, self._watcher.run, self._late_frames.run]
+        works += [each.run for each in self._triggers]
         self._tasks = [asyncio.create_task(self._restart_on_failure(work)) for work in works]
         await asyncio.sleep(0)  # let the triggers begin
         await self._repository.saved()

@@ -84,6 +84,14 @@ class ClockDisagreement(NamedTuple):
         )
 
 
+def returns_to_present(last: int, time: int, now: int) -> bool:
+    """Return whether a step back from `last` to `time` undoes a stamp that was ahead of the clock.
+
+    What follows such a stamp is late, and yet it is the live data.
+    """
+    return last > now + TOLERANCE >= time
+
+
 def unset_warning(stamp: int) -> str:
     """Return the warning for when neither the source's clock nor the server's is set."""
     return f"no clock is set, so samples are stamped {format_time(stamp // SECOND * SECOND)} and on"

@@ -117,6 +117,8 @@ class ChannelInfo:
         Samples a second, if the newest sample belongs to a run.
     computed : bool
         Whether a plugin computes it. `samples`, `oldest` and `newest` then describe its input.
+    corrected : bool
+        Whether it holds late or hidden samples, so that a window may differ from its frames.
     """
 
     name: str
@@ -133,6 +135,7 @@ class ChannelInfo:
     newest: np.datetime64 | None
     rate: float | None
     computed: bool = False
+    corrected: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

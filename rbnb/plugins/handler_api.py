@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from rbnb.model.channel import Channel, to_attributes
 from rbnb.model.errors import Busy, Closed, InvalidArgument
 from rbnb.model.limits import format_size
 from rbnb.model.patterns import Pattern
-from rbnb.model.series import Series, timing_of
+from rbnb.model.series import Series, timing_of, whole_channel_of
 from rbnb.model.times import DurationLike, as_datetime64, to_timeout
 from rbnb.model.timing import Timing
 from rbnb.model.window import Window
@@ -101,6 +101,7 @@ class AnswerMetadata:
 
     registered: Channel = field(default_factory=Channel)
     truncated: bool = False  # some of its input has expired
+    mixes_units: bool = False  # the unit of some of its input changes within one fetch
     timings: deque[Timing] = field(default_factory=lambda: deque(maxlen=4))  # of its last fetches
 
 
@@ -196,6 +197,7 @@ class _WorkItemBase:
 
     def _note_fetched(self, series: Series) -> Series:
         self._metadata.truncated |= series.truncated
+        self._metadata.mixes_units |= len(whole_channel_of(series).units) > 1
         self._metadata.timings.append(timing_of(series))
         return series
 
@@ -229,6 +231,8 @@ class Request(_WorkItemBase):
     single : bool
         Whether only the last sample before `end` is wanted. `start` is then the time of the
         input's last sample before `end`.
+    hidden : bool
+        Whether the sender has asked for hidden samples too. Fetches then include them by default.
     sender : Sender
     """
 
@@ -240,6 +244,7 @@ class Request(_WorkItemBase):
         self.start: np.datetime64 = as_datetime64(read.start)
         self.end: np.datetime64 = as_datetime64(read.end)
         self.single = read.single
+        self.hidden = read.hidden
         self._own_window = Window("absolute", read.start, end=None if read.single else read.end)
         self._settle = read.single or read.settle
 
@@ -259,7 +264,8 @@ class Request(_WorkItemBase):
         return super()._channel(self.input if channel is None else channel)
 
     def _window(self, window: Mapping[str, Any]) -> Window:
-        return Window.parse(**window) if window else self._own_window
+        own = Window.parse(**window) if window.keys() - {"hidden"} else self._own_window
+        return replace(own, hidden=bool(window.get("hidden", self.hidden)))
 
     def __repr__(self) -> str:
         return f"<Request for {self.channel!r}>"

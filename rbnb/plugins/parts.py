@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -13,7 +14,7 @@ from rbnb.model.column import Column, join_columns
 from rbnb.model.errors import InvalidArgument, Overrun
 from rbnb.model.names import source_of
 from rbnb.model.samples import as_array, to_column
-from rbnb.model.series import Series, channel_of, timing_of
+from rbnb.model.series import Series, channel_of, timing_of, whole_channel_of
 from rbnb.model.times import to_times
 from rbnb.model.timing import Timing
 from rbnb.plugins.handler_api import Request, metadata_of
@@ -87,7 +88,12 @@ class PartEncoder:
         head.truncated = self._truncated = self._metadata.truncated
         kind = self._typed.type if self._typed.dtype else self._empty_type
         given = (self._described or Channel()).retyped(kind)
-        channel = given.updated(self._name, self._metadata.registered)
+        registered = self._metadata.registered
+        versions = [(until, each.updated(self._name, registered)) for until, each in given.versions]
+        channel = given.with_versions(versions)
+        if self._metadata.mixes_units and len(channel.units) == 1:
+            # The handler has overlooked the change, so its unit is wrong for some of its samples.
+            channel = channel.with_versions([(t, replace(each, unit=None)) for t, each in versions])
         head.channel.CopyFrom(encode_channel(self._name, channel))
 
     def _all_batches(self) -> Iterator[tuple[Timing, Column] | None]:
@@ -143,7 +149,10 @@ class PartEncoder:
             return item.index, item.to_numpy()
         if isinstance(item, Series):
             if self._described is None:
-                self._described, self._empty_type = channel_of(item), channel_of(item).type
+                # A chunk's channel covers the whole fetch, and so also the chunks that follow.
+                self._described, self._empty_type = whole_channel_of(item), channel_of(item).type
+            else:
+                self._check_units(self._described, item)
             return timing_of(item), item.values
         if isinstance(item, tuple | list) and len(item) == 2:
             if isinstance(item[0], str) or not np.iterable(item[0]):
@@ -153,6 +162,14 @@ class PartEncoder:
             "a handler gives (times, values), a Series, a ChannelMap of one channel or None,"
             f" not {type(item).__name__}"
         )
+
+    def _check_units(self, described: Channel, series: Series) -> None:
+        """Refuse a further `Series` whose unit is not the one that the answer has for its times."""
+        timing = timing_of(series)
+        if timing.count and series.units and self._metadata.registered.unit is None:
+            known = described.during(timing.first, timing.last).units
+            if known and (new := [unit for unit in series.units if unit not in known]):
+                raise InvalidArgument(f"its unit is {known[-1]!r}, and then {new[0]!r}")
 
     def _slice_bounds(self, values: np.ndarray, timing: Timing | None) -> Iterator[tuple[int, int]]:
         """Yield ranges of samples that each fit a part."""

@@ -174,6 +174,7 @@ def decode_channel_info(message: pb.ChannelInfo) -> ChannelInfo:
         newest=optional_time(message, "newest"),
         rate=plain_rate(message.rate) if message.HasField("rate") else None,
         computed=message.computed,
+        corrected=message.corrected,
     )
 
 

@@ -626,20 +626,22 @@ class ListChannelsRequest(_message.Message):
     def __init__(self, patterns: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ChannelInfo(_message.Message):
-    __slots__ = ("channel", "sample_count", "oldest", "newest", "rate", "computed")
+    __slots__ = ("channel", "sample_count", "oldest", "newest", "rate", "computed", "corrected")
     CHANNEL_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_COUNT_FIELD_NUMBER: _ClassVar[int]
     OLDEST_FIELD_NUMBER: _ClassVar[int]
     NEWEST_FIELD_NUMBER: _ClassVar[int]
     RATE_FIELD_NUMBER: _ClassVar[int]
     COMPUTED_FIELD_NUMBER: _ClassVar[int]
+    CORRECTED_FIELD_NUMBER: _ClassVar[int]
     channel: Channel
     sample_count: int
     oldest: int
     newest: int
     rate: float
     computed: bool
-    def __init__(self, channel: _Optional[_Union[Channel, _Mapping]] = ..., sample_count: _Optional[int] = ..., oldest: _Optional[int] = ..., newest: _Optional[int] = ..., rate: _Optional[float] = ..., computed: bool = ...) -> None: ...
+    corrected: bool
+    def __init__(self, channel: _Optional[_Union[Channel, _Mapping]] = ..., sample_count: _Optional[int] = ..., oldest: _Optional[int] = ..., newest: _Optional[int] = ..., rate: _Optional[float] = ..., computed: bool = ..., corrected: bool = ...) -> None: ...
 
 class ResizeRingRequest(_message.Message):
     __slots__ = ("source", "limits")
@@ -1026,7 +1028,7 @@ class Job(_message.Message):
     def __init__(self, id: _Optional[int] = ..., ticket: _Optional[str] = ..., token_name: _Optional[str] = ..., peer: _Optional[str] = ..., call: _Optional[_Union[Payload, _Mapping]] = ..., read: _Optional[_Union[Read, _Mapping]] = ...) -> None: ...
 
 class Read(_message.Message):
-    __slots__ = ("channel", "input", "options", "start", "end", "single", "part_bytes", "settle")
+    __slots__ = ("channel", "input", "options", "start", "end", "single", "part_bytes", "settle", "hidden")
     class OptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -1042,6 +1044,7 @@ class Read(_message.Message):
     SINGLE_FIELD_NUMBER: _ClassVar[int]
     PART_BYTES_FIELD_NUMBER: _ClassVar[int]
     SETTLE_FIELD_NUMBER: _ClassVar[int]
+    HIDDEN_FIELD_NUMBER: _ClassVar[int]
     channel: str
     input: str
     options: _containers.ScalarMap[str, str]
@@ -1050,7 +1053,8 @@ class Read(_message.Message):
     single: bool
     part_bytes: int
     settle: bool
-    def __init__(self, channel: _Optional[str] = ..., input: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., single: bool = ..., part_bytes: _Optional[int] = ..., settle: bool = ...) -> None: ...
+    hidden: bool
+    def __init__(self, channel: _Optional[str] = ..., input: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., single: bool = ..., part_bytes: _Optional[int] = ..., settle: bool = ..., hidden: bool = ...) -> None: ...
 
 class Result(_message.Message):
     __slots__ = ("job", "payload", "part", "failure")

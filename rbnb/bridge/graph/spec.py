@@ -159,6 +159,18 @@ class Module:
         """
         return [each for each in (*(out.channel for out in self.outputs), self.stderr) if each]
 
+    @property
+    def times_each_line(self) -> bool:
+        """Whether lines may pass through it in any order of time, and each keeps its own time.
+
+        That takes a plain program whose output, if any, is lines that are timed one by one.
+        """
+        payloads = (each.payload for each in self.outputs)
+        by_lines = all(
+            not each.rate and (each.dtype is None or each.is_lines(self.lines)) for each in payloads
+        )
+        return by_lines and not (self.taskbus or self.every or self.timing == "latest")
+
     def feeds(self, pattern: str) -> bool:
         """Return whether an input with this name or pattern reads this module's output.
 

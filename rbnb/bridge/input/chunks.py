@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 import rbnb
-from rbnb.model.series import timing_of
+from rbnb.model.series import timing_of, whole_channel_of
 from rbnb.model.times import Int64s
 from rbnb.model.timing import Run, Timing, cut_segment
 
@@ -25,11 +25,15 @@ class SeriesSlice(NamedTuple):
 
     @classmethod
     def all_of(cls, frames: rbnb.ChannelMap, *, batch: bool) -> Iterator["SeriesSlice"]:
-        """Yield a slice for each channel of one frame, or of a `batch` of frames."""
+        """Yield a slice for each channel of one frame, or of a `batch` of frames.
+
+        A batch comes sorted by time. Its slices have the frames in their order of arrival again.
+        """
         for name in frames:
             series = frames[name]
             if batch:
-                yield cls(series, *frames.frames_of(name))
+                part = cls(series, *frames.frames_of(name))
+                yield part.take(part.sample_frames.argsort(kind="stable")) if frames.late else part
             else:
                 yield cls(series, np.zeros(1, np.int64), np.array([0, len(series)]))
 
@@ -37,6 +41,19 @@ class SeriesSlice(NamedTuple):
     def timing(self) -> Timing:
         """The whole series' timing. Unlike `series.times`, it builds no array of every time."""
         return timing_of(self.series)
+
+    @property
+    def sample_frames(self) -> Int64s:
+        """The number of each sample's frame."""
+        return self.numbers.repeat(np.diff(self.bounds))
+
+    def take(self, indices: Int64s) -> "SeriesSlice":
+        """Return the samples with these indices, which count from the slice's start."""
+        frames, series = self.sample_frames[indices], self.series
+        starts, indices = np.flatnonzero(np.diff(frames, prepend=-1)), indices + self.bounds[0]
+        timing, values = self.timing.take(indices), series.values[indices]
+        taken = rbnb.Series(series.name, whole_channel_of(series), timing, values)
+        return SeriesSlice(taken, frames[starts], np.append(starts, len(frames)))
 
     def of_samples(self, start: int, stop: int) -> "SeriesSlice":
         """Return the part with the samples at these indices of the series."""

@@ -2,10 +2,10 @@
 
 import heapq
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from time import monotonic
 from typing import Any
 
@@ -15,7 +15,9 @@ import rbnb
 from rbnb.bridge.graph.spec import Input, Module, ServerSpec, matches
 from rbnb.bridge.input.chunks import SeriesSlice
 from rbnb.bridge.input.encoders import Encoder
+from rbnb.bridge.input.sorted_window import SortedWindow
 from rbnb.bridge.input.stdin_queue import StdinQueue
+from rbnb.bridge.input.time_order import TimeOrder
 from rbnb.bridge.output.ring_writer import UNFIT_ATTRIBUTE, ModuleWriter
 from rbnb.bridge.report import Report
 from rbnb.model.names import source_of
@@ -78,6 +80,15 @@ class InputReader(ABC):
     def _put(self, slices: list[SeriesSlice]) -> None:
         self.stdin_queue.put(self.encoder.encode([*filter(self._is_wanted, slices)], self.pins))
 
+    def _put_sorted(self, window: SortedWindow) -> None:
+        try:
+            for slices in window.slices(interleave=not (self.module.taskbus or window.is_lone)):
+                self._put(slices)
+                if self.stdin_queue.ended:
+                    return
+        except (rbnb.Overrun, rbnb.Damaged) as loss:
+            self.report.fail(f"its window is cut short: {loss}")
+
     def _is_wanted(self, part: SeriesSlice) -> bool:
         """Return whether to feed a slice. CHANNEL/unfit is fed only if it is named exactly."""
         is_unfit = part.series.name.endswith("/unfit") and UNFIT_ATTRIBUTE in part.series.attributes
@@ -108,15 +119,26 @@ class LiveInputReader(InputReader):
         # With a window and `follow`: each channel's samples before this time are dropped.
         self._first_times: dict[str, int] = {}
         self._skipped = self._lost = 0
+        self._order = TimeOrder(self.module, self.report)
+        # A past that is read by a request, and each ring's end just after that request was made.
+        self._past: SortedWindow | None = None
+        self._past_ends: dict[str, int] = {}
 
     def open(self) -> None:
         if self._monitors:
             self._stream = self._sink.monitor(self._patterns, max_lag=self.module.max_lag)
         elif self.endless and (window := self.module.window):
-            first_times = _first_times(self._sink.channels(self._patterns), window)
+            channels = self._sink.channels(self._patterns)
+            first_times = _first_times(channels, window)
             self._first_times = {name: low for name, low in first_times.items() if low > MIN_TIME}
-            start = _stream_start(first_times, window)
-            self._stream = self._sink.subscribe(self._patterns, start=start)
+            if any(each.corrected for each in channels):
+                self._stream = self._sink.subscribe(self._patterns)
+                self._past = SortedWindow(self._sink, channels, window)
+                rings = self._sink.sources([*{source_of(each.name) for each in channels}])
+                self._past_ends = {each.name: each.frames.stop for each in rings}
+            else:
+                start = _stream_start(first_times, window)
+                self._stream = self._sink.subscribe(self._patterns, start=start)
         else:
             self._stream = self._sink.subscribe(self._patterns)
         for name in self._given_patterns if self.endless else ():
@@ -125,6 +147,9 @@ class LiveInputReader(InputReader):
 
     def run(self) -> None:
         with suppress(StopIteration, rbnb.Closed):
+            if self._past:
+                self._put_sorted(self._past)
+                self._order.go_on_from(self._past.last_times, self._past_ends)
             while True:
                 budget = self.stdin_queue.wait_until_drained() if self._monitors else _GATHER_BYTES
                 self._read_some(budget)
@@ -147,6 +172,7 @@ class LiveInputReader(InputReader):
             self.report.note(f"it skipped {self._skipped:,} frames to keep up")
         if self._lost:
             self.report.note(f"it lost {self._lost:,} frames of input in all")
+        self._order.summarize()
         for writer in self._writers:
             for channel, paths in writer.paths.copy().items():
                 read = [matches(self._selection, each.channel) for each in paths.copy().values()]
@@ -163,7 +189,7 @@ class LiveInputReader(InputReader):
                 source, number = frame.source or "", frame.frames[-1]  # type: ignore[index]
                 reached[source] = number + 1
                 if not (self._monitors and number < self._first_frames.get(source, 0)):
-                    for part in SeriesSlice.all_of(frame, batch=self._batches):
+                    for part in self._slices_of(frame):
                         budget -= _size(part.series)
                         slices.append(part)
                 if budget <= 0 or self._batches or len(slices) >= _GATHER_FRAMES:
@@ -174,21 +200,30 @@ class LiveInputReader(InputReader):
             self._lost += getattr(loss, "lost", None) or 0
             remedy = "; a larger ring would have kept them" * isinstance(loss, rbnb.Overrun)
             self.report.fault("losses of input", f"{loss}{remedy}")
-        if self._first_times:
-            slices = [rest for part in slices if (rest := _since(part, self._first_times))]
         self._put(slices)
         self._skipped = stream.skipped if self._monitors else 0
         self._next_frames.update(reached)
         self._busy, self._last_progress = False, monotonic()
+
+    def _slices_of(self, frames: rbnb.ChannelMap) -> Iterable[SeriesSlice]:
+        """Return what is to be fed of a frame, or of a batch."""
+        slices: Iterable[SeriesSlice] = SeriesSlice.all_of(frames, batch=self._batches)
+        if not self.endless:  # all that another module has written is its output, in that order
+            return () if frames.backfill else slices
+        if self._first_times:
+            slices = [rest for part in slices if (rest := _since(part, self._first_times))]
+        return self._order.kept(frames, slices)
 
     def _skip_if_lost(self, source: str, frame: int) -> None:
         """Stop waiting for a frame that its ring has dropped or never received.
 
         The loss has been reported already, by this reader or by the frame's writer.
         """
-        lossy = self._lossy or any(writer.failed for writer in self._writers)
+        lossy = self._lossy or any(writer.failed or writer.repeats for writer in self._writers)
         if lossy and monotonic() - self._last_progress > _LOSS_WAIT_SECONDS:
             self._last_progress = monotonic()
+            for writer in filter(attrgetter("repeats"), self._writers):
+                writer.recount()  # a frame of only repeats got no number
             with suppress(rbnb.Error):
                 held = self._sink.sources(source, timeout=_LOSS_WAIT_SECONDS)
                 if not (held and frame in held[0].frames) and self._stream.connected:
@@ -212,7 +247,8 @@ class WindowInputReader(InputReader):
     """Reads a window of the past, cut to the sample, and then ends.
 
     It uses a subscription, since the answer to a request would not show the frames' boundaries. The
-    frames of several sources are merged by time.
+    frames of several sources are merged by time. If a channel has late or hidden samples, its
+    frames are not its window, and a `SortedWindow` is read instead.
     """
 
     def open(self) -> None:
@@ -225,7 +261,10 @@ class WindowInputReader(InputReader):
                 self._sink.request(name, start=0, end=0)
             elif not self._sink.channels(name):
                 raise rbnb.NotFound(f"no channel matches {name!r}")
-        channels = self._sink.channels(self._patterns)
+        channels, self._sorted = self._sink.channels(self._patterns), None
+        if any(each.corrected for each in channels):
+            self._sorted = SortedWindow(self._sink, channels, window)
+            return
         first_times, sources = _first_times(channels, window), dict[str, dict[str, _ChannelRange]]()
         for info in channels:
             if limits := self._find_range(info, first_times.get(info.name, MIN_TIME), window.end):
@@ -240,6 +279,15 @@ class WindowInputReader(InputReader):
             self._frames.append(_slices_in_window(stream, ranges, self._batches))
 
     def run(self) -> None:
+        if self._sorted:
+            self._put_sorted(self._sorted)
+            if not self._sorted.last_times:
+                self.report.note("the window has no samples")
+        else:
+            self._put_frames()
+        self._done = True
+
+    def _put_frames(self) -> None:
         slices, size = list[SeriesSlice](), 0
         try:
             for _, more in heapq.merge(*self._frames, key=itemgetter(0)):
@@ -251,7 +299,6 @@ class WindowInputReader(InputReader):
         except (rbnb.Overrun, rbnb.Damaged) as loss:
             self.report.fail(f"its window is cut short: {loss}")
         self._put(slices)
-        self._done = True
 
     def caught_up(self) -> bool:
         return self._done
@@ -281,13 +328,15 @@ def _slices_in_window(
     """Yield the first time and the slices of each frame or batch, cut to the `ranges`.
 
     A channel is removed from `ranges` when it is finished, and the iteration ends with the last
-    one.
+    one. Late frames have come after the window was fixed, and so after its last sample.
     """
     for frames in stream.batches() if batches else stream:
         slices, first = [], MAX_TIME
         for part in SeriesSlice.all_of(frames, batch=batches):
             if not (limits := ranges.get(part.series.name)):
                 continue
+            if len(back := part.timing.steps_back() if frames.late else ()):
+                part = part.take(np.arange(back[0]))
             timing = part.timing
             start, before_high, stop = map(
                 timing.count_before, (limits.low, limits.high, limits.high + 1)
@@ -321,6 +370,9 @@ def _stream_start(first_times: Mapping[str, int], window: Window) -> "str | np.d
 def _since(part: SeriesSlice, first_times: Mapping[str, int]) -> SeriesSlice | None:
     """Return what is left of a slice from its channel's first time on, or None if nothing is."""
     low = first_times.get(part.series.name)
+    if low is not None and not part.timing.is_sorted:
+        later = np.flatnonzero(part.timing.to_array() >= low)
+        return part.take(later) if len(later) else None
     start = 0 if low is None else part.timing.count_before(low)
     return part.of_samples(start, len(part.series)) if start < len(part.series) else None
 

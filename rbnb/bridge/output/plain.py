@@ -124,6 +124,7 @@ class PlainOutput:
         # Guess one output for each input if lines answer lines, or numbers answer numbers. Blobs
         # are cut wherever a read ends, so their count means nothing.
         fed_lines = given is not None and given.is_lines(module.lines)
+        self._out.may_go_back = fed_lines and module.times_each_line
         if payload.dtype == "text":
             in_order = fed_lines
         else:

@@ -2,12 +2,15 @@
 
 It also tracks the numbers of the frames written. By those, the modules downstream know when they
 have read everything.
+
+Output that is earlier than its channel's newest sample is merged. The exception is a run over the
+past whose channel has a result for that time already: it is refused, or there would be two.
 """
 
 import threading
 from contextlib import suppress
 from fractions import Fraction
-from time import monotonic
+from time import monotonic, time_ns
 from typing import Any
 from urllib.parse import quote
 
@@ -18,10 +21,11 @@ from rbnb.bridge.graph.payload_types import BLOBS, PayloadType
 from rbnb.bridge.graph.spec import Module, ServerSpec
 from rbnb.bridge.report import Report
 from rbnb.model.channel import MAX_FRAME_BYTES
-from rbnb.model.clocks import ArrivalTime
+from rbnb.model.clocks import TOLERANCE, ArrivalTime, returns_to_present
 from rbnb.model.errors import cause_of, hint_of
 from rbnb.model.names import source_of
-from rbnb.model.times import MIN_TIME, SECOND, to_time
+from rbnb.model.plurals import counted
+from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, as_datetime64, format_time, to_time
 from rbnb.model.timing import Run, anchor_of, time_in
 from rbnb.system.clocks import steady_ns
 
@@ -33,14 +37,15 @@ UNFIT_ATTRIBUTE = "unfit"
 
 _FILTER_QUEUE_BYTES = 16 << 20
 _POLL_SECONDS, _CLOSE_STALL_SECONDS = 0.2, 30.0
-_RERUN_ADVICE = ". To run over the same times again, clear its ring or choose another channel"
+_RECOUNT_SECONDS = 10.0
 
 
 class RingWriter:
     """The `rbnb.Source` of one ring, and the numbers of the frames that the bridge writes to it.
 
-    `first` is the number of the bridge's first frame, and `next` that of its next one. A ring has
-    only one writer, so counting the flushes is enough to know them.
+    `first` is the number of the bridge's first frame, and `next` that of its next one. They come
+    from counting the flushes, which is right unless a backfill comes between, or a frame is a
+    repeat.
     """
 
     def __init__(self, name: str, server: ServerSpec, module: Module, *, is_read: bool) -> None:
@@ -58,6 +63,11 @@ class RingWriter:
         if module.spool:
             options["spool"] = module.spool / f"ring-{quote(name, safe='')}"
             options |= {"spool_bytes": module.spool_bytes, "wait": not starts_offline}
+        self.is_read, self._name, self._server = is_read, name, server
+        self._window, self._runs_over_past = (
+            module.window,
+            bool(module.window or module.anchor is not None),
+        )
         self.source = rbnb.Source(name, **server._asdict(), **options)
         # These keep their defaults if the token may only write. No module can then read the ring.
         self.first, self.readable, channels = 0, False, []
@@ -82,6 +92,37 @@ class RingWriter:
         several = any(name == f"{channel}/{path}" for name, path in self._paths.items())
         return self._paths.get(channel) if several else None
 
+    def check_not_rerun(self, channel: str, first: int) -> None:
+        """Refuse output from the time `first` on, if an earlier run has written that stretch."""
+        if not (self._runs_over_past and self.readable):
+            return
+        with rbnb.Sink(**self._server._asdict()) as sink:
+            held = sink.request(channel, reference="next", start=as_datetime64(first))[channel]
+        end = self._window.end if self._window and self._window.end is not None else MAX_TIME
+        time = to_time(held.times[0]) if len(held) else end
+        if time < min(end, time_ns() + TOLERANCE):  # what is ahead of the clock may be a mistake
+            raise rbnb.InvalidFrame(
+                f"{channel} has samples from {format_time(time)} on already. To run over the same"
+                " times again, clear its ring or choose another channel"
+            )
+
+    def recount(self, writers: "list[ChannelWriter]") -> None:
+        """Ask the server for the last frame of each channel, if the count has gone wrong."""
+        with self.lock, suppress(rbnb.Error), rbnb.Sink(**self._server._asdict()) as sink:
+            rings = (
+                [] if self.source.pending else sink.sources(self._name, timeout=_RECOUNT_SECONDS)
+            )
+            if not rings or rings[0].frames.stop == self.next:
+                return
+            unseen = {each.channel: each for each in writers if each.last_frame >= 0}
+            held = {each.name for each in sink.channels(self._name) if each.samples} & unseen.keys()
+            # A monitor begins with each channel's last frame that is no backfill.
+            stream = sink.monitor(sorted(held)) if held else None
+            while stream and held & unseen.keys() and (frame := stream.get(_RECOUNT_SECONDS)):
+                for name in unseen.keys() & frame.keys():
+                    unseen.pop(name).last_frame = (frame.frames or [0])[-1]
+            self.next = rings[0].frames.stop
+
     def close(self, kill_now: threading.Event) -> None:
         """Deliver the queued frames and close, unless `kill_now` is set or delivery stalls.
 
@@ -104,7 +145,7 @@ class RingWriter:
 
 
 class ChannelWriter:
-    """Flushes frames to one channel, and keeps their times from going back.
+    """Flushes frames to one channel, and keeps their times from going back unless they may.
 
     A time of None stands for the machine's clock.
     """
@@ -116,6 +157,9 @@ class ChannelWriter:
         self._name = channel.partition("/")[2]
         self._report = report
         self.last_time = MIN_TIME
+        # Whether its samples stand each for itself. Otherwise they are a stream, and a window must
+        # give them in the order in which they were written.
+        self.may_go_back = False
         self._run: Run | None = None  # the current run, if the bridge gave its start time
         self.gap = False  # the next samples at a rate start a new run
         self.missing = 0  # how many samples at a rate were lost before the next ones
@@ -132,14 +176,14 @@ class ChannelWriter:
             self._flush(value)
             self._note_clock_time()
         else:
-            self._flush(value, np.datetime64(self._never_earlier(time), "ns"))
+            self._flush(value, np.datetime64(self._own_time(time), "ns"))
 
     def put_with_times(self, values: np.ndarray, times: list[int | None]) -> None:
         """Flush samples as one frame, each with a time of its own."""
         if times.count(None) == len(times):
             return self.put_at_one_time(values, None)
         now = max(to_time(self._ring.source.now()), self.last_time)
-        ordered = [self._never_earlier(now if time is None else time) for time in times]
+        ordered = [self._own_time(now if time is None else time) for time in times]
         return self._flush(values, times=np.array(ordered, "M8[ns]"))
 
     def put_at_one_time(self, values: np.ndarray, time: int | None) -> None:
@@ -176,25 +220,35 @@ class ChannelWriter:
         # no check for future times.
         goes_on = rate is not None and self._run is not None and not gap
         is_given = time is not None or type(times) is np.ndarray or goes_on
+        frame = {self._name: values}
         with ring.lock:
             try:
                 ring.source.flush(
-                    {self._name: values},
-                    time=time,
-                    times=times,
-                    rate=rate,
-                    gap=gap,
-                    allow_future=is_given,
+                    frame, time=time, times=times, rate=rate, gap=gap, allow_future=is_given
                 )
-            except rbnb.InvalidFrame as error:
-                first = self.last_frame < 0 and "goes back" in str(error)
-                why = cause_of(error) + hint_of(error).replace(
-                    "allow_future=True", "--allow-future"
+            except rbnb.InvalidFrame:
+                # Merging only when it is needed keeps equal outputs of one time from being taken
+                # for repeats. If lateness was not the cause, the frame is refused again.
+                self._merge(
+                    frame, time=time, times=times, rate=rate, gap=gap, allow_future=is_given
                 )
-                raise rbnb.InvalidFrame(
-                    f"{self.channel} refuses: {why}{_RERUN_ADVICE * first}"
-                ) from None
             self.last_frame, ring.next = ring.next, ring.next + 1
+
+    def _merge(self, frame: dict[str, Any], **options: Any) -> None:
+        first = options["times"][0] if type(options["times"]) is np.ndarray else options["time"]
+        if self.last_frame < 0 and first is not None:
+            self._ring.check_not_rerun(self.channel, to_time(first))
+        try:
+            self._ring.source.flush(frame, late="merge", **options)
+        except rbnb.InvalidFrame as error:
+            hint = hint_of(error).replace("allow_future=True", "--allow-future")
+            raise rbnb.InvalidFrame(f"{self.channel} refuses: {cause_of(error)}{hint}") from None
+
+    def _own_time(self, time: int) -> int:
+        """Return the time for a sample that has no rate."""
+        if self.may_go_back:
+            self.last_time = time
+        return self._never_earlier(time)
 
     def _note_clock_time(self) -> None:
         """Note that the clock timed a frame, so that later times from input stay after it."""
@@ -202,11 +256,11 @@ class ChannelWriter:
             self.last_time = max(self.last_time, to_time(self._ring.source.now()))
 
     def _never_earlier(self, time: int, tolerance: int = 0) -> int:
-        """Return `time`, or the last time if that is later.
+        """Return `time`, or the last time if that is later and not far ahead of the clock.
 
         It warns if `time` would go back by more than `tolerance` nanoseconds.
         """
-        if time >= self.last_time:
+        if time >= self.last_time or returns_to_present(self.last_time, time, time_ns()):
             self.last_time = time
         elif self.last_time - time > tolerance:
             self._report.warn_once(
@@ -257,6 +311,18 @@ class ModuleWriter:
             channel_writer.describe(BLOBS, **{UNFIT_ATTRIBUTE: True})
         channel_writer.put(data)
 
+    @property
+    def repeats(self) -> int:
+        """How many samples of its output the rings had already."""
+        return sum(ring.source.repeats for ring in self.rings.values())
+
+    def recount(self) -> None:
+        """Make sure of the channels' last frames, for the modules that read them."""
+        writers = self.channel_writers.copy().values()
+        for name, ring in self.rings.items():
+            if ring.is_read:
+                ring.recount([each for each in writers if source_of(each.channel) == name])
+
     def close(self, kill_now: threading.Event) -> None:
         for ring in self.rings.values():
             try:
@@ -264,3 +330,7 @@ class ModuleWriter:
             except rbnb.Error as error:
                 self.failed = True
                 self._report.fail(str(error))
+        if self.repeats:
+            self._report.note(f"its output had {counted(self.repeats, 'sample')} stored already")
+        if not (self.failed or kill_now.is_set()):
+            self.recount()

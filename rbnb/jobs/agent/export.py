@@ -148,7 +148,7 @@ def _replacement_loss(
 
     for name, ring_id in sorted(ring_ids.items()):
         if not (name in rings and (rings[name].ring_id == ring_id or reaches_back(name))):
-            return f"ring {name!r} was deleted, or lost in a restart, with part of the window"
+            return f"ring {name!r} was deleted, or lost in a restart, or renamed"
     return None
 
 

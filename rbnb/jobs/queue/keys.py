@@ -4,6 +4,8 @@ import struct
 
 # A key's first byte says what kind of record it has.
 JOBS, LAST_JOB, OUTPUTS, TRIGGERS = b"J", b"N", b"O", b"T"
+# Up to when late frames have been compared with jobs. It is kept like a trigger with no name.
+LATE_FRAMES = TRIGGERS + b"\0\0"
 
 _JOB = struct.Struct(">cQ")  # kind, job id
 _OUTPUT = struct.Struct(">cQII")  # kind, job id, attempt, number of the piece of output

@@ -1,5 +1,9 @@
-"""Notices samples that arrive within a job's window after the job has started."""
+"""Notices when a channel that was behind catches up into the window of a job that has started.
 
+Such samples arrive in order. `late_frames` notices those that do not.
+"""
+
+import time
 from bisect import bisect_left
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,7 +17,7 @@ from rbnb.model.names import source_of
 from rbnb.model.patterns import Selection
 from rbnb.model.times import MIN_TIME
 from rbnb.server.hub import Hub
-from rbnb.store import Snapshot
+from rbnb.store import Catalog, Snapshot
 
 # The most pairs of a job and a channel to watch. A channel that has ended for good would otherwise
 # add one with every job.
@@ -135,8 +139,16 @@ class LateSampleDetector:
 
     def _newest(self, name: str) -> int:
         source, _, channel = name.partition("/")
-        extent = (ring := self._hub.rings.get(source)) and ring.catalog.extents.get(channel)
-        return extent.last_time if extent else MIN_TIME
+        ring = self._hub.rings.get(source)
+        return newest_believed(ring.catalog, channel, time.time_ns()) if ring else MIN_TIME
+
+
+def newest_believed(catalog: Catalog, name: str, now: int) -> int:
+    """Return a channel's newest time or, if that is ahead of the clock, its writer's last time."""
+    if (extent := catalog.extents.get(name)) is None:
+        return MIN_TIME
+    live = catalog.last_live(name) if extent.last_time > now else None
+    return live[0] if live else extent.last_time
 
 
 def _has_missed(due: list[tuple[Job, str, int]], snapshot: Snapshot) -> list[bool]:

@@ -6,6 +6,9 @@ source sends its backlog. It stops waiting once the channel has not advanced for
 
 Advances do not count if the channel would need over a day to catch up. Otherwise one sensor with a
 wrong date could delay an export until the rings had dropped the other data.
+
+A stamp that lies ahead of the clock by mistake does not count as progress, or every job would start
+before its data had come.
 """
 
 import asyncio
@@ -19,14 +22,14 @@ from operator import attrgetter
 from typing import NamedTuple, NoReturn
 
 from rbnb.jobs.queue.job import Job
-from rbnb.jobs.queue.late_samples import LateSampleDetector
+from rbnb.jobs.queue.late_samples import LateSampleDetector, newest_believed
 from rbnb.model.clocks import TOLERANCE
 from rbnb.model.errors import Error
 from rbnb.model.names import source_of
 from rbnb.model.patterns import Selection
 from rbnb.model.times import DAY, MIN_TIME, SECOND, format_time
 from rbnb.server.hub import Hub
-from rbnb.store import MAX_SOURCES, Snapshot, WriterState, select_channels, whole_until
+from rbnb.store import MAX_SOURCES, ChannelView, Snapshot, WriterState, select_channels, whole_until
 from rbnb.system.clocks import read_clocks
 
 _CHECK_SECONDS = 0.1
@@ -259,12 +262,18 @@ def _read_progress(
     """
     views = select_channels(snapshot, selection)
     found, sources = {}, dict[str, _Source]()
+    now = time.time_ns()
     for name, view in views.items():
         ring, newest = view.ring, view.extent.last_time if view.extent else MIN_TIME
-        until = newest if newest >= end else whole_until(view) or newest
+        if newest > now and _is_mistaken(view, newest, now):
+            until = view.with_hidden().last_until(now) or MIN_TIME
+        else:
+            until = newest if newest >= end else whole_until(view.with_hidden()) or newest
         found[name] = _Progress(until, ring.clock.last.wall)
         if (source := sources.get(ring.name)) is None:
-            furthest = max(ring.catalog.last_times().values(), default=MIN_TIME)
+            others = (each for each in ring.catalog.extents if f"{ring.name}/{each}" not in views)
+            times = (newest_believed(ring.catalog, each, now) for each in others)
+            furthest = max(times, default=MIN_TIME)
             source = _Source(ring.id, newest, furthest, WriterState.decode(ring.writer).closed)
         sources[ring.name] = source._replace(
             newest=max(source.newest, newest), until=max(source.until, until)
@@ -277,3 +286,15 @@ def _read_progress(
         if not matches:
             found[pattern.text] = _Progress(MIN_TIME, 0)
     return found, sources
+
+
+def _is_mistaken(view: ChannelView, newest: int, now: int) -> bool:
+    """Return whether a channel's newest time, which is ahead of the clock, seems to be a mistake.
+
+    It does if the writer has gone on at earlier times, or the sample has been hidden. If it is the
+    only one ahead, the next frame will tell, unless the writer has closed.
+    """
+    if newest_believed(view.ring.catalog, view.name, now) < newest or view.newest != newest:
+        return True
+    writer = WriterState.decode(view.ring.writer)
+    return not (writer.session and writer.closed) and (view.last_until(newest - 1) or 0) <= now

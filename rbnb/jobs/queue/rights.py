@@ -8,6 +8,7 @@ here.
 import re
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import dropwhile
 
 from rbnb.jobs.queue.job import Job
 from rbnb.model.errors import Denied
@@ -69,6 +70,18 @@ class JobRights:
     def is_public(self, job: Job) -> bool:
         """Return whether the job's reasons and output may be shown to all who read `_jobs`."""
         return not any(map(is_servers_own, self.sources(job)))
+
+
+def stored_inputs(job: Job) -> tuple[str, ...]:
+    """Return a job's names and patterns, with each computed one replaced by its input."""
+
+    def input_of(channel: str) -> str:
+        levels = channel.split("/")
+        while levels[0] in job.plugins and levels[1:]:
+            levels = [*dropwhile(_OPTION.match, levels[1:-1]), levels[-1]]
+        return "/".join(levels)
+
+    return tuple(map(input_of, job.channels) if job.plugins else job.channels)
 
 
 @lru_cache(maxsize=1 << 14)

@@ -2,18 +2,26 @@
 
 For a threshold trigger, an event is a sample that crosses a level. For a sample trigger, every
 sample is one.
+
+A late sample must not disturb the comparison of the samples around it. So a sample that is in order
+is compared with the last one that was in order. A late one is compared with the sample that arrived
+just before it, if that is late too and no later in time, as in a backlog. Otherwise it counts as
+the first that the trigger sees.
 """
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rbnb.model.block import Block, Track
+from rbnb.model.block import LATE, Block, Track
 from rbnb.model.column import Column, Numbers
 from rbnb.model.frame_layout import as_array
-from rbnb.model.times import Int64s
+from rbnb.model.times import MAX_TIME, MIN_TIME, Int64s
+from rbnb.model.timing import Timing
+
+_Bools: TypeAlias = NDArray[np.bool_]
 
 _MAX_VALUE_CHARACTERS = 1000
 _MAX_ELEMENTS = 32  # the value of a larger array is not passed to the job
@@ -25,6 +33,14 @@ class Levels(NamedTuple):
 
     below: float
     above: float
+
+
+class LevelState(NamedTuple):
+    """What a threshold remembers of one channel's samples, to compare the next one with."""
+
+    time: int = MAX_TIME  # of the last sample that was in order
+    beyond: bool = False  # whether that was beyond a level
+    late_beyond: int | None = None  # the time of the last sample, if it was late and beyond a level
 
 
 class SampleEvents(NamedTuple):
@@ -39,19 +55,25 @@ class SampleEvents(NamedTuple):
     channels: Int64s  # indices into `names`
     samples: Int64s  # indices into the channel's column
     times: Int64s
-    beyond: frozenset[str]  # the channels that are beyond a level at the block's end
+    states: Mapping[str, LevelState]  # by channel, at the block's end
 
-    def next_allowed(self, index: int, last: int | None, holdoff: int, before: int) -> int:
+    def next_allowed(self, index: int, recent: Sequence[int], holdoff: int, before: int) -> int:
         """Return the index of the first event from `index` on that is not suppressed.
 
-        The last event that made a job, at time `last`, suppresses the events in the `holdoff` after
-        it. If no event is left, the result is at least the number of events.
+        `recent` has the times of the last events that made jobs. Each suppresses the events in the
+        `holdoff` after it. If no event is left, the result is at least the number of events.
         """
-        while last is not None and holdoff and index < len(self.times):
+        if not (recent and holdoff and index < len(self.times)):
+            return index
+        # An event that is late, or of a lagging channel, can be earlier than one that made a job.
+        # It is suppressed only if that job's window, which starts `before` earlier, covers it.
+        ordered = sorted(recent)
+        lows = np.array([max(time - min(holdoff, before), MIN_TIME) for time in ordered])
+        highs = np.array([min(time + holdoff - 1, MAX_TIME) for time in ordered])
+        while index < len(self.times):
             times = self.times[index : index + _STRIDE]
-            # A lagging channel can have events earlier than `last`. Those are suppressed only if
-            # the last job's window, which starts `before` earlier, covers them.
-            if (free := (times >= last + holdoff) | (times < last - min(holdoff, before))).any():
+            places = lows.searchsorted(times, "right") - 1
+            if (free := (places < 0) | (times > highs[places])).any():
                 return index + int(free.argmax())
             index += len(times)
         return index
@@ -75,60 +97,100 @@ class SampleEvents(NamedTuple):
         return text.replace("\0", "\ufffd")
 
 
-def find_events(block: Block, levels: Levels | None, beyond: frozenset[str]) -> SampleEvents:
+def find_events(
+    block: Block,
+    levels: Levels | None,
+    states: Mapping[str, LevelState],
+    late_names: Collection[str] = (),
+) -> SampleEvents:
     """Find the samples that cross `levels`, or all samples if there are no levels.
 
-    A sample crosses if it is beyond a level and the one before was not. `beyond` has the channels
-    that were beyond a level before this block.
+    A sample crosses if it is beyond a level and the one before was not. `states` are those from
+    before this block. `late_names` are the channels that may have late samples in it.
     """
     hits: dict[str, tuple[Int64s, Int64s, Int64s]] = {}
-    now_beyond = set(beyond)
+    states = dict(states)
     for track in block.tracks:
-        times = None
-        for name, samples in _hits(track, levels, now_beyond):
+        times = is_late = None
+        if late_names and any(name in late_names for name in track.names):
+            is_late = block.flagged(LATE)[track.layout.sample_frames()]
+        for name, samples in _hits(track, is_late, levels, states):
             times = track.timing.to_array() if times is None else times
             frames, bounds = map(as_array, track.layout)
             hits[name] = frames[bounds.searchsorted(samples, "right") - 1], times[samples], samples
     names, nothing = sorted(hits), np.empty(0, np.int64)
     if not names:
-        return SampleEvents(block, names, nothing, nothing, nothing, frozenset(now_beyond))
+        return SampleEvents(block, names, nothing, nothing, nothing, states)
     frames, times, samples = map(np.concatenate, zip(*map(hits.__getitem__, names), strict=True))
     channels = np.arange(len(names)).repeat([len(hits[name][0]) for name in names])
     order = np.lexsort((times, frames))
     # Use a new Block, or the `places` that it computes would stay in the ring's cache.
     block = Block(block.first, block.count, block.tracks)
-    return SampleEvents(
-        block, names, channels[order], samples[order], times[order], frozenset(now_beyond)
-    )
+    return SampleEvents(block, names, channels[order], samples[order], times[order], states)
 
 
-def _hits(track: Track, levels: Levels | None, beyond: set[str]) -> Iterator[tuple[str, Int64s]]:
+def _hits(
+    track: Track, is_late: _Bools | None, levels: Levels | None, states: dict[str, LevelState]
+) -> Iterator[tuple[str, Int64s]]:
     """Yield the name of each channel that has events, with the indices of those samples."""
     for column in track.columns:
         if levels is None:
             yield from ((name, np.arange(len(column))) for name in column.names)
         else:
-            yield from _crossings(column, levels, beyond)
+            yield from _crossings(column, track.timing, is_late, levels, states)
 
 
-def _crossings(column: Column, levels: Levels, beyond: set[str]) -> Iterator[tuple[str, Int64s]]:
-    """Yield each channel's crossing samples, and update `beyond` to the column's end."""
+def _crossings(
+    column: Column,
+    timing: Timing,
+    is_late: _Bools | None,
+    levels: Levels,
+    states: dict[str, LevelState],
+) -> Iterator[tuple[str, Int64s]]:
+    """Yield each channel's crossing samples, and update `states` to the column's end.
+
+    `is_late` says for each sample whether its frame is late, and is None if none can be.
+    """
     assert isinstance(column, Numbers)
     array: NDArray[Any] = np.abs(column.array) if column.array.dtype.kind == "c" else column.array
     low, high = _as_stored(levels, array.dtype)
     # A shortcut for the usual case that no sample is beyond a level. A NaN disables it.
     none_above = levels.above == np.inf or array.max() <= high
-    if none_above and (levels.below == -np.inf or array.min() >= low):
-        beyond.difference_update(column.names)
+    if is_late is None and none_above and (levels.below == -np.inf or array.min() >= low):
+        states.update(dict.fromkeys(column.names, LevelState(timing.last)))
         return
+    times = None if is_late is None else timing.to_array()
     for name, values in zip(column.names, array.reshape(*array.shape[:2], -1), strict=True):
         outside = ((values > high) | (values < low)).any(axis=1)
         # Skip the samples that are NaN: they neither end an event nor start one.
         known = np.flatnonzero(outside | (values == values).all(axis=1))
-        states = np.concatenate([[name in beyond], outside[known]])
-        (beyond.add if states[-1] else beyond.discard)(name)
-        if len(rising := known[states[1:] & ~states[:-1]]):
+        if not len(known):
+            continue
+        outside, state = outside[known], states.get(name, LevelState())
+        if times is None or is_late is None:
+            was_outside = np.append(state.beyond, outside[:-1])
+            states[name] = LevelState(timing.at(known.item(-1)), outside.item(-1))
+        else:
+            was_outside, states[name] = _compared(outside, times[known], is_late[known], state)
+        if len(rising := known[outside & ~was_outside]):
             yield name, rising
+
+
+def _compared(
+    outside: _Bools, times: Int64s, is_late: _Bools, state: LevelState
+) -> tuple[_Bools, LevelState]:
+    """Return for each sample whether the one to compare it with is outside, and the new state."""
+    # A frame is also late if another of its channels is, or if a backfill has overtaken it.
+    is_late = is_late & (times < np.maximum.accumulate(np.append(state.time, times[:-1])))
+    late_outside, last_late = is_late & outside, state.late_beyond
+    was_outside = np.append(
+        last_late is not None and last_late <= times[0],
+        late_outside[:-1] & (times[:-1] <= times[1:]),
+    )
+    if len(in_order := np.flatnonzero(~is_late)):
+        was_outside[in_order] = np.append(state.beyond, outside[in_order[:-1]])
+        state = LevelState(times.item(in_order[-1]), outside.item(in_order[-1]))
+    return was_outside, state._replace(late_beyond=times.item(-1) if late_outside[-1] else None)
 
 
 def _as_stored(levels: Levels, dtype: np.dtype[Any]) -> tuple[Any, Any]:

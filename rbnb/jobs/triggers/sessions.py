@@ -1,18 +1,19 @@
 """The trigger that adds a job when a source connects, or when it leaves.
 
 A source is present from its `open` until it closes, or until it has been disconnected for as long
-as its lease lasts. So a short break in the network, or a restart of the server, is no event.
+as its lease lasts. So a short break in the network, or a restart of the server, is no event. A
+session with no lease, such as a backfill, leaves the ring's writer state alone, and so goes unseen.
 """
 
 import asyncio
 import time
 from collections import Counter, deque
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple, NoReturn
 
 from rbnb.config.jobs import TriggerConfig
 from rbnb.jobs.triggers.trigger import EventTrigger, TriggerContext
+from rbnb.model.block import BACKFILL
 from rbnb.model.errors import Error
 from rbnb.model.times import MIN_TIME
 from rbnb.server.hub import RingWatcher
@@ -21,6 +22,7 @@ from rbnb.wire import transport
 
 _CHECKS_IN_LEASE = 10  # how often connections are checked in the time that a lease lasts
 _MAX_WAITING = 10_000  # the most changes of session that may wait to be handled
+_STEP_BYTES = 1 << 20  # the most to read from a ring at once
 
 
 class _Change(NamedTuple):
@@ -137,10 +139,14 @@ class SessionTrigger(EventTrigger):
         source, checkpoint = change.source, self.checkpoints.get(change.source)
         await self.wait_for_room()
         if checkpoint and checkpoint["there"] and self.config.kind == "leave":
-            work = partial(_sample_times, source, checkpoint["ring_id"], checkpoint["frame"])
             times = [checkpoint["time"], change.time]
-            with suppress(Error):  # the job's own read reports damage
-                times += await self.hub.read(work, self.hub.width(self.selection))
+            if ring := self.hub.rings.get(source):
+                first = checkpoint["frame"] if ring.id == checkpoint["ring_id"] else 0
+                search = _TimeSearch(ring, first)
+                with suppress(Error):  # the job's own read reports damage
+                    while await self.hub.read(search.step, len(search.names)):
+                        pass
+                times += search.times
             covered, ring_id = (min(times), max(times)), checkpoint["ring_id"]
             self.fire_event(
                 source, change.time, {}, covered=covered, sparse=source, ring_id=ring_id
@@ -175,23 +181,41 @@ class SessionTrigger(EventTrigger):
                 watcher.change(source, "", None)
 
 
-def _sample_times(source: str, ring_id: str, frame: int, snapshot: Snapshot) -> list[int]:
-    """Return the first and last sample times of each channel, from this frame on.
+class _TimeSearch:
+    """Finds the earliest and the latest time in a ring's frames from `frame` on, without backfills.
 
-    The job's window must cover them, since a source's clock may differ from the server's.
+    The job's window must cover them, since a source's clock may differ from the server's. Of a
+    channel that arrived in order, only the first frame has to be read.
     """
-    ring = snapshot.rings.get(source)
-    if ring is None:
-        return []
-    view, times = snapshot.view(source), []
-    first = frame if ring.id == ring_id else 0
-    for name, extent in ring.catalog.extents.items():
-        if extent.last_frame >= first:
-            channel = view.channel(name)
-            times.append(extent.last_time)
+
+    def __init__(self, ring: Ring, frame: int) -> None:
+        catalog = ring.catalog
+        lasts = {name: last for name in catalog.extents if (last := catalog.last_live(name))}
+        lasts = {name: last for name, last in lasts.items() if last[1] >= frame}
+        self.times = [time for time, _ in lasts.values()]
+        self.names = {name: last for name, (_, last) in lasts.items()}  # each with its last frame
+        self._ring, self._frame = ring, frame
+
+    def step(self, snapshot: Snapshot) -> bool:
+        """Read on, and return whether there is more to read."""
+        ring, current = self._ring, snapshot.rings.get(self._ring.name)
+        if not (current and current.id == ring.id):
+            return False
+        view, first = snapshot.view(ring.name), max(self._frame, current.first)
+        names = frozenset(self.names.keys() & current.catalog.channels.keys())
+        for channel in map(view.channel, names) if first > self._frame else ():
             # Start among the dropped samples, so that an export reports the loss.
-            if channel.dropped_samples and channel.has_dropped_from(first):
-                times.append(max(channel.dropped_samples.last_time, MIN_TIME + 1))
-            if (oldest := channel.with_hidden().since(first).first_from(MIN_TIME)) is not None:
-                times.append(oldest)
-    return times
+            if channel.dropped_samples and channel.has_dropped_from(self._frame):
+                self.times.append(max(channel.dropped_samples.last_time, MIN_TIME + 1))
+        if not names or first >= ring.end:
+            return False
+        block = view.read(first, ring.end, _STEP_BYTES, names)
+        live = block.only_frames(~block.flagged(BACKFILL))
+        times = [*self.times, *(time for track in live.tracks for time in track.timing.limits)]
+        self.times, self._frame, late = [min(times), max(times)], block.end, ring.catalog.late
+        self.names = {
+            name: last
+            for name, last in self.names.items()
+            if last >= block.end and (name not in live.places or late.get(name, -1) >= block.end)
+        }
+        return bool(self.names)

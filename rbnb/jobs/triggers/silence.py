@@ -1,6 +1,7 @@
 """The trigger that adds a job when channels have had no sample for a while.
 
-A channel causes no second job until it has had another sample.
+A channel causes no second job until it has had another sample. A backfill does not count as one.
+Channels are kept by their stored names, so that a rename does not repeat an event.
 """
 
 import asyncio
@@ -31,31 +32,38 @@ class SilenceTrigger(EventTrigger):
 
     async def work(self) -> NoReturn:
         while True:
+            for source in iter(self.watcher.next_changed, None):
+                self.follow_rename(source)
+                if source not in self.hub.rings:
+                    self.drop_checkpoint(source)
             rings = self.reached_rings()
             self._heard = {ring.id: self._heard.get(ring.id, {}) for ring in rings}
             for ring in rings:
                 await self._check(ring)
-            for source in iter(self.watcher.next_changed, None):
-                if source not in self.hub.rings:
-                    self.drop_checkpoint(source)
             await asyncio.sleep(self._period / SECOND)
             self._now += self._period * self.service.interceptor.is_healthy()
 
     async def _check(self, ring: Ring) -> None:
         """Add the jobs for one event if any of the ring's channels have newly fallen silent."""
-        heard, checkpoint = self._heard[ring.id], self.checkpoints.get(ring.name, {})
+        before, catalog = self._heard[ring.id], ring.catalog
         # For each channel whose silence has a job, the time of its last sample and its frame.
-        reported, extents = checkpoint.get("told", {}), ring.catalog.extents
-        silent = []
-        for name in sorted(await self.watched(ring) & extents.keys()):
-            _, time, frame = extents[name]
-            if name not in heard or heard[name][0] != frame:
-                heard[name] = frame, self._now
-            elif self._now - heard[name][1] >= self.config.silence:
-                silent += [name] * (reported.get(name) != [time, frame])
+        reported = self.checkpoints.get(ring.name, {}).get("told", {})
+        heard, silent = {}, {}
+        for name in sorted(await self.watched(ring)):
+            if last := catalog.last_live(name):
+                key, frame = catalog.stored_name(name), last[1]
+                is_same = key in before and before[key][0] == frame
+                heard[key] = before[key] if is_same else (frame, self._now)
+                if self._now - heard[key][1] >= self.config.silence and reported.get(key) != [
+                    *last
+                ]:
+                    silent[name] = last
+        self._heard[ring.id] = heard
         if silent and self.has_room:
-            names = "\n".join(f"{ring.name}/{name}" for name in silent[:_MAX_NAMES])
-            last = max(extents[name].last_time for name in silent)
-            self.fire_event(ring.name, last, {"channel": names}, sparse=ring.name)
-            newly = {name: [*extents[name][1:]] for name in silent}
-            self.save_checkpoint(ring.name, told=reported | newly)
+            names = "\n".join(f"{ring.name}/{name}" for name in [*silent][:_MAX_NAMES])
+            self.fire_event(
+                ring.name, max(silent.values())[0], {"channel": names}, sparse=ring.name
+            )
+            told = {key: last for key, last in reported.items() if catalog.name_of(key)}
+            told |= {catalog.stored_name(name): [*last] for name, last in silent.items()}
+            self.save_checkpoint(ring.name, ring_id=ring.id, told=told)

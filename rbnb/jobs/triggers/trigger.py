@@ -192,6 +192,27 @@ class EventTrigger(Trigger):
         super().drop_checkpoint(source)
         self._matched.pop(source, None)
 
+    def follow_rename(self, source: str) -> None:
+        """If a ring has been renamed from or to `source`, move its checkpoint to its new name.
+
+        Otherwise its past would seem new. A checkpoint says by its `ring_id` whose it is.
+        """
+        rings, own = self.hub.rings, self.checkpoints.get(source, {}).get("ring_id")
+        ring = rings.get(source)
+        if ring and ring.id == own:
+            return
+        renamed = (each for each in rings.values() if each.id == own) if own else ()
+        for each in filter(None, [*renamed, ring]):
+            for name in each.former_names:
+                if name != each.name and self.checkpoints.get(name, {}).get("ring_id") == each.id:
+                    self.move_checkpoint(name, each.name if self.watcher.reaches(each.name) else "")
+
+    def move_checkpoint(self, source: str, new_name: str) -> None:
+        """Give a checkpoint to another source or, if that is "", drop it."""
+        if new_name:
+            self.save_checkpoint(new_name, **self.checkpoints[source])
+        self.drop_checkpoint(source)
+
     def problems(self) -> Iterator[str]:
         yield from super().problems()
         if self.needs_channels and not any(names for _, names in self._matched.values()):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.series import Series, channel_of, timing_of
+from rbnb.model.series import Series, timing_of, whole_channel_of
 from rbnb.model.times import MIN_TIME, as_datetime64, format_time, to_time
 from rbnb.plugins.builtin.transform import ChannelProcessor, Transform, lead_in
 from rbnb.plugins.handler_api import Request, must_settle
@@ -56,12 +56,12 @@ def _output_of(transform: Transform, request: Request, **window: Any) -> Iterato
 def _with_constant_attributes(made: Iterator[Series]) -> Iterator[Series]:
     """Pass the output on, and raise if its attributes change, such as the width of its bins.
 
-    An answer carries one set of attributes for all its samples.
+    An answer is described once, before its first samples, when no later rate is known.
     """
     first = None
     for series in made:
-        first = first or channel_of(series)
-        if len(series) and series.attributes != first.attributes:
+        first = first or whole_channel_of(series)
+        if len(series) and whole_channel_of(series).attributes != first.attributes:
             when = format_time(timing_of(series).first)
             raise InvalidArgument(
                 f"the rate of {series.name!r} changes before {when}, and with it the meaning of"

@@ -5,7 +5,7 @@ with explicit times, the rate is measured at the start, and again whenever it ch
 does not depend on how the input is cut into chunks.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from itertools import groupby, pairwise
 from typing import NamedTuple, NoReturn
@@ -14,8 +14,8 @@ import numpy as np
 
 from rbnb.model.errors import NoResponse
 from rbnb.model.series import Series, timing_of
-from rbnb.model.times import Int64s, format_time
-from rbnb.model.timing import Run, Segment, Timing
+from rbnb.model.times import SECOND, Int64s, format_time
+from rbnb.model.timing import Run, Segment, Timing, time_in
 from rbnb.plugins.builtin.sample_rate import FEWEST_FOR_RATE, SAMPLES_FOR_RATE, SampleRate, measure
 
 _WATCHED_AT_ONCE = 1 << 14  # the most samples that are checked for a change of rate in one go
@@ -58,7 +58,7 @@ class StretchSplitter:
         if series.values.dtype == object:
             decline(f"{self._name!r} holds {series.dtype}, and not numbers")
         at = 0
-        for rate, group in groupby(timing_of(series).segments, _rate_of):
+        for rate, group in groupby(_untangled(timing_of(series).segments), _rate_of):
             timing = Timing(group)
             values, at = series.values[at : at + timing.count], at + timing.count
             if rate is None:
@@ -75,6 +75,11 @@ class StretchSplitter:
         A single sample with no measured rate before it is dropped.
         """
         yield from self._split_waiting(1)
+
+    def break_off(self) -> Iterator[StretchPart]:
+        """Do as `finish`, and make the next sample begin a new stretch."""
+        yield from self.finish()
+        self._last = None
 
     def _split_waiting(self, enough: int) -> Iterator[StretchPart]:
         """Yield the waiting samples. Stop if a new rate is needed and under `enough` are left."""
@@ -138,6 +143,25 @@ class StretchSplitter:
         else:
             gaps = whole.gaps()
         return [gap - 1 for gap in gaps] if goes_on else [0, *gaps]
+
+
+def _untangled(segments: Sequence[Segment]) -> Sequence[Segment]:
+    """Give explicit times to runs that overlap, as when a stretch was written twice.
+
+    A window cuts such runs into tiny ones, with a step of half a period or less after every one or
+    two samples. Their rate then says nothing of how the samples are spaced.
+    """
+    close = [
+        place
+        for place, (run, following) in enumerate(pairwise(segments), 1)
+        if isinstance(run, Run) and min(run.count, len(following)) <= 2
+        if 2 * (time_in(following, 0) - time_in(run, run.count - 1)) * run.rate <= SECOND
+    ]
+    result = list(segments)
+    for start, stop in pairwise(close):
+        if sum(map(len, segments[start:stop])) <= 2:
+            result[start:stop] = [Timing([each]).to_array() for each in segments[start:stop]]
+    return result
 
 
 def _rate_of(segment: Segment) -> Fraction | None:

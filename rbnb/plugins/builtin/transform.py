@@ -16,7 +16,15 @@ import numpy as np
 
 from rbnb.formats.sound.wav_writer import divisor_for
 from rbnb.model.channel import Channel, SampleType
-from rbnb.model.series import Series, channel_of, empty_series, timing_of
+from rbnb.model.series import (
+    Series,
+    by_version,
+    channel_of,
+    cut,
+    empty_series,
+    timing_of,
+    whole_channel_of,
+)
 from rbnb.model.times import MIN_TIME, SECOND, as_datetime64
 from rbnb.model.timing import Segment, Timing, cut_segment, time_in
 from rbnb.plugins.builtin.sample_rate import SAMPLES_FOR_RATE
@@ -73,7 +81,11 @@ class Transform(ABC):
 
 
 class ChannelProcessor:
-    """Passes one channel through a transform, and starts the transform anew at each stretch."""
+    """Passes one channel through a transform, and starts the transform anew at each stretch.
+
+    A stretch also ends where the input's unit changes. The output's metadata has a version for each
+    of the input's.
+    """
 
     def __init__(
         self, transform: Transform, name: str, on_uneven: Callable[[str], object] = decline
@@ -82,33 +94,48 @@ class ChannelProcessor:
         self._name = name
         self._splitter = StretchSplitter(name, on_uneven)
         self._given = self._made = Channel()  # the descriptions of the input and of the output
+        self._meaning = Channel()  # the `_meaning_of` the latest input
+        self._made_for: tuple[Channel, Fraction | None] | None = None  # what `_made` describes
         self._current: StretchProcessor | None = None  # that of the latest stretch
-        self._last = MIN_TIME  # the time of the last output
+        self._last = self._last_input = MIN_TIME  # the times of the last output and the last input
 
     def feed(self, series: Series) -> Iterator[Series]:
         """Take more input, and yield the output that it completes."""
-        self._given = channel_of(series)
-        for stretch in self._splitter.feed(series):
-            yield from self._process(stretch)
+        for part in by_version(series):
+            if (meaning := _meaning_of(channel_of(part))) != self._meaning and len(part):
+                # Output beyond the last input would lie in the time of the new unit.
+                for made in self._end_stretch():
+                    yield cut(made, 0, timing_of(made).count_before(self._last_input + 1))
+                self._meaning = meaning
+            self._given = whole_channel_of(part)
+            for stretch in self._splitter.feed(part):
+                yield from self._process(stretch)
 
     def finish(self) -> Iterator[Series]:
         """Yield the remaining output, and then an empty series.
 
         The empty one gives the output's type even if there has been no other.
         """
-        for stretch in self._splitter.finish():
+        yield from self._end_stretch()
+        yield empty_series(self._name, self._describe(self._splitter.rate))
+
+    def _end_stretch(self) -> Iterator[Series]:
+        for stretch in self._splitter.break_off():
             yield from self._process(stretch)
         if self._current:
             yield from self._series(self._current.finish())
-        yield empty_series(self._name, self._describe(self._splitter.rate))
+        self._current = None
 
     def _process(self, stretch: StretchPart) -> Iterator[Series]:
         """Yield the output for a part of a stretch. If a new stretch begins, finish the old one."""
         timing, values, rate, begins = stretch
+        self._last_input = timing.last
         if begins or self._current is None:
             if self._current:
                 yield from self._series(self._current.finish())
-            self._current, self._made = self._transform.begin(rate), self._describe(rate)
+            self._current = self._transform.begin(rate)
+        if self._made_for != (self._given, rate):
+            self._made, self._made_for = self._describe(rate), (self._given, rate)
         if self._current.samples_needed * values[0].size > MAX_KEPT_NUMBERS:
             decline(
                 f"{self._current.samples_needed:,} samples of {self._name!r} are needed"
@@ -116,21 +143,18 @@ class ChannelProcessor:
             )
         step = max(int(STEP_NUMBERS / values[0].size / max(self._current.growth, 1)), 1)
         for at in range(0, len(values), step):
-            some = values[at : at + step].astype(self._numbers.dtype)
+            some = values[at : at + step].astype(self._meaning.type.dtype)
             yield from self._series(self._current.feed(timing.slice(at, at + len(some)), some))
 
-    @property
-    def _numbers(self) -> SampleType:
-        """The type in which the input is computed: float64 or complex128."""
-        dtype, shape = self._given.type
-        return SampleType("complex128" if dtype.startswith("complex") else "float64", shape)
-
     def _describe(self, rate: Fraction | None) -> Channel:
-        """Return the output's description. The input's `bin_` attributes and scale carry over."""
-        bins = {key: each for key, each in self._given.attributes.items() if key.startswith("bin_")}
-        attributes = bins | divisor_for(self._given)
-        given = Channel(*self._numbers, self._given.unit, attributes=attributes)
-        return self._transform.describe(given, rate)
+        """Return the output's description at this rate of the input."""
+        versions = list[tuple[int, Channel]]()
+        for until, version in self._given.versions:
+            made = self._transform.describe(_meaning_of(version.retyped(self._given.type)), rate)
+            if versions and versions[-1][1] == made.metadata:
+                versions.pop()
+            versions.append((until, made.metadata))
+        return made.with_versions(versions)
 
     def _series(self, output: TimedValues | None) -> Iterator[Series]:
         if output and output[0].count:
@@ -139,6 +163,17 @@ class ChannelProcessor:
                 timing = _never_earlier(timing, self._last)
             self._last = timing.last
             yield Series(self._name, self._made, timing, output[1])
+
+
+def _meaning_of(given: Channel) -> Channel:
+    """Return what a transform needs of its input's description, with the type to compute in.
+
+    Of the attributes, only those of the bins and the scale carry over.
+    """
+    dtype, shape = given.type
+    numbers = SampleType("complex128" if dtype.startswith("complex") else "float64", shape)
+    bins = {key: each for key, each in given.attributes.items() if key.startswith("bin_")}
+    return Channel(*numbers, given.unit, attributes=bins | divisor_for(given))
 
 
 def _never_earlier(timing: Timing, last: int) -> Timing:

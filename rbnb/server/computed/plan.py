@@ -221,6 +221,7 @@ def _computed(
         start=start,
         end=end,
         single=single,
+        hidden=window.hidden,
     )
     context, optional = source_of(name), not chain.pattern.exact
     return ComputedChannel(context, read, span, to_newest and not view, coverage, optional)

@@ -91,6 +91,11 @@ class ComputedReader:
         self._ahead = await self.next()
         while self.spec.span.single and not self._ended:
             self._ahead = await self._read() or self._ahead
+        # A plugin that has fetched margins may describe more than the window.
+        low, high = self.spec.read.start, self.spec.read.end - 1
+        if self._ahead:
+            low = self._ahead.timing.first
+        self.channel = self.channel.during(low, low if self.spec.span.single else high)
 
     async def next(self) -> Piece | None:
         """Return the next piece, or None at the end."""
@@ -215,7 +220,7 @@ class ComputedReader:
         return Overrun(
             f"the worker of {self.spec.name!r} left at {format_time(self._seen.time)}, and the"
             " next has other samples up to there: it may be another version, or the ring may have"
-            " dropped the window's start"
+            " dropped the window's start, or the window may have been corrected"
         )
 
 

@@ -138,6 +138,7 @@ def _describe_channel(view: ChannelView) -> pb.ChannelInfo:
         oldest=_oldest(view),
         newest=_newest(view),
         rate=_rate(view),
+        corrected=view.holds_late or view.scope.mask is not None,
     )
 
 

@@ -30,7 +30,6 @@ from rbnb.store import OverviewQuery, Piece, RequestQuery, Snapshot, is_filled
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import (
     decode_window,
-    encode_channel,
     encode_overviews,
     encode_window_channel,
 )
@@ -168,7 +167,6 @@ def _stored_channels(query: RequestQuery) -> list[pb.WindowChannel]:
 
 def _computed_channel(reader: ComputedReader) -> pb.WindowChannel:
     read = reader.spec.read
-    channel = encode_channel(read.channel, reader.channel)
-    return pb.WindowChannel(
-        channel=channel, truncated=reader.truncated, start=read.start, end=read.end
-    )
+    message = encode_window_channel(read.channel, reader.channel, reader.truncated)
+    message.start, message.end = read.start, read.end
+    return message

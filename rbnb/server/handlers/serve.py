@@ -131,7 +131,9 @@ def _decode(
 def _decode_part(part: pb.Part, bulk: SampleBytes) -> ResultPart:
     channel = piece = None
     if part.HasField("channel"):
-        channel = Channel().updated(part.channel.name[:600], decode_channel(part.channel))
+        channel = decode_channel(part.channel)
+        for version in (channel, *(each for _, each in channel.history)):
+            Channel().updated(part.channel.name[:600], version)  # raises if it is not valid
     if part.HasField("piece"):
         piece = Piece(*decode_piece(part.piece, bulk))
         if len(piece.column.names) > 1 or not piece.timing.count:

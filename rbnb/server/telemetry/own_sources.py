@@ -67,8 +67,8 @@ class OwnSourcesWriter:
     async def _move_back_future_times(self) -> None:
         """Move back the frames that a wrong clock dated in the future.
 
-        A channel's time cannot go back, so new frames could not have their true times until the
-        clock reached those dates.
+        Otherwise they would stay the newest until the clock reached those dates, and a request for
+        the last minutes would give them instead of the present.
         """
         clock, store = self._hub.clock.read(), self._hub.store
         # Do nothing if the clock shows a date before rbnb's release. If it is otherwise plainly
@@ -114,7 +114,7 @@ class OwnSourcesWriter:
         """Build a block with a frame for each of `times`, and create its ring if need be."""
         if name not in self._hub.store.rings:  # opening it again would undo a user's resize
             await asyncio.wrap_future(self._hub.store.submit(Open(name, limits)))
-        # The clock may step back, but a channel's time must not.
+        # The clock may step back, but a window of the log must have its entries in their order.
         until_now = np.minimum(np.array(times, np.int64), time.time_ns())
         timing = Timing([np.maximum.accumulate(np.maximum(until_now, self._newest_time(name)))])
         track = Track(FrameLayout.even(len(times), 1), timing, tuple(columns))

@@ -89,16 +89,16 @@ def whole_until(view: ChannelView) -> int | None:
     """
     if view.extent is None:
         return None
-    found = view.with_hidden().sample_until()
+    found = view.sample_until()
     last = found.timing.segments[-1] if found else None
     following = time_in(last, last.count) if isinstance(last, Run) else MIN_TIME
-    return min(max(view.extent.last_time, following - 1), MAX_TIME)
+    return min(max(found.timing.last if found else view.extent.last_time, following - 1), MAX_TIME)
 
 
 def _reached(view: ChannelView, time: int) -> bool:
     if view.extent and view.extent.last_time >= time:
         return True
-    return (until := whole_until(view)) is not None and until >= time
+    return (until := whole_until(view.with_hidden())) is not None and until >= time
 
 
 class RequestQuery:

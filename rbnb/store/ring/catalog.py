@@ -88,6 +88,10 @@ class Catalog(NamedTuple):
         found = self.live.get(name) or (name in self.extents and self.extents[name][1:])
         return found if found and found[1] >= 0 else None
 
+    def has_live_from(self, name: str, frame: int) -> bool:
+        """Return whether a channel is in this frame or a later one, other than by a backfill."""
+        return (self.last_live(name) or (0, -1))[1] >= frame
+
     def from_now(self, name: str) -> Period:
         """Return the period for which a writer's change of a channel's metadata holds."""
         last = self.extents.get(name) or self.dropped.get(name)

@@ -1,8 +1,11 @@
 """`RingView`: reads a ring by frame number, from its archive and its cache."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 from rbnb.model.block import Block, merge
+from rbnb.model.errors import Damaged
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.key_values import KeyValues
 from rbnb.store.ring.cache import BlockSource
@@ -63,6 +66,17 @@ class RingView:
     def arrival(self, frame: int) -> int:
         """Return when a frame that the ring holds arrived, in milliseconds."""
         return self._sources[-1 if frame >= self.ring.cache.first else 0].arrival(frame)
+
+    def first_since(self, arrival: int) -> int:
+        """Return the first frame that arrived at or after `arrival`.
+
+        If even the oldest frame did, return 0, since the ring may have dropped others that did too.
+        """
+        frames = range(self.ring.first, self.ring.end)
+        with suppress(Damaged):  # return 0; reading from there will report the damage
+            if older := bisect_left(frames, arrival, key=self.arrival):
+                return frames.start + older
+        return 0
 
     def channel(self, name: str) -> ChannelView:
         return ChannelView(self.ring, self._sources, self._records, name)

@@ -220,3 +220,14 @@ def test_a_file_says_when_a_source_was_behind_and_a_retry_looks_again(server, jo
         job = jobs.wait(jobs.retry(job))
     assert job.reason.startswith("wrote 3 samples to 1.job1.csv, beside 1.csv, which differs")
     assert not job.incomplete
+
+
+def test_a_window_across_a_change_of_unit_fails_at_once_and_says_why(server, jobs, agent, folder):
+    with rbnb.Source("lab", server) as source:
+        for second, unit in enumerate(["V", "kN"]):
+            source.register("x", unit=unit)
+            source.flush({"x": 2.0}, time=second)
+    agent(export={"output": "out/{id}.csv"})
+    job = jobs.wait(jobs.add("export", channels="lab", start=0, end=1.000000001))
+    assert (job.state, job.attempts, files(folder / "out")) == ("failed", 1, [])
+    assert all(word in job.reason for word in ("lab/x", "'V'", "'kN'"))

@@ -83,13 +83,13 @@ def test_crossings_are_those_of_a_plain_loop_however_frames_are_cut(data):
         expected += [index] * (outside and not is_beyond)
         is_beyond = outside or (is_beyond and any(np.isnan(elements)))
     cuts = sorted(data.draw(st.sets(st.integers(0, len(samples)))) | {0, len(samples)})
-    found, beyond = [], frozenset()
+    found, states = [], {}
     for start, stop in zip(cuts, cuts[1:], strict=False):  # noqa: RUF007
         column = Numbers(("x",), SampleType("float64", (2,)), np.array([samples[start:stop]]))
         track = Track(
             FrameLayout.even(stop - start, 1), Timing([np.arange(start, stop)]), (column,)
         )
-        *_, times, beyond = find_events(Block(0, stop - start, [track]), levels, beyond)
+        *_, times, states = find_events(Block(0, stop - start, [track]), levels, states)
         found += times.tolist()
     assert found == expected
 
