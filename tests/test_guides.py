@@ -220,17 +220,33 @@ def test_field_stations(tmp_path):
         outage_end = pd.Timestamp.now("UTC").to_datetime64()
         guide.serve()
         guide.run("station.py")
-        desk = guide.sink(token=(guide.folder / "desk.token").read_text().strip())
+        token = (guide.folder / "desk.token").read_text().strip()
+        desk = guide.sink(token=token)
         spooled = desk.request("station-ridge/temp", start=outage, end=outage_end)
         assert len(spooled["station-ridge/temp"]) == 5
 
         guide.run("curl")
         guide.run("2099")
-        guide.run("rbnb import")
+        guide.run("for reading")
+        assert held(desk, "station-well/depth").tolist() == [7.31, 7.33, 7.44]
+        with rbnb.Source("station-well", guide.addresses[3333], token=token) as live:
+            guide.run("rbnb import")
+            assert live.connected
+        card = [7.31, 7.33, 7.36, 0.02, 0.01, 7.44]
+        assert held(desk, "station-well/depth").tolist() == card
+
+        guide.run("rbnb channel hide")
+        assert held(desk, "station-well/depth").tolist() == [7.31, 7.33, 7.36, 7.44]
+        guide.run("rbnb export")
+        guide.run("rbnb channel unhide")
+        assert held(desk, "station-well/depth").tolist() == card
+        guide.run("rbnb channel hide")
+        guide.run("rbnb channel rename")
+        assert held(desk, "station-well/temp").tolist() == [8.1, 8.1, 8.2, 8.3]
 
         guide.serve()
         institute = guide.sink(4333)
-        for channel in ("station-ridge/temp", "station-lake/level", "station-well/depth (m)"):
+        for channel in ("station-ridge/temp", "station-lake/level", "station-well/temp"):
             until(lambda name=channel: np.array_equal(held(institute, name), held(desk, name)))
         guide.run("rbnb ls")
 
@@ -240,7 +256,7 @@ def test_field_stations(tmp_path):
         assert len(guide.run("alarms.txt").splitlines()) == 2
         guide.run("rbnb jobs add")
         day = pd.read_parquet(guide.folder / "daily/2025-03-01.parquet")
-        assert day["station-well/depth (m)"].tolist() == [7.31, 7.33, 7.36]
+        assert day["station-well/depth"].tolist() == [7.31, 7.33]
 
         assert "Problem:" not in guide.run("rbnb status")
         guide.run("rbnb archive backup")

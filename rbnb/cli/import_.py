@@ -5,8 +5,8 @@ from __future__ import annotations
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from glob import glob
 from pathlib import Path
@@ -23,7 +23,7 @@ from rbnb.model.time_arguments import moment, to_zone
 if TYPE_CHECKING:
     from rbnb.importer.file_import import Importer
     from rbnb.importer.plan import ImportPlan
-    from rbnb.model.limits import LimitsRequest
+    from rbnb.importer.writer import ImportWriter
 
 POLL_SECONDS = 0.5
 
@@ -54,6 +54,9 @@ def _matches(name: str) -> list[str]:
 )
 @click.option("--source", metavar="NAME", help="The source to write. Only --dry-run needs none.")
 @click.option("--dry-run", is_flag=True, help="Show what would be stored, and store nothing.")
+@click.option(
+    "--replace", is_flag=True, help="Hide what the ring holds in the file's span of time."
+)
 @click.option("--follow", is_flag=True, help="Keep adding new rows, until Ctrl-C.")
 @click.option(
     "--start",
@@ -88,6 +91,7 @@ def import_(
     paths: list[Path],
     source: str | None,
     dry_run: bool,
+    replace: bool,
     follow: bool,
     start: Any,
     allow_future: bool,
@@ -95,35 +99,49 @@ def import_(
     **table: Any,
 ) -> None:
     """Store tables, sound files or exports in a ring. A folder stands for its files."""
+    from rbnb.client.source.source import ImpatientSource
     from rbnb.client.true_clock import TrueClock
     from rbnb.formats.tables.hints import Hints
     from rbnb.importer.file_import import Importer
+    from rbnb.importer.ring_reader import RingReader
+    from rbnb.importer.writer import ImportWriter
     from rbnb.model.limits import LimitsRequest
     from rbnb.model.names import writable_source_name
     from rbnb.model.times import to_time
 
     if source is None and not dry_run:
         raise click.UsageError("Missing option '--source'")
-    if follow and dry_run:
-        raise click.UsageError("give --follow or --dry-run, not both")
+    if follow and (dry_run or replace):
+        raise click.UsageError(
+            f"give --follow or --{'dry-run' if dry_run else 'replace'}, not both"
+        )
     name = "" if source is None else writable_source_name(source)
     sizes = {key: table.pop(key) for key in options.RING_SIZES}
     limits = LimitsRequest.parse(**sizes)
     hints = Hints(start=None if start is None else to_time(start), **table)
-    connect = partial(rbnb.Source, name, server, allow_future=allow_future, **sizes)
-
-    def default_bytes() -> int:
-        with rbnb.Admin(server) as admin:
-            return admin.status().default_max_bytes
+    connect = partial(ImpatientSource, name, server, allow_future=allow_future, **sizes)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with rbnb.Sink(server) if name else nullcontext() as sink:
-        clock = TrueClock(server).read if name else _own_clock
-        importer = Importer(name, hints, allow_future, sink, progress, clock, default_bytes)
-        if follow:
-            _follow(importer, paths, limits, connect)
+    with ExitStack() as stack:
+        admin = stack.enter_context(rbnb.Admin(server))
+        ring = RingReader(stack.enter_context(rbnb.Sink(server)), name) if name else None
+        importer = Importer(
+            ring,
+            hints,
+            limits,
+            allow_future,
+            replace,
+            progress,
+            clock=TrueClock(server).read if name else _own_clock,
+            default_bytes=lambda: admin.status().default_max_bytes,
+        )
+        writer = None
+        if ring and not dry_run:
+            writer = stack.enter_context(ImportWriter(ring, admin, connect))
+        if writer and follow:
+            _follow(importer, paths, writer)
         else:
-            _import_once(importer, _files(paths), limits, None if dry_run else connect)
+            _import_once(importer, _files(paths), writer)
 
 
 def _own_clock() -> tuple[int, int]:
@@ -145,91 +163,78 @@ def _files(paths: Sequence[Path]) -> list[Path]:
     raise click.ClickException(f"{paths[0]} holds no table and no sound file")
 
 
-def _import_once(
-    importer: Importer,
-    files: list[Path],
-    limits: LimitsRequest,
-    connect: Callable[[], rbnb.Source] | None,
-) -> None:
-    """Import the files, after checking that all of them fit. With no `connect`, it is a dry run."""
-    from rbnb.importer.file_import import CheckedFiles
-    from rbnb.importer.plan import check_room
-    from rbnb.importer.survey import Survey, channel_lines, notes_on_files
+def _import_once(importer: Importer, paths: list[Path], writer: ImportWriter | None) -> None:
+    """Import the files, after checking that all of them fit. With no `writer`, it is a dry run."""
+    from rbnb.importer.plan import count_line, notes_on_plans, total_of
+    from rbnb.importer.survey import channel_lines, notes_on_files
 
-    if len(files) == 1:
-        plan = importer.fit(importer.read(files[0]))
-        survey, notes = plan.survey, plan.all_notes
-        plans: Iterable[ImportPlan] = [plan]
+    if len(paths) == 1:
+        files = [importer.read(paths[0])]
+        notes = files[0].notes
     else:
-        batch = CheckedFiles.check(importer, files)
-        survey, notes = batch.survey, [*notes_on_files(batch.notes)]
-        plans = batch.plans(importer)
-    if importer.sink:
-        check_room(survey, importer.sink, importer.source, limits, importer.default_bytes)
-    if not survey.filled:
+        files, empty = importer.read_several(paths)
+        by_file = {path: ["It has no rows, and is left out."] for path in empty}
+        notes = [*notes_on_files({each.path: each.notes for each in files} | by_file)]
+    plans = importer.plan(files)
+    total, notes = total_of(plans), [*notes, *notes_on_plans(plans, importer.source)]
+    if writer:
+        notes += _store(writer, plans, importer.source)
+    if importer.ring:
+        notes.append(count_line(plans))
+    if not (total.filled or any(each.to_hide for each in plans)):
         notes.append("There is nothing new to store.")
-    elif connect:
-        survey = Survey()
-        with connect() as writer:
-            for plan in plans:
-                added = _store(importer, plan, writer)
-                notes += [each for each in added if len(files) == 1 or each not in notes]
-                survey.extend(plan.survey)
-    else:
+    elif not writer:
         notes.append("This was a dry run, so nothing is stored.")
-    say(*channel_lines(survey, importer.source, values=not connect), *notes)
+    say(*channel_lines(total, importer.source, values=not writer), *notes)
 
 
-def _follow(
-    importer: Importer,
-    paths: Sequence[Path],
-    limits: LimitsRequest,
-    connect: Callable[[], rbnb.Source],
-) -> None:
+def _follow(importer: Importer, paths: Sequence[Path], writer: ImportWriter) -> None:
     """Import what is added to the files, until Ctrl-C."""
     from rbnb.importer.growing_files import FileFollower
-    from rbnb.importer.plan import check_room
-    from rbnb.importer.survey import Survey, channel_lines, note_key
+    from rbnb.importer.plan import notes_on_plans
+    from rbnb.importer.survey import channel_lines, note_key
 
-    assert importer.sink
-    follower, total, shown = FileFollower(importer, paths), Survey(), set[str]()
-    writer: rbnb.Source | None = None  # opened late, so that a refused file creates no ring
+    samples, shown, has_polled = 0, set[str](), False
+
+    def store(plan: ImportPlan, notes: list[str]) -> None:
+        nonlocal samples
+        notes = [*notes, *notes_on_plans([plan], importer.source)]
+        notes += _store(writer, [plan], importer.source)
+        if not samples:
+            say(*channel_lines(plan.survey, importer.source))
+        samples += plan.survey.samples
+        say(*(each for each in notes if note_key(each) not in shown))
+        shown.update(map(note_key, notes))
+
+    is_alone, refusals = len(paths) == 1 and not paths[0].is_dir(), dict[Path, str]()
+
+    def on_refusal(path: Path, error: Exception) -> None:
+        if is_alone:
+            raise error
+        if refusals.get(path) != str(error):
+            warn(f"{error}. The file is left out until it changes.")
+        refusals[path] = str(error)
+
+    follower = FileFollower(importer, paths, store, on_refusal)
     try:
         while True:
             try:
-                for plan in follower.plans():
-                    check_room(
-                        plan.survey, importer.sink, importer.source, limits, importer.default_bytes
-                    )
-                    writer = writer or connect()
-                    notes = [*plan.all_notes, *_store(importer, plan, writer)]
-                    if not total.contents:
-                        say(*channel_lines(plan.survey, importer.source))
-                    total.extend(plan.survey)
-                    say(*(each for each in notes if note_key(each) not in shown))
-                    shown.update(map(note_key, notes))
+                follower.poll()
+                has_polled = True
             except rbnb.Unavailable as error:
-                if writer is None:
+                if not (has_polled or samples):
                     raise
                 note(f"rbnb: {error}; trying again")
             time.sleep(POLL_SECONDS)
     except KeyboardInterrupt:
-        samples = sum(each.samples for each in total.contents.values())
         say(f"Stored {counted(samples, 'sample')}; the same command goes on from there.")
-    finally:
-        if writer:
-            writer.close()
 
 
-def _store(importer: Importer, plan: ImportPlan, writer: rbnb.Source) -> list[str]:
-    """Store one plan's samples with a progress bar, and return notes for the user."""
-    from rbnb.importer.plan import store
-
-    assert importer.sink
-    samples = sum(each.samples for each in plan.survey.contents.values())
+def _store(writer: ImportWriter, plans: Sequence[ImportPlan], source: str) -> list[str]:
+    """Store the plans' samples with a progress bar, and return notes for the user."""
     try:
-        with progress("Importing", samples) as bar:
-            return store(plan, writer, importer.sink, bar.update)
+        with progress("Importing", sum(each.survey.samples for each in plans)) as bar:
+            return writer.store(plans, bar.update)
     except KeyboardInterrupt:
-        note(f"rbnb: interrupted, so ring {importer.source!r} may hold only the start of the file")
+        note(f"rbnb: interrupted, so ring {source!r} may hold only the start of the file")
         raise

@@ -13,6 +13,7 @@ import unicodedata
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from itertools import chain, count
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -191,8 +192,10 @@ class FolderRecording:
                 " of each blob: name a file in it instead"
             )
         first_files: dict[str, Path] = {}
-        for _, name, file, _ in self._samples():
+        self._is_sorted, last = True, MIN_TIME
+        for time, name, file, _ in self._samples():
             first_files.setdefault(name, file)
+            self._is_sorted, last = self._is_sorted and time >= last, time
         if not first_files:
             raise InvalidArgument(f"{path / _INDEX} lists no files")
         metadata = self._metadata()
@@ -208,7 +211,8 @@ class FolderRecording:
     def frames(self) -> Iterator[Mapping[str, Series]]:
         held: dict[str, list[tuple[int, bytes]]] = {}
         size = 0
-        for time, name, file, nbytes in self._samples():
+        samples = self._samples() if self._is_sorted else sorted(self._samples(), key=itemgetter(0))
+        for time, name, file, nbytes in samples:
             if held and size + nbytes > FRAME_BYTES:
                 yield self._frame(held)
                 held, size = {}, 0
@@ -234,15 +238,13 @@ class FolderRecording:
     def _samples(self) -> Iterator[tuple[int, str, Path, int]]:
         """Check each row of the index, and yield its time, channel, file and the file's size."""
         root, line = self._path.resolve(), 1
-        newest: dict[str, int] = {}
+        names: set[str] = set()
         try:
             for line, moment, name, listed in _rows(root):  # noqa: B007 (for the message)
                 time, file = to_time(moment), (root / listed).resolve()
-                if name not in newest:
+                if name not in names:
                     channel_name(name.partition("/")[2] or name)
-                if time < newest.get(name, MIN_TIME):
-                    raise InvalidArgument(f"time goes back, to {moment}: sort the rows by time")
-                newest[name] = time
+                    names.add(name)
                 if not (file.is_relative_to(root) and file.is_file()):
                     raise InvalidArgument(f"{listed!r} is not a file in the folder")
                 if (size := file.stat().st_size) > MAX_FRAME_BYTES:

@@ -1,9 +1,10 @@
 """Imports files into rings, for `rbnb import`.
 
-All of a file is checked, also against what the ring holds, before any of it is stored.
+All files are checked, also against each other and the ring, before anything is stored.
 
 - `file_import` drives an import, and `growing_files` one with `--follow`.
-- `files` opens each file with its reader from `rbnb.formats`.
-- `survey` counts and checks a file's samples, and `overlap` finds those already in the ring.
-- `plan` decides from both what to store, and stores it.
+- `files` opens each file with its reader from `rbnb.formats`, and `survey` counts its samples.
+- `file_group` merges the files that overlap in time.
+- `overlap` compares their samples with the ring's, and `repeats` finds the equal ones for both.
+- `plan` decides what to store, and `writer` stores it.
 """

@@ -1,119 +1,165 @@
-"""Drives an import: reads and checks one file or several, and orders them by time."""
+"""Drives an import: reads and checks one file or several, and plans what to store of them."""
 
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-import rbnb
 from rbnb.formats.recording import NoRows, Recording
 from rbnb.formats.tables.hints import Hints
-from rbnb.importer.files import open_recording
-from rbnb.importer.plan import ImportPlan, channels_in, fit_to_ring, plan_recording
-from rbnb.importer.survey import RecordingView, Survey
+from rbnb.importer.file_group import CheckedFile, groups_of
+from rbnb.importer.files import FileState, open_recording
+from rbnb.importer.plan import (
+    ImportPlan,
+    RingPlanner,
+    check_room,
+    check_same_type,
+    limits_of,
+    plan_alone,
+    total_of,
+)
+from rbnb.importer.ring_reader import RingReader
+from rbnb.importer.survey import Frame, Survey, moved_frames
+from rbnb.model.channel import SHARED_UNFIT, check_channel_count
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.times import MAX_TIME, format_time
+from rbnb.model.limits import Limits, LimitsRequest
+from rbnb.model.times import MAX_TIME, MIN_TIME, format_time
 
 # Makes a progress bar from a description, a total and a unit. The bar has the method `update`.
 Progress = Callable[[str, int, str], AbstractContextManager[Any]]
 
-# A start time and an exclusive end time for each channel.
-_WindowsByChannel = dict[str, tuple[int, int]]
+_Types = Mapping[str, str | None]  # the dtypes of the ring's channels
+
+# So many files stay parsed: those that were changed last, since a logger may still be writing them.
+_KEPT_FILES = 4
 
 
 @dataclass(frozen=True, slots=True)
 class Importer:
-    """The settings of one import, and the steps that turn a file into a plan.
+    """The settings of one import, and the steps that turn files into plans.
 
-    With no `sink`, as in a dry run with no source, files are planned as for an empty ring.
+    With no `ring`, as in a dry run with no source, files are planned as for an empty one.
     """
 
-    source: str
+    ring: RingReader | None
     hints: Hints
+    limits: LimitsRequest
     allow_future: bool
-    sink: rbnb.Sink | None
+    replace: bool
     progress: Progress
     clock: Callable[[], tuple[int, int]]  # returns the time, and the latest that the server accepts
     default_bytes: Callable[[], int]  # returns the server's default size for a new ring
 
-    def read(self, path: Path) -> ImportPlan:
-        """Read and check a file, and return a plan to store all of it."""
-        known = channels_in(self.sink, self.source) if self.sink else {}
-        types = {name: each.dtype for name, each in known.items()}
-        with self.progress("Checking", path.stat().st_size, "B") as bar:
-            recording = open_recording(path, self.source, self.hints, bar.update, types)
-        return self.place(recording)
-
-    def place(self, recording: Recording) -> ImportPlan:
-        """Return a plan to store all of an opened file, at its own times or from `--start`."""
-        now, horizon = self.clock()
-        return plan_recording(
-            recording, self.hints.start, now, MAX_TIME if self.allow_future else horizon
-        )
-
-    def fit(self, plan: ImportPlan) -> ImportPlan:
-        """Check a plan against the ring, and leave out the samples that the ring already has."""
-        return fit_to_ring(plan, self.sink, self.source) if self.sink else plan
+    @property
+    def source(self) -> str:
+        return self.ring.source if self.ring else ""
 
     def with_hints(self, **changes: Any) -> "Importer":
         return replace(self, hints=replace(self.hints, **changes))
 
+    def read(self, path: Path) -> CheckedFile:
+        """Read and check a file."""
+        return self.place(path, self._open(path, self._types()))
 
-@dataclass(frozen=True, slots=True)
-class CheckedFiles:
-    """Several files that have all been checked, in the order in which to store them.
+    def read_several(self, paths: Sequence[Path]) -> tuple[list[CheckedFile], list[Path]]:
+        """Read and check files, and return them and the paths of those that have no rows.
 
-    Each is read again when its turn comes, so that only one is in memory at a time.
-    """
-
-    paths: list[Path]
-    # The totals of the samples that the ring lacks; rows that two files share count twice.
-    survey: Survey
-    notes: dict[Path, list[str]]
-
-    @classmethod
-    def check(cls, importer: Importer, paths: Sequence[Path]) -> "CheckedFiles":
-        """Read every file, and check it against the ring and the other files."""
-        surveys, wholes, notes = {}, {}, {}
+        Most are closed again, so that only a few are in memory at a time.
+        """
+        states, types = {path: FileState.of(path) for path in paths}, self._types()
+        kept = sorted(paths, key=lambda path: states[path].modified)[-_KEPT_FILES:]
+        files, empty = [], []
         for path in paths:
             with errors_naming(path):
                 try:
-                    whole = importer.read(path)
+                    file = self.place(path, self._open(path, types))
                 except NoRows:
-                    notes[path] = ["It has no rows, and is left out."]
+                    empty.append(path)
                     continue
-                if not whole.view.recording.dated:
+                if not file.dated:
                     raise InvalidArgument("it has no dates, so import it alone, with its --start")
-                plan = importer.fit(whole)
-            surveys[path], wholes[path] = plan.survey, whole.survey
-            notes[path] = plan.all_notes
-        if not surveys:
+            if path not in kept:
+                frames = partial(self._read_again, path, types, states[path], file.shift)
+                file = replace(file, frames=frames, recording=None)
+            files.append(file)
+        if not files:
             raise InvalidArgument("none of the files has rows")
-        total, order = Survey(), sorted(wholes, key=lambda path: wholes[path].first_time)
-        for path in order:
-            with errors_naming(path):
-                total.extend(surveys[path])
-        new = [path for path in order if surveys[path].filled]
-        check_agreement({path: wholes[path] for path in new}, lambda path: importer.read(path).view)
-        return cls(new, total, notes)
+        return files, empty
 
-    def plans(self, importer: Importer) -> Iterator[ImportPlan]:
-        """Yield each file's plan.
+    def place(self, path: Path, recording: Recording) -> CheckedFile:
+        """Check all frames of an opened file, and shift them to their place in time.
 
-        Store each plan before asking for the next, since files may share rows.
+        `--start` is the time for its first sample if it has dates, and otherwise for its time 0.
+        With neither, it ends now.
         """
-        for done, path in enumerate(self.paths):
-            try:
-                with errors_naming(path):
-                    plan = importer.fit(importer.read(path))
-            except InvalidArgument as error:
-                stored = f". The files before it, up to {self.paths[done - 1]}, are stored"
-                raise InvalidArgument(f"{error}{stored * bool(done)}") from None
-            yield plan
+        survey, (now, horizon) = Survey.of(recording.frames()), self.clock()
+        start, notes = self.hints.start, [*recording.notes]
+        if ends_now := start is None and not recording.dated:
+            start = now - survey.last_time
+            notes.append("The file has no absolute time, so it ends now; --start sets one.")
+        shift = 0 if start is None else start - survey.first_time * recording.dated
+        survey = survey.moved(shift)
+        if survey.first_time < MIN_TIME or survey.last_time > MAX_TIME:
+            raise InvalidArgument("the file would reach outside the years 1678 to 2261")
+        if survey.last_time > horizon and not self.allow_future:
+            raise InvalidArgument(
+                f"the file would end over an hour ahead, at {format_time(survey.last_time)};"
+                " if its times are local, give --timezone, or else pass --allow-future"
+            )
+        frames = partial(moved_frames, recording, shift)
+        return CheckedFile(path, survey, notes, frames, recording.dated, shift, ends_now, recording)
+
+    def plan(self, files: Sequence[CheckedFile], *, grown: bool = False) -> list[ImportPlan]:
+        """Check files against each other and the ring, and return plans to store what it lacks.
+
+        `grown` means that the one file has only the rows that were just added to it.
+        """
+        ring, planner, whole = self.ring.info() if self.ring else None, None, Survey()
+        if self.ring and ring:
+            planner = RingPlanner(self.ring, ring, self.ring.channels(), self.limits, self.replace)
+        for file in sorted(files, key=lambda each: each.survey.first_time):
+            with errors_naming(file.path):
+                if planner:
+                    planner.check_types(file.survey)
+                if planner and file.ends_now:
+                    planner.check_guess(file.survey)
+                for name in whole.contents.keys() & file.survey.contents.keys():
+                    channels = (each.contents[name].channel for each in (whole, file.survey))
+                    check_same_type(name, *channels)
+                whole.extend(file.survey)
+        names = {*whole.contents, *(planner.known if planner else ())}
+        check_channel_count(len(names - {SHARED_UNFIT}))
+        now = self.clock()[0] if grown else None
+        plans = [
+            planner.plan(group, whole, now) if planner else plan_alone(group)
+            for group in groups_of(files)
+        ]
+        if ring:
+            check_room(total_of(plans), self.source, limits_of(ring).grown(self.limits)[0])
+        elif self.ring:
+            limits = Limits.new(self.limits, Limits.unsized(self.default_bytes()))
+            check_room(total_of(plans), self.source, limits)
+        return plans
+
+    def _types(self) -> _Types:
+        known = self.ring.channels() if self.ring else {}
+        return {name: each.dtype for name, each in known.items()}
+
+    def _open(self, path: Path, types: _Types) -> Recording:
+        with self.progress("Checking", path.stat().st_size, "B") as bar:
+            return open_recording(path, self.source, self.hints, bar.update, types)
+
+    def _read_again(
+        self, path: Path, types: _Types, state: FileState, shift: int
+    ) -> Iterator[Frame]:
+        """Yield the frames of a file that has been checked and closed."""
+        with errors_naming(path):
+            recording = open_recording(path, self.source, self.hints, lambda _: None, types)
+            if FileState.of(path) != state:
+                raise InvalidArgument("it has changed during the import: run the command again")
+            yield from moved_frames(recording, shift)
 
 
 @contextmanager
@@ -125,48 +171,3 @@ def errors_naming(path: Path) -> Iterator[None]:
         if str(error).startswith(str(path)):
             raise
         raise InvalidArgument(f"{path}: {error}") from None
-
-
-def check_agreement(surveys: Mapping[Path, Survey], read: Callable[[Path], RecordingView]) -> None:
-    """Refuse files that overlap in time but have different samples there.
-
-    `surveys` must be in the order in which the files are to be stored.
-    """
-    furthest: dict[str, Path] = {}  # for each channel, the file so far that ends latest
-    for path, survey in surveys.items():
-        shared: dict[Path, _WindowsByChannel] = {}
-        for name, content in survey.filled.items():
-            earlier = furthest.setdefault(name, path)
-            before = surveys[earlier].contents[name]
-            # The last row is left out, since it may have been caught half written.
-            end = min(before.last_time, content.last_time + 1)
-            if earlier != path and content.first_time < end:
-                shared.setdefault(earlier, {})[name] = content.first_time, end
-            if content.last_time >= before.last_time:
-                furthest[name] = path
-        for earlier, windows in shared.items():
-            ours, theirs = (_checksums(read(each), windows) for each in (path, earlier))
-            for name in (name for name in windows if ours[name] != theirs[name]):
-                span = " and ".join(map(format_time, windows[name]))
-                raise InvalidArgument(
-                    f"{path} and {earlier} differ in {name!r} between {span}, and a ring"
-                    " takes nothing into its past: import each into a source of its own"
-                )
-
-
-def _checksums(view: RecordingView, windows: _WindowsByChannel) -> dict[str, tuple[int, int]]:
-    """Return checksums of each channel's times and values in its window.
-
-    They do not depend on how the samples are divided into frames.
-    """
-    sums = dict.fromkeys(windows, (0, 0))
-    for frame in view.frames():
-        for name in windows.keys() & frame.keys():
-            times = frame[name].times.view(np.int64)
-            inside = slice(*times.searchsorted(windows[name]))
-            values = frame[name].values[inside]
-            strings = values.dtype == object
-            data = "".join(map(repr, values)).encode() if strings else values.tobytes()
-            of_times, of_values = sums[name]
-            sums[name] = zlib.crc32(times[inside].tobytes(), of_times), zlib.crc32(data, of_values)
-    return sums

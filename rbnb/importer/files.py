@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from rbnb.formats.libraries import require_pyarrow
 from rbnb.formats.recording import Recording
@@ -13,6 +14,19 @@ _SOUND = (".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac")
 _TABLES = (".csv", ".tsv", ".txt", ".dat", ".log", ".gz", ".jsonl", ".ndjson", ".parquet")
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _BLOB_INDEX = "index.csv"
+
+
+class FileState(NamedTuple):
+    """What the file system says of a file, to tell whether it has changed or been replaced."""
+
+    inode: int
+    modified: int
+    size: int
+
+    @classmethod
+    def of(cls, path: Path) -> "FileState":
+        status = path.stat()
+        return cls(status.st_ino, status.st_mtime_ns, status.st_size)
 
 
 def files_in(path: Path) -> list[Path]:

@@ -7,95 +7,125 @@ could then not rename it.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from rbnb.formats.recording import NoRows
+from rbnb.importer.file_group import CheckedFile
 from rbnb.importer.file_import import Importer, errors_naming
-from rbnb.importer.files import files_in, is_text
-from rbnb.importer.plan import ImportPlan, fit_to_ring
+from rbnb.importer.files import FileState, files_in, is_text
+from rbnb.importer.overlap import Conflict
+from rbnb.importer.plan import ImportPlan
+from rbnb.importer.repeats import last_instant
+from rbnb.importer.survey import Frame, Survey
 from rbnb.model.errors import InvalidArgument
+from rbnb.model.series import timing_of
+from rbnb.model.times import MAX_TIME, MIN_TIME
 
 if TYPE_CHECKING:
     from rbnb.formats.tables.reader import TableRecording
 
-
-class _FileState(NamedTuple):
-    """What the file system says of a file, to tell whether it has changed or been replaced."""
-
-    inode: int
-    modified: int
-    size: int
-
-    @classmethod
-    def of(cls, path: Path) -> _FileState:
-        status = path.stat()
-        return cls(status.st_ino, status.st_mtime_ns, status.st_size)
+# A file that changes though a later one exists is probably being copied. It is finished once it has
+# been left alone for this long.
+QUIET_SECONDS = 5.0
 
 
 @dataclass(frozen=True, slots=True)
 class _StoredFile:
     """A file as it was when its rows were last stored."""
 
-    state: _FileState
+    state: FileState
     first_time: int
     last_time: int
     finished: bool = False  # the logger has moved on, so its last line was stored too
 
 
+class _GrowingFile(NamedTuple):
+    """The one file whose reader is kept, so that only its new rows are parsed."""
+
+    path: Path
+    table: TableRecording
+    ends: Frame  # each channel's samples at its last time, which the next rows may share
+
+
 class FileFollower:
-    """Polls files and folders, and makes plans for the rows that have been added."""
+    """Polls files and folders, and has `store` store the plans for the rows that were added.
 
-    def __init__(self, importer: Importer, paths: Sequence[Path]) -> None:
+    A file that is refused goes to `on_refusal`, and is tried again when it changes.
+    """
+
+    def __init__(
+        self,
+        importer: Importer,
+        paths: Sequence[Path],
+        store: Callable[[ImportPlan, list[str]], object],
+        on_refusal: Callable[[Path, Exception], object],
+    ) -> None:
         self._importer, self._paths = importer, paths
+        self._store, self._on_refusal = store, on_refusal
         self._stored: dict[Path, _StoredFile] = {}
-        # The one file whose reader is kept, so that only its new rows are parsed.
-        self._growing: tuple[Path, TableRecording] | None = None
+        self._refused: dict[Path, FileState] = {}
+        self._growing: _GrowingFile | None = None
+        self._start = importer.hints.start  # of a file with no dates
+        self._latest = MIN_TIME  # when the newest of the stored files begins
+        # For each file that may be being copied: when it counts as quiet, if it changes no more.
+        self._copied: dict[Path, float] = {}
 
-    def plans(self) -> Iterator[ImportPlan]:
-        """Yield a plan for each changed file.
-
-        A plan counts as stored once the next is asked for.
-        """
+    def poll(self) -> None:
+        """Store what is new in each file that has changed."""
         states = self._states()
         several, renamed = len(states) > 1, self._renamed(states)
-        states |= {path: _FileState.of(path) for path in renamed.values()}
-        ranges = self._time_ranges(states)
-        latest = max((first for first, _ in ranges.values()), default=0)
+        states |= {path: FileState.of(path) for path in renamed.values()}
+        self._refused = {
+            path: was for path, was in self._refused.items() if states.get(path) == was
+        }
+        self._copied = {path: was for path, was in self._copied.items() if path in states}
+        ranges = self._time_ranges(states, several)
+        latest = max((first for first, _ in ranges.values()), default=MIN_TIME)
         for path in sorted(ranges, key=ranges.__getitem__):
-            first, last = ranges[path]
+            (first, last), was = ranges[path], self._stored.get(path)
+            has_changed = not was or was.state != states[path]
+            if has_changed and first < self._latest and last <= self._latest:
+                self._copied[path] = time.monotonic() + QUIET_SECONDS
+            is_quiet = time.monotonic() >= self._copied.get(path, 0)
             # A file is finished if it was rotated, or the newest file begins at or after its end.
-            finished = path in renamed.values() or (first < latest and last <= latest)
-            was = self._stored.get(path)
-            if was and (was.state, was.finished) == (states[path], finished):
-                continue
-            # A logger may be between removing a file, making the next, and its first row.
-            with errors_naming(path), suppress(NoRows, FileNotFoundError):
-                plan, seen = self._plan(path, states[path], finished, several=several)
-                if was and was.last_time < seen.first_time and path not in renamed:
-                    plan = replace(plan, notes=[*plan.notes, _note_on_replaced(path)])
-                yield plan
-                recording = cast("TableRecording", plan.view.recording)
-                self._stored[path], self._growing = seen, None if finished else (path, recording)
+            finished = path in renamed.values() or (first < latest and last <= latest and is_quiet)
+            if has_changed or (was and was.finished != finished):
+                with self._trying(path, states[path]):
+                    self._update(path, states[path], finished, several, path in renamed)
+        self._latest = max((each.first_time for each in self._stored.values()), default=MIN_TIME)
         self._stored = {
             path: seen
             for path, seen in self._stored.items()
             if path in states and states[path].inode == seen.state.inode
         }
 
-    def _states(self) -> dict[Path, _FileState]:
+    @contextmanager
+    def _trying(self, path: Path, state: FileState) -> Iterator[None]:
+        """Let an error in one file cost only that file."""
+        try:
+            # A logger may be between removing a file, making the next, and its first row.
+            with errors_naming(path), suppress(NoRows, FileNotFoundError):
+                yield
+        except (TimeoutError, ConnectionError):  # these are no faults of the file
+            raise
+        except (InvalidArgument, OSError) as error:
+            self._refused[path] = state
+            self._on_refusal(path, error)
+
+    def _states(self) -> dict[Path, FileState]:
         states = {}
         for path in (file for each in self._paths for file in files_in(each)):
-            if not is_text(path):
-                raise InvalidArgument(f"--follow is for tables in text, and {path} is none")
             with suppress(FileNotFoundError):
-                states[path] = _FileState.of(path)
+                states[path] = FileState.of(path)
         return states
 
-    def _renamed(self, states: dict[Path, _FileState]) -> dict[Path, Path]:
+    def _renamed(self, states: dict[Path, FileState]) -> dict[Path, Path]:
         """Map each rotated file's old path to its new one.
 
         Rows may have been added to such a file just before it was renamed.
@@ -110,40 +140,91 @@ class FileFollower:
                         renamed[path] = other
         return renamed
 
-    def _time_ranges(self, states: dict[Path, _FileState]) -> dict[Path, tuple[int, int]]:
+    def _time_ranges(
+        self, states: dict[Path, FileState], several: bool
+    ) -> dict[Path, tuple[int, int]]:
         """Return each file's first and last time, only as exactly as ordering the files needs."""
-        if len(states) == 1:
-            return dict.fromkeys(states, (0, 0))
         ranges = {}
         for path, state in states.items():
             seen = self._stored.get(path)
+            if path in self._refused:
+                continue
             if seen and seen.state.inode == state.inode and seen.state.size <= state.size:
                 ranges[path] = seen.first_time, seen.last_time
-                continue
-            with errors_naming(path), suppress(NoRows, FileNotFoundError):
-                survey = self._importer.with_hints(follow=True).read(path).survey
-                ranges[path] = survey.first_time, survey.last_time
+            elif len(states) == 1:
+                ranges[path] = MAX_TIME, MAX_TIME
+            else:
+                with self._trying(path, state):
+                    survey = self._read(path, several, finished=False).survey
+                    ranges[path] = survey.first_time, survey.last_time
         return ranges
 
-    def _plan(
-        self, path: Path, state: _FileState, finished: bool, several: bool
-    ) -> tuple[ImportPlan, _StoredFile]:
-        """Plan only a file's new rows if its reader can resume, and otherwise reread all of it."""
-        importer, was = self._importer, self._growing
-        self._growing = None
-        assert importer.sink
-        if was and was[0] == path and path in self._stored and not finished and was[1].grow():
-            added, seen = importer.place(was[1]), self._stored[path]
-            last = added.survey.last_time if added.survey.filled else seen.last_time
-            plan = fit_to_ring(added, importer.sink, importer.source, all_new=True)
-            return plan, _StoredFile(state, seen.first_time, last)
-        whole = importer.with_hints(follow=not finished).read(path)
-        if not whole.view.recording.dated:
-            if several:
-                raise InvalidArgument("it has no dates, so follow it alone")
-            self._importer = importer.with_hints(start=whole.view.shift)
-        seen = _StoredFile(state, whole.survey.first_time, whole.survey.last_time, finished)
-        return importer.fit(whole), seen
+    def _read(self, path: Path, several: bool, *, finished: bool) -> CheckedFile:
+        if not is_text(path):
+            raise InvalidArgument(f"{path} is no table in text, which --follow is for")
+        start = self._importer.hints.start if several else self._start
+        file = self._importer.with_hints(follow=not finished, start=start).read(path)
+        if several and not file.dated:
+            raise InvalidArgument("it has no dates, so follow it alone")
+        return file
+
+    def _update(
+        self, path: Path, state: FileState, finished: bool, several: bool, is_rotated: bool
+    ) -> None:
+        """Store only a file's new rows if its reader can resume, and otherwise reread all of it."""
+        was, growing, self._growing = self._stored.get(path), self._growing, None
+        if was and growing and growing.path == path and not finished and growing.table.grow():
+            # If the rows go back in time, the other values may be the file's own.
+            with suppress(Conflict):
+                last = max(was.last_time, self._store_added(growing))
+                self._stored[path] = _StoredFile(state, was.first_time, last)
+                return
+        file = self._read(path, several, finished=finished)
+        first, last = file.survey.first_time, file.survey.last_time
+        is_anew = was and was.last_time < first and not is_rotated
+        self._store_file(
+            file, [_note_on_replaced(path)] if is_anew else [], None if finished else {}
+        )
+        self._stored[path] = _StoredFile(state, first, last, finished)
+        self._start = self._start if file.dated else file.shift
+
+    def _store_added(self, growing: _GrowingFile) -> int:
+        """Store the rows that a file's reader has just parsed, and return their last time."""
+        importer = (
+            self._importer if growing.table.dated else self._importer.with_hints(start=self._start)
+        )
+        file = importer.place(growing.path, growing.table)
+        if not file.survey.filled:
+            self._growing = growing
+            return MIN_TIME
+        shared = {
+            name: growing.ends[name]
+            for name, own in file.survey.filled.items()
+            if name in growing.ends and timing_of(growing.ends[name]).last == own.first_time
+        }
+        if shared:  # the ring is compared with all samples of a time at once
+            added = file.frames
+
+            def frames() -> Iterator[Frame]:
+                return chain([shared], added())
+
+            file = replace(file, frames=frames, survey=Survey.of(frames()))
+        self._store_file(file, [], growing.ends)
+        return file.survey.last_time
+
+    def _store_file(self, file: CheckedFile, notes: list[str], ends: Frame | None) -> None:
+        """Store a file. `ends` are those of its earlier rows, or None if it will not grow."""
+        (plan,) = self._importer.plan([file], grown=bool(ends))
+        self._store(plan, [*file.notes, *notes])
+        if ends is not None:
+            last = {
+                name: each
+                for frame in plan.group.frames()
+                for name, each in frame.items()
+                if len(each)
+            }
+            ends = {**ends, **{name: last_instant(each) for name, each in last.items()}}
+            self._growing = _GrowingFile(file.path, cast("TableRecording", file.recording), ends)
 
 
 def _note_on_replaced(path: Path) -> str:

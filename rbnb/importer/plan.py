@@ -1,174 +1,183 @@
-"""Plans what an import will store, and stores it.
+"""Plans what an import will store.
 
-Planning refuses beforehand whatever the ring would refuse halfway through the file.
+Planning refuses beforehand whatever the ring would refuse halfway through a file.
 """
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
 
 import rbnb
-from rbnb.formats.recording import Recording
-from rbnb.importer.overlap import Overlap, RowCount, find_overlap
-from rbnb.importer.survey import RecordingView, Survey
-from rbnb.model.channel import SHARED_UNFIT, Channel, check_channel_count
-from rbnb.model.errors import Error, InvalidArgument, InvalidFrame
+from rbnb.importer.file_group import FileGroup
+from rbnb.importer.overlap import Choice, RingComparison, SampleCounts, Twins
+from rbnb.importer.repeats import joined, taken
+from rbnb.importer.ring_reader import RingReader
+from rbnb.importer.survey import Frame, Survey
+from rbnb.model.channel import Channel
+from rbnb.model.errors import InvalidArgument, InvalidFrame
 from rbnb.model.limits import UNLIMITED, Limits, LimitsRequest, format_size
-from rbnb.model.times import MAX_TIME, MIN_TIME, format_time, to_duration, to_time
+from rbnb.model.series import Series, cut
+from rbnb.model.times import to_duration, to_time
 
-_ANOTHER = "choose another --source"
-_OWN_SOURCE = "import the file into a source of its own, with another --source"
+# Returns what to store of a frame, given its number and itself.
+_Chooser = Callable[[int, Frame], Mapping[str, Choice]]
+
+
+@dataclass(slots=True)
+class ImportPlan:
+    """What is to be stored of a group of files, and how."""
+
+    group: FileGroup
+    survey: Survey  # of the samples that are to be stored
+    replaces: bool = False
+    counts: SampleCounts = field(default_factory=SampleCounts)
+    choices: list[Mapping[str, Choice]] = field(default_factory=list)  # for each frame, if compared
+    twins: Mapping[int, Mapping[str, Twins]] = field(default_factory=dict)
+    # The channels to hide from a first to a last time, where no replacing frame reaches.
+    to_hide: Mapping[tuple[int, int], list[str]] = field(default_factory=dict)
+    newest: Mapping[str, int] = field(default_factory=dict)  # of the ring's channels
+    is_late: bool = False
+    other_units: dict[str, str] = field(default_factory=dict)  # the ring's, where they differ
+
+    def frames(self) -> Iterator[Frame]:
+        """Yield the samples that are to be stored. Some series may be empty."""
+        if not self.choices:
+            return self.group.frames()
+        return _chosen(self.group.frames(), lambda number, _: self.choices[number])
+
+
+def _chosen(frames: Iterator[Frame], choose: _Chooser) -> Iterator[Frame]:
+    previous: dict[str, Series] = {}
+    for number, frame in enumerate(frames):
+        kept = dict(frame)
+        for name, (bits, bridge) in choose(number, frame).items():
+            series = frame[name]
+            places = np.flatnonzero(np.unpackbits(np.frombuffer(bits, np.uint8)))
+            if len(places) and places[-1] - places[0] == len(places) - 1:
+                kept[name] = cut(series, int(places[0]), int(places[-1]) + 1)
+            else:
+                kept[name] = taken(series, places)
+            if bridge:
+                end = len(previous[name])
+                kept[name] = joined([cut(previous[name], end - bridge, end), kept[name]])
+            previous[name] = series
+        yield kept
+
+
+def plan_alone(group: FileGroup) -> ImportPlan:
+    """Return a plan to store all of a group, as for a ring that has nothing at its times."""
+    survey = group.survey
+    if not group.is_plain or len(survey.contents) < len(group.files[0].survey.contents):
+        survey = Survey.of(group.frames())
+    return ImportPlan(group, survey)
 
 
 @dataclass(frozen=True, slots=True)
-class ImportPlan:
-    """The samples of one file that are to be stored, their totals, and notes for the user."""
+class RingPlanner:
+    """Makes plans for a ring as it is now. `limits` are those that the import asks for."""
 
-    view: RecordingView
-    survey: Survey
-    notes: list[str] = field(default_factory=list)
+    reader: RingReader
+    ring: rbnb.SourceInfo
+    known: Mapping[str, rbnb.ChannelInfo]
+    limits: LimitsRequest
+    replace: bool
 
-    @property
-    def all_notes(self) -> list[str]:
-        return [*self.view.recording.notes, *self.notes]
+    def check_types(self, survey: Survey) -> None:
+        """Refuse a file whose channels differ from the ring's in type or bits."""
+        for name, content in survey.contents.items():
+            if info := self.known.get(name):
+                had = Channel(info.dtype, info.shape, attributes=info.attributes)
+                check_same_type(info.name, had, content.channel)
 
+    def plan(self, group: FileGroup, whole: Survey, grown_at: int | None = None) -> ImportPlan:
+        """Compare a group with the ring. `whole` is the survey of all files of the import.
 
-def plan_recording(recording: Recording, start: int | None, now: int, horizon: int) -> ImportPlan:
-    """Return a plan to store all of a recording, shifted to its place in time.
-
-    `start` is the time for its first sample if it has dates, and otherwise for its time 0. With
-    neither dates nor `start`, it ends `now`. No sample may be later than `horizon`.
-    """
-    survey, notes = Survey.of(RecordingView(recording)), []
-    if start is not None:
-        shift = start - survey.first_time * recording.dated
-    elif recording.dated:
-        shift = 0
-    else:
-        shift = now - survey.last_time
-        notes.append("The file has no absolute time, so it ends now; --start sets one.")
-    survey = survey.moved(shift)
-    if survey.first_time < MIN_TIME or survey.last_time > MAX_TIME:
-        raise InvalidArgument("the file would reach outside the years 1678 to 2261")
-    if survey.last_time > horizon:
-        raise InvalidArgument(
-            f"the file would end over an hour ahead, at {format_time(survey.last_time)};"
-            " if its times are local, give --timezone, or else pass --allow-future"
+        `grown_at` is the present time, if the group has only the rows just added to its file.
+        """
+        known = {name: self.known[name] for name in group.survey.contents if name in self.known}
+        typed = [name for name, info in known.items() if info.dtype]
+        if typed and self.reader.has_held(typed, group.first_time, group.last_time):
+            plan = self._compared(group, typed, whole, grown=grown_at is not None)
+        else:
+            plan = plan_alone(group)
+        plan.newest = {
+            name: to_time(info.newest) for name, info in known.items() if info.newest is not None
+        }
+        # A stamp in the future does not make the rows late that a logger writes after it.
+        plan.is_late = any(
+            own.first_time < plan.newest[name] and not (grown_at and plan.newest[name] > grown_at)
+            for name, own in plan.survey.filled.items()
+            if name in plan.newest
         )
-    return ImportPlan(RecordingView(recording, shift), survey, notes)
-
-
-def fit_to_ring(
-    plan: ImportPlan, sink: rbnb.Sink, source: str, *, all_new: bool = False
-) -> ImportPlan:
-    """Check a plan's types against the ring, and leave out the samples that the ring already has.
-
-    With `all_new`, the caller knows that the ring has none of them, and no samples are compared.
-    """
-    if not (rings := sink.sources(source)):
+        for name, info in known.items():
+            if info.unit and group.survey.contents[name].channel.unit not in (None, info.unit):
+                plan.other_units[name] = info.unit
         return plan
-    known = channels_in(sink, source)
-    _check_types(plan.survey, known)
-    return plan if all_new else _without_old(plan, sink, rings[0], known)
+
+    def check_guess(self, survey: Survey) -> None:
+        """Refuse a file that was moved to end now, if it would lie among the ring's samples."""
+        for name, own in survey.filled.items():
+            newest = self.known[name].newest if name in self.known else None
+            if newest is not None and own.first_time <= to_time(newest):
+                raise InvalidArgument(
+                    "it has no absolute time, and if it ended now it would start before the newest"
+                    f" sample of {self.known[name].name}: give its --start"
+                )
+
+    def _compared(
+        self, group: FileGroup, names: Sequence[str], whole: Survey, *, grown: bool
+    ) -> ImportPlan:
+        comparison = RingComparison(
+            self.reader,
+            group,
+            dict.fromkeys(names),
+            replace=self.replace,
+            skips_expired=not self._has_room_beside(whole),
+            grown=grown,
+        )
+        choices: list[Mapping[str, Choice]] = []
+
+        def choose(number: int, frame: Frame) -> Mapping[str, Choice]:
+            choices.append(comparison.choose(number, frame))
+            return choices[-1]
+
+        survey = Survey.of(_chosen(group.frames(), choose))
+        for name, choice in (item for each in choices for item in each.items()):
+            survey.contents[name].samples -= choice.bridge  # they are sent again, but are not new
+        to_hide = comparison.beyond_the_ends() if self.replace else {}
+        counts, twins = comparison.counts, comparison.twins
+        return ImportPlan(group, survey, self.replace, counts, choices, twins, to_hide)
+
+    def _has_room_beside(self, survey: Survey) -> bool:
+        """Whether the ring could keep these frames with its own, as after a clear or a resize.
+
+        If not, samples that it has dropped would only push out newer ones, at each import again.
+        """
+        ring, limits = self.ring, limits_of(self.ring).grown(self.limits)[0]
+        size = ring.bytes + survey.nbytes
+        if limits.counts_times:  # supposing that the ring's times take the same share
+            size += size * survey.time_bytes // max(survey.nbytes, 1)
+        fits = len(ring.frames) + survey.frames <= limits.frames and size <= limits.max_bytes
+        return not ring.frames or (fits and limits.max_age == UNLIMITED)
 
 
-def channels_in(sink: rbnb.Sink, source: str) -> dict[str, rbnb.ChannelInfo]:
-    """Return a ring's channels, by their names without the source."""
-    return {each.name.partition("/")[2]: each for each in sink.channels(f"{source}/**")}
-
-
-def _check_types(survey: Survey, known: dict[str, rbnb.ChannelInfo]) -> None:
-    """Refuse a file whose channels differ from the ring's in type, bits or unit."""
-    check_channel_count(len({*known, *survey.contents} - {SHARED_UNFIT}))
-    for name, content in survey.contents.items():
-        if not (info := known.get(name)):
-            continue
-        channel = content.channel
-        try:
-            Channel(info.dtype, info.shape).updated(info.name, channel)
-        except InvalidFrame as error:
-            advice = "; --missing names marks that are no text" * (channel.dtype == "text")
-            raise InvalidArgument(f"{error}{advice}") from None
-        bits = channel.attributes.get("bits")
-        if bits and (had := info.attributes.get("bits", bits)) != bits:
-            raise InvalidArgument(f"{info.name} has {had}-bit samples, not {bits}-bit; {_ANOTHER}")
-        if info.unit and channel.unit not in (None, info.unit):
-            raise InvalidArgument(f"{info.name} is in {info.unit}, not {channel.unit}; {_ANOTHER}")
-
-
-def _without_old(
-    plan: ImportPlan, sink: rbnb.Sink, ring: rbnb.SourceInfo, known: dict[str, rbnb.ChannelInfo]
-) -> ImportPlan:
-    """Return the plan without the samples that the ring has, or once had."""
-    held = {}
-    for name, content in plan.survey.filled.items():
-        # A seldom-written channel may have had all its samples trimmed. They were then older than
-        # the ring's oldest sample.
-        info = known.get(name)
-        emptied = ring.oldest if ring.frames.start and info and info.dtype else None
-        oldest, newest = (info.oldest, info.newest) if info and info.samples else (emptied, emptied)
-        if oldest is not None and newest is not None and content.first_time <= to_time(newest):
-            held[name] = to_time(oldest) if ring.frames.start else MIN_TIME - 1, to_time(newest)
-    if not held:
-        return plan
-    overlap = find_overlap(plan.view, sink, ring.name, held)
-    notes = _check_overlap(overlap, ring.name, ends_now=bool(plan.notes))
-    view = replace(plan.view, skip=overlap.old)
-    return ImportPlan(view, Survey.of(view), plan.notes + notes)
-
-
-def _check_overlap(overlap: Overlap, source: str, ends_now: bool) -> list[str]:
-    """Refuse rows in the ring's past, unless the ring has them or once had them. Returns notes.
-
-    `ends_now` means that the file has no dates, and was shifted to end at the present.
-    """
-    absent, expired, different = overlap.absent, overlap.expired, overlap.different
-    if expired.count and not overlap.stored:  # no sign that the ring ever had this file
-        absent = RowCount(expired.count + absent.count, expired.first_time)
-    if absent.count:
-        again = ", or, if it is one that has grown, give its --start" * ends_now
+def check_same_type(name: str, had: Channel, channel: Channel) -> None:
+    """Refuse samples that differ from a channel's in type or bits."""
+    try:
+        Channel(had.dtype, had.shape).updated(name, channel)
+    except InvalidFrame as error:
+        advice = "; --missing names marks that are no text" * (channel.dtype == "text")
+        raise InvalidArgument(f"{error}{advice}") from None
+    bits = channel.attributes.get("bits")
+    if bits and (had_bits := had.attributes.get("bits", bits)) != bits:
         raise InvalidArgument(
-            f"time would go back: {_rows(absent)} older than the newest in ring {source!r} and not"
-            f" in it, and a ring takes nothing into its past: {_OWN_SOURCE}{again}"
+            f"{name} has {had_bits}-bit samples, not {bits}-bit; choose another --source"
         )
-    if different.count:
-        raise InvalidArgument(
-            f"time would go back: {_rows(different)} at times for which ring {source!r} has other"
-            f" values: {_OWN_SOURCE}"
-        )
-    notes = []
-    if overlap.stored:
-        notes.append(f"Samples that the ring has already are left out: {overlap.stored:,}.")
-    if overlap.different_at_end.count:
-        notes.append(
-            f"{_rows(overlap.different_at_end)} at the ring's newest time, with other values than"
-            " it has. Both are kept; if the file was cut off there before,"
-            " the later one is right."
-        )
-    if expired.count:
-        notes.append(f"{_rows(expired)} older than all that the ring still holds, and left out.")
-    return notes
 
 
-def _rows(rows: RowCount) -> str:
-    first, count = format_time(rows.first_time), rows.count
-    return f"1 row, at {first}, is" if count == 1 else f"{count:,} rows, from {first}, are"
-
-
-def check_room(
-    survey: Survey,
-    sink: rbnb.Sink,
-    source: str,
-    requested: LimitsRequest,
-    default_bytes: Callable[[], int],
-) -> None:
-    """Refuse an import that the ring is too small to keep whole, even with the requested limits.
-
-    `default_bytes` asks the server what size a new ring gets by default.
-    """
-    if rings := sink.sources(source):
-        limits = _limits_of(rings[0]).grown(requested)[0]
-    else:
-        limits = Limits.new(requested, Limits.unsized(default_bytes()))
+def check_room(survey: Survey, source: str, limits: Limits) -> None:
+    """Refuse an import that a ring with these limits is too small to keep whole."""
     size = survey.nbytes + (survey.time_bytes if limits.counts_times else 0)
     if survey.frames > limits.frames:
         short = f"keep only {limits.frames:,} of {survey.frames:,} frames"
@@ -179,7 +188,7 @@ def check_room(
     raise InvalidArgument(f"ring {source!r} is too small, and would {short}: give --archive all")
 
 
-def _limits_of(ring: rbnb.SourceInfo) -> Limits:
+def limits_of(ring: rbnb.SourceInfo) -> Limits:
     return Limits(
         ring.cache,
         UNLIMITED if ring.archive == "all" else ring.archive,
@@ -189,29 +198,42 @@ def _limits_of(ring: rbnb.SourceInfo) -> Limits:
     )
 
 
-def store(
-    plan: ImportPlan, writer: rbnb.Source, sink: rbnb.Sink, progress: Callable[[int], object]
-) -> list[str]:
-    """Write a plan's frames to the ring.
+def total_of(plans: Sequence[ImportPlan]) -> Survey:
+    total = Survey()
+    for plan in plans:
+        total.extend(plan.survey)
+    return total
 
-    Returns a note if the ring dropped older frames for them.
-    """
-    before = sink.sources(writer.name)[0].frames
-    for name, content in plan.survey.contents.items():
-        writer.register(name, **asdict(content.channel))
-    for frame in plan.view.frames():
-        writer.flush({name: series for name, series in frame.items() if len(series)})
-        progress(sum(map(len, frame.values())))
-    writer.sync()
-    held = sink.sources(writer.name)[0].frames
-    if held.start > before.stop:  # by a limit on age, which no plan foresees
-        raise Error(
-            f"ring {writer.name!r} is too small, and has kept only {len(held):,} of the file's"
-            f" {held.stop - before.stop:,} frames: clear it, and import with --archive all"
+
+def notes_on_plans(plans: Sequence[ImportPlan], source: str) -> list[str]:
+    """Return notes on the samples that are left out or replaced, and on other units."""
+    notes = []
+    if hidden := sum(each.counts.hidden for each in plans):
+        notes.append(
+            f"Samples that were hidden or replaced in the ring stay hidden: {hidden:,}."
+            f" `rbnb channel hidden {source}` lists the spans."
         )
-    if dropped := held.start - before.start:
-        return [
-            f"The ring is full, and has dropped its oldest frames to make room: {dropped:,}."
-            " --archive all keeps everything."
-        ]
-    return []
+    if expired := sum(each.counts.expired for each in plans):
+        notes.append(
+            f"Samples from a time that the ring has dropped are left out: {expired:,}."
+            " --replace stores them."
+        )
+    if replaced := sum(each.counts.replaced for each in plans):
+        notes.append(f"Samples of the ring that are replaced, and so hidden: {replaced:,}.")
+    for plan in plans:
+        for name in plan.other_units.keys() & plan.survey.filled.keys():
+            unit = plan.survey.contents[name].channel.unit
+            notes.append(
+                f"{source}/{name} stays in {plan.other_units[name]}, and only the imported samples"
+                f" are in {unit}."
+            )
+    return [*dict.fromkeys(notes)]
+
+
+def count_line(plans: Sequence[ImportPlan]) -> str:
+    """Say how many of the files' samples are new, and how many are not."""
+    new = sum(each.survey.samples for each in plans)
+    old = sum(each.counts.stored + each.counts.hidden for each in plans)
+    in_files = sum(each.group.survey.samples - each.counts.expired for each in plans)
+    shared = f", {in_files - new - old:,} shared by files" * (in_files > new + old)
+    return f"Samples: {new:,} new, {old:,} in the ring already{shared}."

@@ -1,43 +1,22 @@
 """Checks and adds up a recording's frames before they are stored, and reports the totals."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rbnb.formats.recording import Recording
 from rbnb.model.channel import Channel, check_frame_size
-from rbnb.model.series import Series, channel_of, cut, timing_of
-from rbnb.model.times import MIN_TIME, format_time
+from rbnb.model.series import Series, channel_of, timing_of
+from rbnb.model.times import MAX_TIME, MIN_TIME, format_time
 from rbnb.model.timing import Run, Timing, anchor_of, going_back
 
 Frame = Mapping[str, Series]
 
 _SHOWN_CHARACTERS = 60
-
-
-@dataclass(frozen=True, slots=True)
-class RecordingView:
-    """A recording as it is to be stored: shifted in time, and without the samples to skip.
-
-    `skip` has the number of samples to leave out at the start of each channel.
-    """
-
-    recording: Recording
-    shift: int = 0
-    skip: Mapping[str, int] = field(default_factory=dict)
-
-    def frames(self) -> Iterator[Frame]:
-        left = dict(self.skip)
-        for frame in self.recording.frames():
-            parts = {}
-            for name, series in frame.items():
-                if skipped := min(left.get(name, 0), len(series)):
-                    left[name] -= skipped
-                    series = cut(series, skipped, len(series))
-                parts[name] = _moved(series, self.shift) if self.shift else series
-            yield parts
 
 
 @dataclass(slots=True)
@@ -46,9 +25,12 @@ class ChannelSurvey:
 
     channel: Channel
     samples: int = 0
-    first_time: int = 0
+    first_time: int = MAX_TIME
     last_time: int = MIN_TIME
     first_values: Any = ()  # up to three, to show the user
+    units: list[str] = field(default_factory=list)  # several, if files differ
+    starts: list[int] = field(default_factory=list)  # its first time in each frame of one file
+    splits_ties: bool = False  # whether a frame starts at the time at which the last one ends
 
 
 @dataclass(slots=True)
@@ -61,10 +43,10 @@ class Survey:
     time_bytes: int = 0  # the size of their times
 
     @classmethod
-    def of(cls, view: RecordingView) -> "Survey":
+    def of(cls, frames: Iterable[Frame]) -> "Survey":
         """Read all frames, and refuse one that is too large or whose times go back."""
         survey = cls()
-        for frame in view.frames():
+        for frame in frames:
             size = sum(survey._add(name, series) for name, series in frame.items())
             check_frame_size(size)
             survey.frames += any(map(len, frame.values()))
@@ -81,6 +63,10 @@ class Survey:
         return {name: each for name, each in self.contents.items() if each.samples}
 
     @property
+    def samples(self) -> int:
+        return sum(each.samples for each in self.contents.values())
+
+    @property
     def first_time(self) -> int:
         return min((each.first_time for each in self.filled.values()), default=0)
 
@@ -92,14 +78,21 @@ class Survey:
         """Return this survey with its times shifted."""
         contents = {
             name: replace(
-                each, first_time=each.first_time + shift, last_time=each.last_time + shift
+                each,
+                first_time=each.first_time + shift,
+                last_time=each.last_time + shift,
+                starts=[time + shift for time in each.starts],
             )
-            for name, each in self.contents.items()
+            for name, each in self.filled.items()
         }
-        return replace(self, contents=contents)
+        return replace(self, contents=self.contents | contents)
+
+    def only(self, names: Iterable[str]) -> "Survey":
+        """Return this survey with only some of its channels. The sizes stay those of all."""
+        return replace(self, contents={name: self.contents[name] for name in names})
 
     def extend(self, later: "Survey") -> None:
-        """Add the survey of a later file, whose channels must have the same types."""
+        """Add the survey of another file, whose channels must have the same types."""
         self.frames += later.frames
         self.nbytes += later.nbytes
         self.time_bytes += later.time_bytes
@@ -110,7 +103,9 @@ class Survey:
             elif added.samples:
                 content.channel = content.channel.updated(name, added.channel)
                 content.samples += added.samples
+                content.first_time = min(content.first_time, added.first_time)
                 content.last_time = max(content.last_time, added.last_time)
+                content.units = [*dict.fromkeys(content.units + added.units)]
 
     def _add(self, name: str, series: Series) -> int:
         """Check and count a series, and return the size of its samples in bytes."""
@@ -124,11 +119,25 @@ class Survey:
         if not content.samples:
             content.channel, content.first_time = channel_of(series), timing.first
             content.first_values = series.values[:3].copy()
+            content.units = series.units
+        content.starts.append(timing.first)
+        content.splits_ties |= timing.first == content.last_time
         content.samples += len(series)
         content.last_time = timing.last
-        if series.dtype == "text":
-            return len("".join(series.values).encode())
-        return sum(map(len, series.values)) if series.dtype == "blob" else series.values.nbytes
+        return size_of(series)
+
+
+def size_of(series: Series) -> int:
+    """Return the size of a series' samples in bytes."""
+    if series.dtype == "text":
+        return len("".join(series.values).encode())
+    return sum(map(len, series.values)) if series.dtype == "blob" else series.values.nbytes
+
+
+def moved_frames(recording: Recording, shift: int) -> Iterator[Frame]:
+    """Yield a recording's frames, with their times shifted."""
+    for frame in recording.frames():
+        yield {name: _moved(each, shift) for name, each in frame.items()} if shift else frame
 
 
 def _moved(series: Series, shift: int) -> Series:
@@ -145,7 +154,7 @@ def channel_lines(survey: Survey, source: str, *, values: bool = False) -> Itera
     """Yield a line on each channel's samples, type and times, and optionally its first values."""
     for name, content in survey.filled.items():
         channel = content.channel
-        unit = f", in {channel.unit}" if channel.unit else ""
+        unit = f", in {' then '.join(content.units)}" if content.units else ""
         times = f"{format_time(content.first_time)} to {format_time(content.last_time)}"
         line = f"{source}{'/' * bool(source)}{name}: {content.samples:,} x {channel.type}"
         yield f"{line}, {times}{unit}" + (f": {_first_values(content)}" if values else "")
@@ -164,6 +173,15 @@ def notes_on_files(notes: Mapping[Path, list[str]]) -> Iterator[str]:
             found.setdefault(note_key(text), []).append((path, text))
     for (path, text), *others in found.values():
         yield f"{path}{f' (and {len(others):,} more)' * bool(others)}: {text}"
+
+
+def shown_value(series: Series, index: int | np.intp) -> str:
+    """Return one sample's value as short text, for a message."""
+    value = series.values[index]
+    if series.dtype == "blob":
+        return f"a blob of {len(value):,} bytes"
+    text = repr(value) if series.dtype == "text" else " ".join(str(value).split())
+    return text[:_SHOWN_CHARACTERS] + " ..." * (len(text) > _SHOWN_CHARACTERS)
 
 
 def _first_values(content: ChannelSurvey) -> str:

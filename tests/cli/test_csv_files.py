@@ -79,7 +79,8 @@ def test_export_warns_of_an_expired_window(cli, server, window):
 def test_options_say_what_the_times_are(cli, sink, text, flags):
     Path("in.csv").write_text(text)
     assert cli("import", "in.csv", "--source", "lab", *flags.split()).lines == [
-        "lab/a: 2 x float64, 2025-03-01T12:00:00Z to 2025-03-01T12:00:01Z"
+        "lab/a: 2 x float64, 2025-03-01T12:00:00Z to 2025-03-01T12:00:01Z",
+        "Samples: 2 new, 0 in the ring already.",
     ]
     series = everything(sink)["lab/a"]
     assert (series.values.tolist(), list(series.times)) == ([1, 2], [NOON, NOON + SECOND])
@@ -96,15 +97,14 @@ def test_a_long_file_at_a_rate_is_one_run(cli, sink):
 
 def test_a_fault_in_the_last_row_stores_nothing(cli, sink):
     rows = "".join(f"{n},{'x' * 1000}\n" for n in range(1000))
-    Path("in.csv").write_text(f"time,a\n{rows}5,late\n")
-    assert cli("import", "in.csv", "--source", "lab").error == (
-        "in.csv, line 1002: time goes back, to '5': sort the rows by time"
-    )
+    Path("in.csv").write_text(f"time,a\n{rows}1000,late,again\n")
+    error = cli("import", "in.csv", "--source", "lab").error
+    assert error.startswith("in.csv, line 1002: the header names 2 columns, but this row has 3")
     assert sink.sources() == []
 
 
 def test_an_interrupted_import_says_that_it_is_incomplete(cli, monkeypatch):
-    def interrupt(*arguments):
+    def interrupt(*arguments, **options):
         raise KeyboardInterrupt
 
     Path("in.csv").write_text("time,a\n0,1\n")

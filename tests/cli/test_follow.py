@@ -1,15 +1,21 @@
 import os
 import subprocess
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import pytest
 
+import rbnb
 from rbnb.cli.output import progress
+from rbnb.client.source.source import ImpatientSource
 from rbnb.client.true_clock import TrueClock
 from rbnb.formats.tables.hints import Hints
 from rbnb.importer.file_import import Importer
 from rbnb.importer.growing_files import FileFollower
-from rbnb.importer.plan import store
+from rbnb.importer.ring_reader import RingReader
+from rbnb.importer.writer import ImportWriter
+from rbnb.model.limits import LimitsRequest
 from tests.processes import RBNB, environment, terminate, until
 
 EPOCH = 1_740_830_400
@@ -66,28 +72,48 @@ def test_a_bad_row_ends_it_with_the_cause(server, sink, tmp_path):
     log.write_text("time,a\n" + rows(5, 6))
     with following(server, log) as process:
         until(lambda: held(sink) == [5, 6])
-        append(log, rows(1))
-        assert "line 4: time goes back" in process.communicate(timeout=30)[1]
+        append(log, "never,7\n" + rows(8))
+        assert "line 4: " in process.communicate(timeout=30)[1]
         assert process.returncode == 1
 
 
+def test_in_a_folder_a_bad_file_is_reported_and_the_others_go_on(server, sink, tmp_path):
+    (card := tmp_path / "card").mkdir()
+    (card / "bad.csv").write_text(f"time,a\n{rows(0)}never,7\n{rows(1)}")
+    (card / "good.csv").write_text("time,a\n" + rows(5))
+    with following(server, card) as process:
+        until(lambda: held(sink) == [5])
+        append(card / "good.csv", rows(6))
+        until(lambda: held(sink) == [5, 6])
+        terminate(process)
+        said, warned = process.communicate(timeout=30)
+        assert "Stored 2 samples" in said and warned.count("bad.csv, line 3") == 1
+
+
 @pytest.fixture
-def poll(server, sink, source, tmp_path):
+def poll(server, sink, tmp_path):
     """One look at a folder, so that each state of its files is seen."""
     (tmp_path / "card").mkdir()
+    ring, clock = RingReader(sink, "lab"), TrueClock(server).read
     importer = Importer(
-        "lab", Hints(), False, sink, progress, TrueClock(server).read, lambda: 1 << 30
+        ring, Hints(), LimitsRequest(), False, False, progress, clock, lambda: 1 << 30
     )
-    follower = FileFollower(importer, [tmp_path / "card"])
+
+    def store(plan, notes):
+        turn.notes += notes + writer.store([plan], lambda count: None)
+
+    def on_refusal(path, error):
+        turn.refusals.append(str(error))
 
     def turn():
-        for plan in follower.plans():
-            turn.notes += plan.notes
-            store(plan, source, sink, lambda count: None)
+        follower.poll()
         return held(sink)
 
-    turn.notes = []
-    return turn
+    turn.notes, turn.refusals = [], []
+    follower = FileFollower(importer, [tmp_path / "card"], store, on_refusal)
+    connect = partial(ImpatientSource, "lab", server)
+    with rbnb.Admin(server) as admin, ImportWriter(ring, admin, connect) as writer:
+        yield turn
 
 
 def test_a_folder_in_which_a_logger_starts_a_file_each_day(poll, tmp_path):
@@ -160,3 +186,88 @@ def test_a_block_may_end_within_a_character(poll, tmp_path, half):
     assert poll() == ["x"]
     log.write_bytes(start + row)
     assert poll() == ["x", "€"]
+
+
+def test_a_file_that_appears_later_with_older_rows_is_merged(poll, sink, tmp_path):
+    (log := tmp_path / "card/log.csv").write_text("time,a\n" + rows(5, 8))
+    assert poll() == [5, 8]
+    with sink.monitor("lab/a") as monitor:
+        assert next(monitor)["lab/a"].values[-1] == 8
+        (tmp_path / "card/old.csv").write_text("time,a\n" + rows(0, 5, 6))
+        assert poll() == [0, 5, 6, 8]
+        append(log, rows(9))
+        assert poll() == [0, 5, 6, 8, 9]
+        assert next(monitor)["lab/a"].values.tolist() == [9]
+
+
+def test_the_half_row_of_an_older_file_that_is_being_copied_waits(poll, tmp_path, monkeypatch):
+    (tmp_path / "card/log.csv").write_text("time,a\n" + rows(50))
+    assert poll() == [50]
+    monkeypatch.setattr("rbnb.importer.growing_files.QUIET_SECONDS", 3600)
+    (old := tmp_path / "card/old.csv").write_text(f"time,a\n{rows(0)}{EPOCH + 12},1")
+    assert poll() == poll() == [0, 50]
+    monkeypatch.setattr("rbnb.importer.growing_files.QUIET_SECONDS", 0)
+    append(old, "2")
+    assert poll() == [0, 12, 50]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("bad.csv", f"time,a\n{EPOCH},7\n", "--replace"),
+        ("bad.csv", "time,a\n0,7\n", "it has no dates"),
+        ("bad.csv", f"time,a\n{EPOCH + 9},ERR\n", "not text"),
+        ("bad.wav", "RIFF", "no table in text"),
+    ],
+)
+def test_a_refused_file_costs_only_itself(poll, tmp_path, name, text, cause):
+    (log := tmp_path / "card/log.csv").write_text("time,a\n" + rows(0))
+    assert poll() == [0]
+    (tmp_path / "card" / name).write_text(text)
+    append(log, rows(1))
+    assert poll() == poll() == [0, 1]
+    assert len(poll.refusals) == 1 and name in poll.refusals[0] and cause in poll.refusals[0]
+    (tmp_path / "card" / name).unlink()
+    (tmp_path / "card/bad.csv").write_text("time,a\n" + rows(2, 3))
+    assert poll() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("has_writer", [False, True])
+def test_equal_rows_of_one_time_are_kept_though_they_come_one_by_one(
+    poll, server, tmp_path, has_writer
+):
+    (log := tmp_path / "card/log.csv").write_text("time,a\n")
+    with rbnb.Source("lab", server) if has_writer else nullcontext():
+        for count in range(1, 6):
+            append(log, rows(3))
+            assert poll() == [3] * count
+        append(log, f"{EPOCH + 3},9\n{rows(3, 4)}")
+        assert sorted(poll()) == [3] * 6 + [4, 9]
+    assert not poll.refusals
+
+
+def test_a_clock_that_is_set_back_in_a_growing_file(poll, tmp_path):
+    (log := tmp_path / "card/log.csv").write_text("time,a\n" + rows(0, 2, 4))
+    assert poll() == [0, 2, 4]
+    append(log, rows(1))
+    assert poll() == [0, 1, 2, 4]
+    append(log, f"{EPOCH + 2},20\n{rows(5)}")
+    assert poll() == [0, 1, 2, 20, 4, 5]
+
+
+def test_rows_after_a_stamp_in_the_future_are_no_backfill(poll, tmp_path):
+    now = int(time.time())
+    (log := tmp_path / "card/log.csv").write_text(f"time,a\n{now + 3000},1\n")
+    assert poll() == [1]
+    append(log, f"{now},2\n")
+    assert poll() == [2, 1]
+    assert "backfill" not in " ".join(poll.notes)
+
+
+def test_the_ring_is_left_to_a_writer_that_has_been_seen(poll, server, sink, tmp_path):
+    (log := tmp_path / "card/log.csv").write_text("time,a\n" + rows(0))
+    with rbnb.Source("lab", server):
+        assert poll() == [0]
+    append(log, rows(1))
+    assert poll() == [0, 1]
+    assert not sink.sources("lab")[0].connected

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import rbnb
+
 EPOCH = 1_740_830_400  # noon on 1 March 2025
 
 
@@ -31,7 +33,7 @@ def test_a_grown_file_adds_only_its_new_rows(bring, sink):
     write("log.csv", range(5))
     assert bring("log.csv").lines == [
         "lab/a: 2 x float64, 2025-03-01T12:00:03Z to 2025-03-01T12:00:04Z",
-        "Samples that the ring has already are left out: 3.",
+        "Samples: 2 new, 3 in the ring already.",
     ]
     assert bring("log.csv").lines[-1] == "There is nothing new to store."
     assert held(sink) == [0, 1, 2, 3, 4]
@@ -53,46 +55,44 @@ def test_a_newest_first_file_whose_window_has_moved_on(bring, sink):
     assert held(sink) == [0, 1, 2, 3, 4]
 
 
-def test_a_value_that_was_caught_half_written_is_followed_by_the_whole_one(bring, sink):
+def test_a_value_that_was_caught_half_written_is_put_right_by_a_replace(bring, sink):
     Path("log.csv").write_text(f"time,a\n{EPOCH},1\n{EPOCH + 1},2")
     assert "has no line end" in bring("log.csv").out
     Path("log.csv").write_text(f"time,a\n{EPOCH},1\n{EPOCH + 1},25\n{EPOCH + 2},3\n")
-    assert bring("log.csv").status == 0
+    assert "has 2.0 at 2025-03-01T12:00:01Z, and the file has 25.0" in bring("log.csv").error
+    assert "replaced, and so hidden: 1." in bring("log.csv", "--replace").out
     assert bring("log.csv").lines[-1] == "There is nothing new to store."
-    assert held(sink) == [1, 2, 25, 3]
+    assert held(sink) == [1, 25, 3]
 
 
 @pytest.mark.parametrize(
-    ("seconds", "rows"),
-    [
-        (range(2, 9), "2 rows, from 2025-03-01T12:00:04Z, are"),
-        ([0, 1], "2 rows, from 2025-03-01T12:00:00Z, are"),
-        ([4], "1 row, at 2025-03-01T12:00:04Z, is"),
-    ],
+    ("seconds", "new", "old"), [(range(2, 9), 3, 4), ([0, 1], 2, 0), ([4], 1, 0)]
 )
-def test_rows_that_would_fill_a_hole_are_counted_and_refused(bring, sink, seconds, rows):
+def test_rows_that_fill_a_hole_are_counted_and_stored(bring, sink, seconds, new, old):
     write("log.csv", [2, 3, 6, 7])
     bring("log.csv")
     write("log.csv", seconds)
-    error = bring("log.csv").error
-    assert f"{rows} older than the newest in ring 'lab'" in error and "source of its own" in error
-    assert held(sink) == [2, 3, 6, 7]
+    assert bring("log.csv").lines[-1] == f"Samples: {new} new, {old} in the ring already."
+    assert held(sink) == sorted({2, 3, 6, 7, *seconds})
 
 
 def test_another_loggers_values_are_not_taken_for_rows_that_the_ring_has(bring, sink):
     write("attic.csv", range(3))
     write("cellar.csv", range(5), lambda second: second + 10)
     bring("attic.csv")
-    assert "ring 'lab' has other values" in bring("cellar.csv").error
+    assert bring("cellar.csv").error == (
+        "cellar.csv: lab/a has 0.0 at 2025-03-01T12:00:00Z, and the file has 10.0: give --replace"
+        " to put the file's values in place of the ring's, or choose another --source"
+    )
     assert held(sink) == [0, 1, 2]
 
 
-def test_another_loggers_only_row_at_the_newest_time_is_kept_beside_it(bring, sink):
+def test_another_loggers_only_row_at_the_newest_time_is_refused_too(bring, sink):
     write("attic.csv", [0])
     write("cellar.csv", [0], lambda second: 10)
     bring("attic.csv")
-    assert "at the ring's newest time, with other values" in bring("cellar.csv").out
-    assert held(sink) == [0, 10]
+    assert "--replace" in bring("cellar.csv").error
+    assert held(sink) == [0]
 
 
 @pytest.mark.parametrize(("first", "second"), [("E4", "7"), (2**60, 7)])
@@ -109,8 +109,30 @@ def test_rows_that_the_ring_has_dropped_are_left_out_with_a_note(bring, sink):
         result = bring("log.csv", "--cache", 1, "--archive", 2)
     assert "has dropped its oldest frames" in result.out
     write("log.csv", range(7))
-    assert "2 rows, from 2025-03-01T12:00:00Z, are older than all" in bring("log.csv").out
+    assert "that the ring has dropped are left out: 2." in bring("log.csv").out
     assert held(sink) == [4, 5, 6]
+    assert "Samples: 4 new, 3 in" in bring("log.csv", "--archive", "all").out
+    assert held(sink) == [*range(7)]
+
+
+def test_a_ring_that_has_dropped_a_whole_channel_takes_only_its_later_rows(bring, server, sink):
+    write("log.csv", range(10, 13))
+    bring("log.csv", "--cache", 1, "--archive", 3)
+    with rbnb.Source("lab", server) as source:
+        for second in range(3):
+            source.flush({"b": 0}, time=EPOCH + 50 + second)
+    write("log.csv", range(9, 15))
+    assert "dropped are left out: 3." in bring("log.csv").out
+    assert held(sink) == [9, 13, 14]
+
+
+def test_a_cleared_ring_takes_its_files_again_in_any_order(bring, cli, sink):
+    write("1.csv", range(3))
+    write("2.csv", range(3, 6))
+    bring("1.csv", "2.csv")
+    assert cli("ring", "clear", "lab", "--yes").status == 0
+    bring("2.csv"), bring("1.csv")
+    assert held(sink) == [*range(6)]
 
 
 def test_a_new_column_is_stored_from_its_start(bring, sink):
@@ -124,7 +146,7 @@ def test_a_new_column_is_stored_from_its_start(bring, sink):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (f"time,b,a\n,,K\n{EPOCH + 9},1,280\n", "lab/a is in °C, not K"),
+        (f"time,b,a\n,,K\n{EPOCH - 9},1,280\n{EPOCH + 9},1,280\n", "lab/a is in °C, not K"),
         (f"time,b,a\n{EPOCH + 9},1,ERR\n", "--missing names marks"),
     ],
 )
@@ -149,7 +171,7 @@ def test_a_dry_run_shows_what_is_new_and_stores_nothing(bring, sink):
     write("log.csv", range(6))
     assert bring("log.csv", "--dry-run").lines == [
         "lab/a: 4 x float64, 2025-03-01T12:00:02Z to 2025-03-01T12:00:05Z: 2.0, 3.0, 4.0 ...",
-        "Samples that the ring has already are left out: 2.",
+        "Samples: 4 new, 2 in the ring already.",
         "This was a dry run, so nothing is stored.",
     ]
     assert held(sink) == [0, 1]
@@ -167,22 +189,32 @@ def test_a_folder_is_stored_in_the_order_of_its_times(bring, sink):
     Path("card/photo.jpg").touch()
     result = bring("card")
     assert result.lines[0] == "lab/a: 9 x float64, 2025-03-01T12:00:00Z to 2025-03-01T12:00:08Z"
+    assert result.lines[-1] == "Samples: 9 new, 0 in the ring already, 2 shared by files."
     assert "may.csv: It has no rows" in result.out and "photo.jpg" in result.err
     assert held(sink) == list(range(9))
 
 
 def test_one_bad_file_among_several_stores_nothing(bring, sink):
     write("card/1.csv", range(3))
-    write("card/2.csv", [5, 6, 4, 7])
-    assert bring("card").error.startswith(f"card{os.sep}2.csv, line 4: time goes back")
+    Path("card/2.csv").write_text(f"time,a\n{EPOCH + 5},5\n{EPOCH + 6},6\n,4\n{EPOCH + 7},7\n")
+    assert bring("card").error.startswith(f"card{os.sep}2.csv, line 4: the row has no time")
     assert sink.sources() == []
 
 
-@pytest.mark.parametrize(("seconds", "offset"), [([1, 3, 5], 0), ([0, 2, 4, 6], 10), ([1], 0)])
-def test_files_that_differ_where_they_meet_store_nothing(bring, sink, seconds, offset):
+@pytest.mark.parametrize("seconds", [[1, 3, 5], [1]])
+def test_files_fill_each_others_holes(bring, sink, seconds):
     write("card/1.csv", [0, 2, 4])
-    write("card/2.csv", seconds, lambda second: second + offset)
-    error = bring("card").error
+    write("card/2.csv", seconds)
+    assert bring("card").status == 0
+    assert held(sink) == sorted([0, 2, 4, *seconds])
+
+
+@pytest.mark.parametrize("flags", [[], ["--replace"]])
+@pytest.mark.parametrize("seconds", [[0, 2, 4, 6], [4, 5], [2]])
+def test_files_that_differ_where_they_meet_store_nothing(bring, sink, seconds, flags):
+    write("card/1.csv", [0, 2, 4])
+    write("card/2.csv", seconds, lambda second: second + 10)
+    error = bring("card", *flags).error
     assert f"card{os.sep}2.csv" in error and f"card{os.sep}1.csv" in error
     assert "source of its own" in error
     assert sink.sources() == []

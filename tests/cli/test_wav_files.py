@@ -116,7 +116,7 @@ def test_another_kind_of_file_stores_nothing(cli, sink, content):
 @pytest.mark.parametrize(
     ("kind", "shape", "start", "message"),
     [
-        ("s24", (9,), "2025-03-01T11:00Z", "time would go back"),
+        ("s24", (99_999,), "2025-03-01T11:59:59.5Z", "give --replace"),
         ("s16", (9,), "2025-03-01T13:00Z", "has dtype int32, not int16"),
         ("s32", (9,), "2025-03-01T13:00Z", "has 24-bit samples, not 32-bit"),
         ("s24", (9, 2), "2025-03-01T13:00Z", "shape (), not (2,)"),

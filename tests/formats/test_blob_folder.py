@@ -91,6 +91,14 @@ def test_an_index_of_the_users_own(tmp_path):
     assert next(FolderRecording(tmp_path).frames())["cam"].mime == "image/png"
 
 
+def test_an_index_may_be_in_any_order(tmp_path):
+    for name in "ab":
+        (tmp_path / name).write_text(name)
+    rows = "1970-01-01T00:00:02Z,cam,a\n1970-01-01T00:00:01Z,cam,b"
+    (tmp_path / "index.csv").write_text(HEADER + rows)
+    assert read(tmp_path) == [("cam", 1, b"b"), ("cam", 2, b"a")]
+
+
 @pytest.mark.parametrize(
     ("index", "message"),
     [
@@ -101,10 +109,6 @@ def test_an_index_of_the_users_own(tmp_path):
             "line 2: 'gone.png' is not a file in the folder",
         ),
         (HEADER + "1970-01-01T00:00:01Z,cam,../outside.png", "is not a file in the folder"),
-        (
-            HEADER + "1970-01-01T00:00:02Z,cam,a.png\n1970-01-01T00:00:01Z,cam,a.png",
-            "line 3: time goes back",
-        ),
         (HEADER + "2025-03-01T12:00,cam,a.png", "line 2: .*zone"),
         (HEADER + "1970-01-01T00:00:01Z,cam*,a.png", "line 2: .*may not hold"),
     ],

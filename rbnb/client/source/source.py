@@ -96,6 +96,8 @@ class Source(ClosedOnExit):
         How long opening may take.
     """
 
+    _PATIENCE = 3600  # at most so many seconds of `timeout` count for the wait for a busy ring
+
     def __init__(
         self,
         name: str,
@@ -140,7 +142,7 @@ class Source(ClosedOnExit):
             skips=True,
             # The server must stop waiting for a busy ring before our own timeout, since its error
             # names the cause.
-            wait=int(min(seconds, 3600) * 0.8 * SECOND) if wait else None,
+            wait=int(min(seconds, self._PATIENCE) * 0.8 * SECOND) if wait else None,
         )
         self._address = endpoint.address
         self._on_full = on_full
@@ -407,3 +409,9 @@ class Source(ClosedOnExit):
         if found:
             self._reports.warn(found.describe(self._name))
         self._uplink.wake()  # the disagreement is reported to the server
+
+
+class ImpatientSource(Source):
+    """A source that raises `SourceBusy` at once, for a program that can backfill instead."""
+
+    _PATIENCE = 0

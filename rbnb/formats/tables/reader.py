@@ -22,11 +22,13 @@ from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.number_format import check_decimal_marks
 from rbnb.formats.tables.parquet import ParquetTable
 from rbnb.formats.tables.row_buffer import ParsedRows, RowBuffer
+from rbnb.formats.tables.row_order import sorted_rows
 from rbnb.formats.tables.stray_lines import StrayLines
 from rbnb.formats.tables.table import BadLine, Column, Table, TableRows, column_indexes
 from rbnb.formats.tables.text.delimited import DelimitedTable
 from rbnb.formats.tables.text.json_lines import JsonTable
 from rbnb.formats.tables.text.text_file import TextFile
+from rbnb.formats.tables.times.date_column import DateTimeReader
 from rbnb.formats.tables.times.row_times import RowTimeReader
 from rbnb.formats.tables.times.timeline import RunFinder, Timeline
 from rbnb.formats.tables.value_column import ValueColumn, notes_on_likely_markers
@@ -63,6 +65,9 @@ class TableRecording:
         self._names: dict[int, str] = {}
         self._renames: list[str] = []  # notes on columns whose channels have other names
         self._time_notes: list[str] = []
+        self._sorted: RowBuffer | None = None  # the rows in order of time, once that is needed
+        # How often a row's time was later, or earlier, than the last.
+        self._rises = self._falls = 0
         self._headings_seen = 0  # how many of the table's headings have been looked at
         with self._errors_explained():
             self._table = _open(path, hints, self._strays, self.progress)
@@ -74,8 +79,15 @@ class TableRecording:
                 self._strays.no_rows()
                 raise NoRows("it has no values besides its times")
         self._backward = self._falls > self._rises  # the rows are newest first
-        timed = bool(self._row_times.indexes)
-        self._timeline = Timeline(self._row_times.zone, hints, timed, self._time_text_on)
+        steps_back = min(self._falls, self._rises)
+        self._timeline = Timeline(
+            self._row_times.zone,
+            hints,
+            self._time_text_on,
+            timed=bool(self._row_times.indexes),
+            dateless=isinstance(self._row_times.reader, DateTimeReader) and not self.dated,
+            jumbled=steps_back > 2 + (self._falls + self._rises) // 100,
+        )
         self._timeline_after = self._timeline  # the timeline as `frames` last left it
         if self.dated and hints.start is not None:
             first = format_time(int(next(self._buffer.read(self._backward)).times[0]))
@@ -100,20 +112,36 @@ class TableRecording:
         channels = {index: self._channel(index) for index in self._columns}
         headings = self._table.headings
         finders = {at: RunFinder(rate) for at in channels if (rate := headings[at].rate)}
-        timeline = self._timeline.fork()
         # Even a channel with no samples is described.
         yield {name: empty_series(name, channels[at]) for at, name in self._names.items()}
         with self._errors_explained():
-            for lines, stated, zoned, samples in self._buffer.read(self._backward):
-                whole, frame = timeline.advance(stated, zoned, lines), {}
-                for index, (present, values) in samples.items():
+            for whole, rows in self._in_order():
+                frame = {}
+                for index, (present, values) in rows.samples.items():
                     timing = whole if present is None else Timing([whole.to_array()[present]])
                     if index in finders:
                         timing = finders[index].runs_in(timing.to_array())
                     name = self._names[index]
                     frame[name] = Series(name, channels[index], timing, values)
                 yield frame
-            self._time_notes, self._timeline_after = timeline.finish(), timeline
+
+    def _timed(self) -> Iterator[tuple[Timing, ParsedRows]]:
+        """Yield each chunk of rows with its times in UTC, which depend on the order of the rows."""
+        timeline = self._timeline.fork()
+        for rows in self._buffer.read(self._backward):
+            yield timeline.advance(rows.times, rows.zoned, rows.lines), rows
+        self._time_notes, self._timeline_after = timeline.finish(), timeline
+
+    def _in_order(self) -> Iterator[tuple[Timing, ParsedRows]]:
+        """Yield what `_timed` does, but sorted by time."""
+        # Even rising times may go back in UTC, if only some of them state their zone.
+        goes_back = len(self._zoned) > 1 or (self._rises if self._backward else self._falls)
+        if self.hints.rate or not goes_back:
+            return self._timed()
+        if self._sorted is None:
+            chunks = (rows._replace(times=whole.to_array()) for whole, rows in self._timed())
+            self._sorted = sorted_rows(chunks)
+        return ((Timing([rows.times]), rows) for rows in self._sorted.read(False))
 
     def grow(self) -> bool:
         """Parse the rows added since the last read. From then on, `frames` gives only those.
@@ -132,11 +160,12 @@ class TableRecording:
         Returns false if a column's type or the order of dates changed, and the rows must be reread.
         """
         self._buffer, reader = RowBuffer(), self._row_times.reader
+        self._sorted = None
         if not resume:
             self._filled: set[int] = set()  # the indexes of the columns that have samples
-            # How often a row's time was later, or earlier, than the last.
             self._rises = self._falls = 0
             self._last_time = np.empty(0, np.int64)
+            self._zoned: set[bool] = set()  # whether rows state their zone
             self._strays.reset()
             if reader:
                 reader.restart()
@@ -169,6 +198,7 @@ class TableRecording:
         joined, self._last_time = np.concatenate([self._last_time, times]), times[-1:]
         self._rises += int(np.count_nonzero(joined[1:] > joined[:-1]))
         self._falls += int(np.count_nonzero(joined[1:] < joined[:-1]))
+        self._zoned |= {bool(zoned.all()), bool(zoned.any())}
         samples = {}
         for index, cells in rows.cells.items():
             if (column := self._columns.get(index)) and cells.null_count < len(cells):

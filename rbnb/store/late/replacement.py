@@ -28,12 +28,19 @@ class Replacement(NamedTuple):
 
 
 def replacement(
-    view: ChannelView, frames: Int64s, lows: Int64s, highs: Int64s, times: Int64s, column: Column
+    view: ChannelView,
+    frames: Int64s,
+    lows: Int64s,
+    highs: Int64s,
+    times: Int64s,
+    column: Column,
+    converts: bool,
 ) -> Replacement:
     """Compare replacing frames with a channel.
 
     The frames are given by their numbers in the block, and their first and last times. `times` and
-    `column` are all their samples, sorted.
+    `column` are all their samples, sorted. If they are in another unit, `converts` is true, and
+    none of them is a repeat.
     """
     order = lows.argsort(kind="stable")
     frames, lows, highs = frames[order], lows[order], highs[order]
@@ -46,7 +53,7 @@ def replacement(
     if not len(frames):
         return Replacement(spans, frames, replacing)
     survey = _Survey(view, lows, highs, times, column)
-    unchanged = survey.unchanged()
+    unchanged = survey.unchanged() & (not converts)
     hiding = np.flatnonzero(survey.holds & ~unchanged)
     # Two frames cannot share a span if anything that must stay visible lies between them.
     obstacles = (survey.holds_before.astype(np.int64) + unchanged).cumsum()[hiding]

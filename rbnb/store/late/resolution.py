@@ -87,7 +87,8 @@ def resolve(
             strictly = policy.compares_newest([track], catalog)
             comparison = _Comparison(track, newest, policy.mode, replacing, strictly=strictly)
             for name in track.names:
-                is_repeat, own_spans = comparison.compare(view.channel(name))
+                unit = policy.declared[name].unit if name in policy.declared else None
+                is_repeat, own_spans = comparison.compare(view.channel(name), unit)
                 groups.setdefault(np.packbits(is_repeat).tobytes(), (is_repeat, []))[1].append(name)
                 for span in own_spans:
                     spans.setdefault(span, []).append(name)
@@ -124,8 +125,13 @@ class _Comparison:
         if mode is LateMode.COPY:
             self._may_repeat &= ~replacing[as_array(track.layout.frames)]
 
-    def compare(self, view: ChannelView) -> tuple[Bools, Sequence[tuple[int, int, int]]]:
-        """Return for each sample of a channel whether it is a repeat, and the spans to hide."""
+    def compare(
+        self, view: ChannelView, unit: str | None
+    ) -> tuple[Bools, Sequence[tuple[int, int, int]]]:
+        """Return for each sample of a channel whether it is a repeat, and the spans to hide.
+
+        `unit` is the one that the session has declared. Equal numbers in another unit are replaced.
+        """
         if not self._may_repeat.any() or self._fills_gap(view):
             return np.zeros(self._track.timing.count, bool), ()
         (_, whole, row), (order, times, frames) = self._places[view.name], self._sorted
@@ -134,7 +140,10 @@ class _Comparison:
         layout = self._track.layout
         if self._mode is LateMode.REPLACE:
             numbers = as_array(layout.frames)
-            found = replacement(view, numbers, self._lows, self._highs, times, column)
+            converts = unit is not None and _other_unit(view, unit, *self._track.timing.limits)
+            found = replacement(
+                view, numbers, self._lows, self._highs, times, column, bool(converts)
+            )
             self._replacing[found.replacing] = True
             return np.isin(numbers, found.unchanged).repeat(layout.counts), found.spans
         if self._mode is LateMode.COPY:
@@ -190,24 +199,29 @@ def _described(
                 # In a copy, the mirror is the live writer, whatever the session calls itself.
                 is_backfill = bool(block.flagged(BACKFILL)[0]) or view.ring.is_copy
                 own = view.channel(name)
-                if period := _own_period(own, change, Period(low, high), policy.mode, is_backfill):
-                    changes.append((name, change, period))
+                changes.append(
+                    (name, *_own_change(own, change, Period(low, high), policy.mode, is_backfill))
+                )
     return changes
 
 
-def _own_period(
-    view: ChannelView, change: Channel, times: Period, mode: LateMode, is_backfill: bool
-) -> Period | None:
-    """Return the period that new samples at these times may relabel: the gap in which they lie.
+def _other_unit(view: ChannelView, unit: str, low: int, high: int) -> str | None:
+    """Return a unit other than this one that samples from `low` to `high` have, if there is any."""
+    units = view.channel.of_samples(low, high, view.first_from).units
+    return next((each for each in units if each != unit), None)
 
-    If stored samples lie among them, there is none, and a different unit is refused.
+
+def _own_change(
+    view: ChannelView, change: Channel, times: Period, mode: LateMode, is_backfill: bool
+) -> tuple[Channel, Period]:
+    """Return what new samples at these times may relabel: the gap in which they lie.
+
+    If stored samples lie among them, they bring only their unit, which must be that of those.
     """
     low, high = times
     if mode is not LateMode.REPLACE and view.first_from(low, until=high) is not None:
-        units = view.channel.during(low, high).units
-        if change.unit is None or units == [change.unit]:
-            return None
-        other = next(unit for unit in units if unit != change.unit)
+        if change.unit is None or not (other := _other_unit(view, change.unit, low, high)):
+            return Channel(unit=change.unit), times
         cause = (
             f"channel {view.name!r} has samples in {other!r} from {format_time(low)} to"
             f" {format_time(high)}, so it cannot take others in {change.unit!r} among them"
@@ -217,4 +231,4 @@ def _own_period(
     before, after = view.last_until(low - 1), view.first_from(high + 1)
     # What comes after a backfill is the live writer's, whose metadata it must leave alone.
     last = after - 1 if after is not None else high if is_backfill else MAX_TIME
-    return Period(MIN_TIME if before is None else before + 1, last)
+    return change, Period(MIN_TIME if before is None else before + 1, last)

@@ -1,4 +1,4 @@
-"""Turns the times that a table states into its frames' timing: in UTC, in order, and as runs."""
+"""Turns the times that a table states into its frames' timing: in UTC, and as runs."""
 
 from collections.abc import Callable
 from copy import copy
@@ -9,7 +9,8 @@ import numpy as np
 
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.table import BadLine
-from rbnb.formats.tables.times.zones import LocalTimeConverter, zone_that_repeats
+from rbnb.formats.tables.times.zones import LocalTimeConverter, first_repeated, zone_that_repeats
+from rbnb.model.plurals import counted
 from rbnb.model.times import HOUR, SECOND, Int64s
 from rbnb.model.timing import Run, Timing, anchor_of
 
@@ -17,18 +18,32 @@ _MAX_RUNS = 2000  # in one frame; times that need more are stored one by one
 
 
 class Timeline:
-    """Converts successive chunks of row times to UTC, and refuses times that go back.
+    """Converts successive chunks of row times to UTC, and refuses steps back that are ambiguous.
 
     With a `--rate`, all rows form one run. If the table is `timed`, meaning that it has a time
     column, those times are checked against the run. `cell_on` returns the text of the time on a
-    line, for error messages.
+    line, for error messages. `dateless` means that the table has only times of day, and `jumbled`
+    that its times go back all the time.
     """
 
     def __init__(
-        self, zone: tzinfo | None, hints: Hints, timed: bool, cell_on: Callable[[int], str]
+        self,
+        zone: tzinfo | None,
+        hints: Hints,
+        cell_on: Callable[[int], str],
+        *,
+        timed: bool,
+        dateless: bool,
+        jumbled: bool,
     ) -> None:
         self._zone, self._hints, self._timed, self._cell_on = zone, hints, timed, cell_on
+        self._dateless, self._jumbled = dateless, jumbled
+        has_one_offset = zone is not None and zone.utcoffset(None) is not None
+        # A lone step back may show that the logger did not keep to the offset that the user has
+        # given. Among jumbled rows it shows nothing.
+        self._trusts_zone = jumbled and bool(hints.timezone) and has_one_offset
         self._converter = LocalTimeConverter(zone or UTC)
+        self._steps_back = self._first_back = 0  # how often time goes back, and the first such line
         self._before = np.empty(0, np.int64)  # the last two times
         # With a `--rate`, the first time and the rows so far. Without, the rows that repeat a time.
         self._start = self._count = self._repeats = 0
@@ -58,12 +73,11 @@ class Timeline:
         self._before = joined[-2:]
         stalled = np.flatnonzero(joined[1:] <= joined[:-1]) + 1  # rows not later than the last
         stalled = stalled[stalled >= known]
-        for at in stalled[joined[stalled] < joined[stalled - 1]][:1]:
-            row, back = at - known, int(joined[at - 1]) - int(joined[at])
-            if local[row] and back <= HOUR and zone_that_repeats(stated[row], None, any_zone=True):
-                raise self._clocks_changed(stated[row], lines[row], "time goes back, to")
-            cell = self._cell_on(lines[row])
-            raise BadLine(lines[row], f"time goes back, to {cell!r}: sort the rows by time")
+        is_back = joined[stalled] < joined[stalled - 1]
+        back, stalled = stalled[is_back], stalled[~is_back]
+        if len(rows := back - known):
+            is_short = joined[back - 1] <= joined[back] + HOUR
+            self._check_steps_back(stated[rows], local[rows], lines[rows], is_short)
         hourly = stalled[(stalled > 1) & (joined[stalled - 1] - joined[stalled - 2] == HOUR)]
         for row in (hourly - known)[local[hourly - known] & (not self._hints.timezone)]:
             # Where times repeat throughout, as with several sensors, a repeated hour is no sign
@@ -82,6 +96,11 @@ class Timeline:
             notes.append("Times with no zone are read as UTC; --timezone names another.")
         elif self._has_local_times and self._zone != UTC and not self._hints.timezone:
             notes.append(f"Times are {self._zone}, as the header says; --timezone names another.")
+        if self._steps_back:
+            notes.append(
+                f"Time goes back on {counted(self._steps_back, 'row')}, first on line"
+                f" {self._first_back}. Each row is stored at its own time, and all are kept."
+            )
         if self._repeats:
             notes.append(f"Rows with the time of the row before are kept: {self._repeats:,}.")
         if self._hints.rate and self._hints.rate > SECOND:
@@ -89,6 +108,27 @@ class Timeline:
                 "The step is finer than a nanosecond, so samples share times; the --rate is kept."
             )
         return notes
+
+    def _check_steps_back(
+        self, stated: Int64s, local: np.ndarray, lines: Int64s, is_short: np.ndarray
+    ) -> None:
+        """Count rows that are earlier than the row before, and refuse one whose time is in doubt.
+
+        `is_short` marks those that go back by an hour at most.
+        """
+        if self._dateless and not is_short.all():
+            line = lines[is_short.argmin()]
+            raise BadLine(
+                line,
+                f"time goes back, to {self._cell_on(line)!r}, which may be on the next day:"
+                " add a column of dates, or import each day by itself",
+            )
+        suspects = np.flatnonzero(local & is_short & (not self._trusts_zone))
+        if (found := first_repeated(stated[suspects])) is not None:
+            row = suspects[found]
+            raise self._clocks_changed(stated[row], lines[row], "time goes back, to")
+        self._first_back = self._first_back or int(lines[0])
+        self._steps_back += len(lines)
 
     def _at_rate(self, rate: Fraction, times: Int64s, lines: Int64s) -> Timing:
         """Return the rows as the next part of the run. Refuse a time over half a step off."""
@@ -114,7 +154,9 @@ class Timeline:
         return BadLine(
             line,
             f"{what} {self._cell_on(line)!r}, as when daylight saving ends and an hour is repeated:"
-            f" name the place whose clocks the logger followed, as in --timezone {zone}",
+            f" name the place whose clocks the logger followed, as in --timezone {zone}"
+            + ", or give its one offset"
+            * self._jumbled,
         )
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import cache
 from itertools import pairwise, product
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from rbnb.formats.tables.table import BadLine
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.times import HOUR, SECOND, Int64s
+from rbnb.model.times import DAY, HOUR, SECOND, Int64s
 
 # Hours east of UTC, for the abbreviations that have only one meaning.
 ABBREVIATIONS = {"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MEZ": 1}
@@ -92,7 +93,7 @@ def zone_that_repeats(local: int, offset: timedelta | None, *, any_zone: bool) -
 
     Well-known zones are tried first, and without `any_zone` only they are tried.
     """
-    others = sorted(filter(_PLACE.fullmatch, available_timezones())) if any_zone else []
+    others = [*_places()] if any_zone else []
     # Try the offset from before the clocks went back first, since headers usually give that one.
     for names, fold in product([[*_ZONES_BY_PAIR.values()], others], (0, 1)):
         for name in names:
@@ -101,6 +102,29 @@ def zone_that_repeats(local: int, offset: timedelta | None, *, any_zone: bool) -
             if offsets[0] > offsets[1] and offset in (None, offsets[fold]):  # type: ignore[operator]
                 return name
     return None
+
+
+def first_repeated(local: Int64s) -> int | None:
+    """Return the index of the first of these local times that any zone's clocks show twice."""
+    quarters, firsts = np.unique(local // _QUARTER * _QUARTER, return_index=True)
+    for first, time in sorted(zip(firsts.tolist(), quarters.tolist(), strict=True)):
+        if _clocks_go_back_near(time // DAY) and zone_that_repeats(time, None, any_zone=True):
+            return int(first)
+    return None
+
+
+@cache
+def _places() -> dict[str, ZoneInfo]:
+    return {
+        name: ZoneInfo(name) for name in sorted(available_timezones()) if _PLACE.fullmatch(name)
+    }
+
+
+@cache
+def _clocks_go_back_near(day: int) -> bool:
+    before, after = wall_clock((day - 1) * DAY), wall_clock((day + 2) * DAY)
+    offsets = ((zone.utcoffset(before), zone.utcoffset(after)) for zone in _places().values())
+    return any(early > late for early, late in offsets)  # type: ignore[operator]
 
 
 class LocalTimeConverter:
@@ -153,6 +177,8 @@ class LocalTimeConverter:
         """Return how many of these rows in a repeated hour come before the clocks go back."""
         if self._second_pass:
             return 0
+        if len(self._tail) and self._tail[-1] > local[0] + HOUR:  # it comes from later rows
+            raise self._fault(local[0], line, "occurs twice")
         back = np.diff(local, prepend=self._tail[-1:] if len(self._tail) else local[0]) < 0
         earlier = self._tail[self._tail < local[0]]
         if not back.any() and len(earlier) and local[0] - earlier[-1] >= HOUR:

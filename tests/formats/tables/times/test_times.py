@@ -2,6 +2,7 @@ from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -255,6 +256,46 @@ def test_newest_first_is_turned_and_repeated_times_are_kept(read):
     assert "newest first" in found.notes and "row before are kept: 1." in found.notes
 
 
+class TestRowsOutOfOrder:
+    def test_each_gets_its_own_time(self, read):
+        found = read(rows(0, 1, 5, 2, 5))
+        assert found.values == {"a": [0, 1, 3, 2, 4]}
+        assert found.nanoseconds == {"a": [each * SECOND for each in (0, 1, 2, 5, 5)]}
+        assert "Time goes back on 1 row, first on line 5." in found.notes
+
+    def test_sparse_columns_and_texts_stay_with_their_rows(self, read):
+        order = np.random.default_rng(0).permutation(60).tolist()
+        cells = (f"{n},{n},{n if n % 3 else ''},{'' if n % 7 else f'x{n}'}\n" for n in order)
+        found = read("time,a,b,c\n" + "".join(cells))
+        thirds, sevenths = [n for n in range(60) if n % 3], range(0, 60, 7)
+        assert found.values == {"a": [*range(60)], "b": thirds, "c": [f"x{n}" for n in sevenths]}
+        assert found.nanoseconds["b"] == [n * SECOND for n in thirds]
+        assert found.nanoseconds["c"] == [n * SECOND for n in sevenths]
+
+    def test_a_clock_that_is_set_back_on_another_day_is_no_change_of_zone(self, read):
+        found = read(rows(*(f"2025-07-15 {each}" for each in ("02:00", "02:30", "02:10", "03:00"))))
+        assert found.values == {"a": [0, 2, 1, 3]}
+
+    def test_a_row_with_a_zone_of_its_own_is_sorted_in_utc(self, read):
+        found = read(rows("2025-07-15 12:00Z", "2025-07-15 13:00"), timezone=BERLIN)
+        assert found.values == {"a": [1, 0]}
+
+    def test_a_jump_back_into_a_repeated_hour_is_refused(self, read):
+        text = rows("2025-10-27 00:00", "2025-10-28 00:00", "2025-10-26 02:30", "2025-10-26 04:00")
+        with pytest.raises(InvalidArgument, match=r"line 4: .*occurs twice"):
+            read(text, timezone=BERLIN)
+
+    def test_a_given_offset_settles_jumbled_rows_but_no_lone_step(self, read):
+        jumbled = rows(*(f"2025-10-26 02:{minute ^ 1:02}" for minute in range(10)))
+        with pytest.raises(InvalidArgument, match=r"daylight saving .* give its one offset"):
+            read(jumbled)
+        assert read(jumbled, timezone=UTC).times() == [
+            f"2025-10-26T02:{minute:02}:00" for minute in range(10)
+        ]
+        with pytest.raises(InvalidArgument, match="daylight saving"):
+            read(rows(*TestDaylightSaving.NIGHT), timezone=UTC)
+
+
 def test_a_step_below_a_nanosecond_is_kept_as_a_rate(read):
     text = rows(*(f"{n * 4}e-10" for n in range(6)))
     with pytest.raises(InvalidArgument, match=r"finer than a nanosecond.* --rate 2.5e\+09"):
@@ -294,7 +335,7 @@ def test_each_assumption_is_stated(read, cell, note):
         ("Year,Month,Day,Hour,Min,Max\n2025,3,1,0,4,9\n", {}, "the minute or a minimum: .*--time"),
         ("Year,Month,Day,Time,a\n2025,3,1,30,4\n", {}, "'Time' may both be part of the time"),
         (rows(0, "", 2), {}, "line 3: the row has no time"),
-        (rows(0, 1, 5, 2), {}, "line 5: time goes back, to '2'"),
+        (rows("22:00", "23:00", "06:00", "07:00"), {}, "line 4: .*may be on the next day"),
         (rows("1,000"), {}, "line 2: '1,000' may mean"),
         (rows(1740830400), {"start": 0}, "leave out --start"),
         (rows("2025-03-01 12.30"), {}, "line 2: .*12.30.*--time-format"),
