@@ -186,7 +186,7 @@ class Window:
             case "oldest":
                 oldest = history.first_from(MIN_TIME)
                 if oldest is None:
-                    return _NOTHING._replace(truncated=True)
+                    return _NOTHING._replace(truncated=bool(dropped))  # else all are hidden
                 return self._forward(oldest + self.offset)
             case "aligned" if aligned_to is not None:
                 return self._backward(aligned_to - self.offset)

@@ -80,7 +80,7 @@ class Model:
             low, high = rows[0][0], rows[-1][0]
             if mode is LateMode.REPLACE:
                 shown = [(s.time, s.value) for s in self.held(name) if low <= s.time <= high]
-                if len(shown) == len(rows) and set(shown) == set(rows):
+                if shown == rows:
                     rows = []
                 else:
                     self.spans[object()] = name, low, high, self.end

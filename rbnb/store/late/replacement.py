@@ -16,6 +16,7 @@ from rbnb.model.times import Int64s
 from rbnb.store.late.lookup import fragments_near
 from rbnb.store.late.repeats import Bools, matches
 from rbnb.store.layers.fragment import Fragment
+from rbnb.store.layers.samples import Samples
 from rbnb.store.ring.channel_view import ChannelView
 
 
@@ -74,6 +75,8 @@ class _Survey:
         self._visible = np.zeros(len(lows), np.int64)  # how many samples are visible within each
         self._differs = np.zeros(len(lows), bool)  # whether one of those is not in the frame
         self._is_stored = np.zeros(len(times), bool)  # for each new sample
+        self._shared_times = times[1:][times[1:] == times[:-1]]  # those of several new samples
+        self._at_shared_times = list[Samples]()  # the visible samples there
         for fragment, touches in fragments_near(view, lows, highs):
             if not touches:
                 self.holds_before[highs.searchsorted(fragment.first_time)] = True
@@ -91,9 +94,22 @@ class _Survey:
             self._times.searchsorted(self._lows),
             self._times.searchsorted(self._highs, "right"),
         )
+        if self._at_shared_times:
+            self._compare_in_order(Samples.join(self._at_shared_times).sorted())
         stored = np.append(0, self._is_stored.cumsum())
         is_stored = stored[stops] - stored[starts] == stops - starts
         return np.asarray(is_stored & ~self._differs & (self._visible == stops - starts))
+
+    def _compare_in_order(self, stored: Samples) -> None:
+        """Count a sample that shares its time as stored only if its place there is the same."""
+        times, stored_times = self._times, stored.timing.times
+        ranks = np.arange(len(stored)) - stored_times.searchsorted(stored_times)
+        # Each stored sample is paired with a new one, whose index then stands in for their time.
+        partners = times.searchsorted(stored_times) + ranks
+        paired = np.flatnonzero(partners < times.searchsorted(stored_times, "right"))
+        own = np.flatnonzero(np.isin(times, self._shared_times))
+        theirs = partners[paired], stored.column.take(paired)
+        self._is_stored[own] = matches(own, self._column.take(own), *theirs)[0]
 
     def _note(self, view: ChannelView, fragment: Fragment) -> None:
         lows, highs, times = self._lows, self._highs, self._times
@@ -115,6 +131,9 @@ class _Survey:
                 self._is_stored[start:stop] |= is_stored
                 is_within &= ~is_new
             self._differs[places[is_within]] = True
+            if len(self._shared_times):
+                shared = samples.keep(np.isin(stored_times, self._shared_times))
+                self._at_shared_times += [shared] if shared else []
 
     def _places(self, times: Int64s) -> tuple[Int64s, Bools]:
         """Return for each time the first frame that reaches it, and whether it lies within that."""

@@ -65,11 +65,7 @@ def spans_of(views: Mapping[str, ChannelView], window: Window) -> Spans:
     """Apply the window rules to each channel."""
     if window.hidden:
         views = {name: view.with_hidden() for name, view in views.items()}
-    held = (
-        view.newest
-        for view in views.values()
-        if view.holds_samples and window.reference == "aligned"
-    )
+    held = (view.last_until(MAX_TIME) for view in views.values() if window.reference == "aligned")
     aligned_to = max((time for time in held if time is not None), default=None)
     return {name: (view, window.span(view, aligned_to)) for name, view in views.items()}
 

@@ -59,6 +59,25 @@ def test_a_stamp_from_the_future_spoils_nothing_once_it_is_dropped_or_hidden(ser
     assert (newest.values.tolist(), newest.truncated) == ([10, 11, 12], False)
 
 
+def test_a_channel_that_is_wholly_hidden_is_not_truncated_and_aligns_nothing(server, sink, admin):
+    put(server, [1, 2, 3])
+    with rbnb.Source("lab", server) as source:
+        source.flush({"y": 0}, time=3000)
+    admin.hide("lab/y", None, None)
+    oldest = sink.request("lab/y", reference="oldest", duration=math.inf)["lab/y"]
+    assert (len(oldest), oldest.truncated) == (0, False)
+    aligned = sink.request("lab/*", reference="aligned", last=2)
+    assert [each.values.tolist() for each in aligned.values()] == [[2, 3], []]
+
+
+def test_a_replace_is_no_repeat_if_it_changes_the_values_at_one_time(server, sink):
+    for given in [1, 1, 2], [1, 2, 2], [2, 2, 1], [2, 2, 1]:
+        with rbnb.Source("lab", server, late="replace") as source:
+            source.flush({"x": given}, times=at([5, 5, 5]))
+        assert values(sink) == given
+    assert sink.sources("lab")[0].repeats == 3
+
+
 def test_a_new_unit_holds_for_what_follows_a_stamp_from_the_future(server, sink):
     put(server, [1, 3000, 2], unit="V")
     put(server, [3, 4], unit="kN")
