@@ -5,7 +5,10 @@ import numpy as np
 
 def check_overview(sink, channels, points, **window):
     overviews = sink.overview(channels, points=points, **window)
-    plain = sink.request(channels, **window)
+    compare_overview(overviews, sink.request(channels, **window), points)
+
+
+def compare_overview(overviews, plain, points):
     assert list(overviews) == list(plain)
     for name, series in plain.items():
         assert overviews[name].truncated == series.truncated

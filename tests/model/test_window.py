@@ -79,9 +79,10 @@ def test_a_window_selects_what_the_rules_select_from_a_list(reference):
     for dice, times, at, duration in random_cases(reference):
         history = ListHistory(times, lost=dice.randrange(len(times)))
         latest = times[-1] + dice.randint(0, 3)
-        expected = oracle.window([(t, None) for t in history.held], reference, at, duration, latest)
+        held = [oracle.Sample(time, None) for time in history.held]
+        expected, _ = oracle.window(held, reference, at, duration, latest)
         found = selected(window_at(reference, at, duration), history, latest)
-        assert found == [time for time, _ in expected], (
+        assert found == [each.time for each in expected], (
             times,
             history.dropped_time_range,
             at,
