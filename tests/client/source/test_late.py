@@ -209,6 +209,18 @@ def test_a_backfill_whose_acks_were_lost_stores_each_sample_once(relay, source, 
     assert (values(sink), card.repeats) == ([3, 2, 1, 0], 4)
 
 
+def test_a_replace_that_is_resent_does_not_hide_what_was_merged_after_it(relay, source, sink):
+    with rbnb.Source("lab", relay, backfill=True) as card:
+        relay.replies.clear()
+        card.flush({"x": [1, 3]}, times=[1, 3], late="replace")
+        card.flush({"x": 2}, time=2)
+        with pytest.raises(rbnb.Timeout):
+            card.sync(timeout=0.3)
+        until(lambda: sink.channels("lab/x"))
+        relay.cut()
+    assert values(sink) == [1, 2, 3]
+
+
 def test_a_backfill_that_gets_ahead_costs_the_live_writer_nothing(server, relay, sink):
     with rbnb.Source("lab", relay) as live, rbnb.Source("lab", server, backfill=True) as card:
         live.flush({"x": [0]}, time=0, rate=1)

@@ -440,6 +440,11 @@ class WriteProtocol:
             self._gather_until = now + min(max(self._pause, _BATCHING.pause(self)), 1)
         return append if append.ranges or append.changes else None
 
+    def _is_replacing(self) -> bool:
+        """Return whether the last frames that were sent replace others, and have no ack yet."""
+        last = next((each for each in reversed(self._in_flight) if each.ranges), None)
+        return last is not None and last.ranges[0][0].late == "replace"
+
     def _add_changes(self, batch: Batch, append: PendingAppend) -> bool:
         """Begin an append with a batch's next changes, and return whether frames may follow."""
         if append.ranges or append.changes:
@@ -465,6 +470,9 @@ class WriteProtocol:
             return True
         if append.ranges and batch.late != append.ranges[0][0].late:
             append.is_cut_short = True
+            return False
+        if self._open.backfill and batch.late != "replace" and self._is_replacing():
+            # If both were resent, the replace would hide these frames, which would then be repeats.
             return False
         room, is_old = self._policy.append_bytes, batch.id <= self._last_old_id
         if append.ranges and (append.size + batch.size > room or is_old != bool(append.recheck)):
