@@ -174,6 +174,24 @@ def test_a_change_that_is_made_again_is_logged_again(lab):
     until(lambda: sum("as unit 'kN'" in each for each in lab.log()) == 2)
 
 
+def test_the_log_gives_limits_and_open_spans_as_a_user_would_write_them(lab):
+    lab.admin.resize("lab", max_age="7d", max_bytes="1GiB")
+    lab.admin.unhide(lab.admin.hide("lab/x", None, None).id)
+    until(lambda: any("unhid" in each for each in lab.log()))
+    resized, hid, unhid = [each for each in lab.log() if "resized" in each or "hid" in each][-3:]
+    assert "resized to max_bytes 1 GiB, max_age 7d by" in resized
+    assert hid.endswith(" hid 'lab/x' from the beginning to the end")
+    assert unhid.endswith(" unhid 'lab/x' from the beginning to the end")
+
+
+def test_a_channel_is_not_taken_for_its_ring(lab):
+    before = lab.state()
+    for call in (lab.admin.clear, lab.admin.delete):
+        with pytest.raises(rbnb.InvalidArgument, match="'lab/x' is a channel, but"):
+            call("lab/x")
+    assert lab.state() == before
+
+
 def test_a_ring_is_deleted_only_once_its_writer_has_left(lab, way):
     change = "keeper", "delete", {"name": "lab"}
     assert "has a writer" in way.refusal(rbnb.SourceBusy, *change)
@@ -211,7 +229,11 @@ BAD_ARGUMENTS = [
     ("hide", {"names": "lab", "start": 3, "end": 3}, "the span is empty"),
     ("hide", {"names": "lab", "start": "2025-03-01T12:00", "end": 3}, "zone"),
     ("hide", {"names": "*/x", "start": 0, "end": 3}, "one source at a time"),
-    ("hide", {"names": "field:lab/x", "start": 0, "end": 3}, "route"),
+    ("hide", {"names": "field:lab/x", "start": 0, "end": 3}, "connect to its own server"),
+    ("drop", {"channel": "field:lab/x"}, "connect to its own server"),
+    ("rename", {"old": "field:lab", "new": "barn"}, "connect to its own server"),
+    ("rename", {"old": "lab", "new": "a:b"}, "may not hold ':'"),
+    ("clear", {"name": "field:lab"}, "connect to its own server"),
     ("describe", {"name": "**", "unit": "V"}, "one source at a time"),
     ("describe", {"name": "lab", "unit": "V" * 5000}, "the limit is 4,096"),
     ("resize", {"name": "lab", "archive": -1}, "not a number of frames"),

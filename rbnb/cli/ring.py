@@ -10,7 +10,6 @@ import rbnb
 from rbnb.cli import options
 from rbnb.cli.lookups import find_source
 from rbnb.cli.output import confirm, describe_limits, say
-from rbnb.model.names import source_name
 from rbnb.model.plurals import counted
 
 
@@ -86,7 +85,9 @@ def rename(source: str, new: str, server: options.Endpoint) -> None:
 
 
 def _find(server: options.Endpoint, source: str) -> rbnb.SourceInfo:
-    name = source_name(source)
+    from rbnb.client.admin_requests import ring_name
+
+    name = ring_name(source)
     with rbnb.Sink(server) as sink:
         return find_source(sink, name)
 

@@ -8,7 +8,6 @@ from rbnb.client import admin_requests
 from rbnb.client.connection import Connection
 from rbnb.client.opening_messages import Patterns
 from rbnb.model.info import HiddenSpan, ResizePreview, SourceInfo
-from rbnb.model.names import source_name
 from rbnb.model.status import Status
 from rbnb.model.times import DurationLike, TimeLike, to_timeout
 from rbnb.system.context_manager import ClosedOnExit
@@ -82,11 +81,13 @@ class Admin(ClosedOnExit):
 
     def clear(self, name: str, *, timeout: DurationLike | None = None) -> None:
         """Drop all of a ring's frames. Its channels, its limits and its numbering stay."""
-        self._call("ClearRing", pb.ClearRingRequest(source=source_name(name)), timeout)
+        self._call("ClearRing", pb.ClearRingRequest(source=admin_requests.ring_name(name)), timeout)
 
     def delete(self, name: str, *, timeout: DurationLike | None = None) -> None:
         """Remove a ring with its channels. Raises `SourceBusy` while its source is connected."""
-        self._call("DeleteRing", pb.DeleteRingRequest(source=source_name(name)), timeout)
+        self._call(
+            "DeleteRing", pb.DeleteRingRequest(source=admin_requests.ring_name(name)), timeout
+        )
 
     def describe(
         self,

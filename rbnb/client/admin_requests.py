@@ -3,7 +3,7 @@
 The web gateway uses these too, so that it accepts the same arguments as an `Admin`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rbnb.client.opening_messages import Patterns, channel_listing
@@ -19,13 +19,25 @@ from rbnb.wire.messages import encode_channel, encode_limits
 _MAX_ID_LENGTH = 200
 
 
+def ring_name(name: object) -> str:
+    """Check the name of a ring that is to be changed."""
+    if isinstance(name, str) and "/" in name:
+        raise InvalidArgument(f"{name!r} is a channel, but this concerns a source's whole ring")
+    if isinstance(name, str) and ":" in name:
+        raise InvalidArgument(
+            f"{name!r} names a source behind a route, which only reads:"
+            " to change it, connect to its own server"
+        )
+    return source_name(name)
+
+
 def resizing(
     name: str, cache: object, archive: object, max_bytes: object, max_age: object
 ) -> pb.ResizeRingRequest:
     limits = LimitsRequest.parse(cache, archive, max_bytes, max_age)
     if not limits.given():
         raise InvalidArgument("give at least one limit: cache, archive, max_bytes or max_age")
-    return pb.ResizeRingRequest(source=source_name(name), limits=encode_limits(limits))
+    return pb.ResizeRingRequest(source=ring_name(name), limits=encode_limits(limits))
 
 
 def describing(
@@ -57,7 +69,7 @@ def describing(
 
 def renaming(old: str, new: str) -> tuple[str, pb.RenameRequest]:
     """Return the method and the request that rename a source, or a channel within its source."""
-    (source, channel), (new_source, new_channel) = _split(old), _split(new)
+    (source, channel), (new_source, new_channel) = _split(old, ring_name), _split(new, source_name)
     if not channel and not new_channel:
         return "RenameRing", pb.RenameRequest(source=source, new_name=new_source)
     if not channel:
@@ -75,7 +87,7 @@ def renaming(old: str, new: str) -> tuple[str, pb.RenameRequest]:
 
 
 def dropping(name: str) -> pb.DropChannelRequest:
-    source, channel = _split(name)
+    source, channel = _split(name, ring_name)
     if not channel:
         cause = InvalidArgument(f"{name!r} is a source, and not a channel")
         raise with_hint(cause, ": to remove its ring with all its channels, use `delete`")
@@ -121,12 +133,12 @@ def unhiding(span_id: str, found: list[pb.HiddenSpan]) -> pb.UnhideRequest:
     return pb.UnhideRequest(source=found[0].source, id=span_id)
 
 
-def _split(name: object) -> tuple[str, str]:
+def _split(name: object, check_source: Callable[[object], str]) -> tuple[str, str]:
     """Check the exact name of a source or a channel. Return its source, and the rest or ""."""
     if isinstance(name, str) and not Pattern(name).exact:
         raise InvalidArgument(f"{name!r} is a pattern, but this takes one exact name")
     source, slash, rest = name.partition("/") if isinstance(name, str) else (name, "", "")
-    return source_name(source), channel_name(rest) if slash else ""
+    return check_source(source), channel_name(rest) if slash else ""
 
 
 def _within_one_source(names: Patterns) -> tuple[str, list[str]]:
@@ -137,4 +149,4 @@ def _within_one_source(names: Patterns) -> tuple[str, list[str]]:
         raise InvalidArgument(
             f"a correction concerns one source at a time, so name one in place of {a_few(sources)}"
         )
-    return source_name(sources[0]), [text.partition("/")[2] for text in texts]
+    return ring_name(sources[0]), [text.partition("/")[2] for text in texts]

@@ -170,7 +170,7 @@ class Limits:
             if given.get(name, minimum) < minimum
         }
         notes = [
-            f"{name} stays {_show(name, minimum)}, not {_show(name, given[name])}"
+            f"{name} stays {format_limit(name, minimum)}, not {format_limit(name, given[name])}"
             for name, minimum in kept.items()
         ]
         changes: dict[str, Any] = {
@@ -186,7 +186,7 @@ def default_max_bytes(free: int) -> int:
     return min(max(free // _PARTS_OF_DISK, _LEAST_DEFAULT_BYTES), DEFAULT_MAX_BYTES)
 
 
-def _show(name: str, value: int) -> str:
+def format_limit(name: str, value: int) -> str:
     if value == UNLIMITED:
         return "unlimited"
     if name == "max_age":

@@ -60,8 +60,8 @@ async def hide(call: ServerCall, request: pb.HideRequest, source: str) -> None:
     names = await _matching(call, ring := existing_ring(call, source), request.patterns)
     ring.hidden.check_room(1)
     change = Hide(source, names, start, end - 1, request.reason)
-    action = f"hid {_title(source, names)} from {format_time(start)} to {format_time(end)}"
-    ring = await _apply(call, change, f"{action}, for the reason {request.reason!r}")
+    reason = f", for the reason {request.reason!r}" if request.reason else ""
+    ring = await _apply(call, change, f"hid {_title(source, names)} {_times(start, end)}{reason}")
     await call.send(encode_span(ring, change.span_in(ring)))
 
 
@@ -70,7 +70,7 @@ async def unhide(call: ServerCall, request: pb.UnhideRequest, source: str) -> No
     span = next((each for each in ring.hidden.spans if each.id == request.id), None)
     if span is None or not (message := encode_span(ring, span)).channels:
         raise NotFound(f"source {source!r} has no hidden span {request.id[:40]!r}")
-    times = f"from {format_time(message.start)} to {format_time(message.end)}"
+    times = _times(message.start, message.end)
     await _apply(call, Unhide(source, span.id), f"unhid {_title(source, message.channels)} {times}")
     await call.send(message)
 
@@ -134,6 +134,12 @@ async def _apply(call: ServerCall, change: Change, action: str) -> Ring:
 
 def _title(source: str, names: Iterable[str]) -> str:
     return a_few([f"{source}/{name}" for name in names])
+
+
+def _times(start: int, end: int) -> str:
+    """Describe a span, of which either side may be open."""
+    first = "the beginning" if start <= MIN_TIME else format_time(start)
+    return f"from {first} to {'the end' if end >= MAX_TIME else format_time(end)}"
 
 
 def _as_text(change: Channel) -> str:

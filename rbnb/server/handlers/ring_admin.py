@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from rbnb.model.errors import Damaged, SourceBusy
-from rbnb.model.limits import LimitsRequest
+from rbnb.model.limits import LimitsRequest, format_limit
 from rbnb.model.names import not_found, writable_source_name
 from rbnb.server.bus.registry import Registry
 from rbnb.server.handlers.listings import Listings
@@ -28,7 +28,8 @@ class RingAdmin:
 
     async def resize(self, call: ServerCall, request: pb.ResizeRingRequest, name: str) -> None:
         limits, before = decode_limits_request(request.limits), existing_ring(call, name)
-        text = ", ".join(f"{limit} {value}" for limit, value in limits.given().items())
+        given = limits.given().items()
+        text = ", ".join(f"{limit} {format_limit(limit, value)}" for limit, value in given)
         await self._apply(call, before, Resize(name, limits), f"resized to {text}")
         await self._send_info(call, name)
 

@@ -15,7 +15,6 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from rbnb.client import admin_requests
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.info import HiddenSpan, ResizePreview, SourceInfo, fields_of
-from rbnb.model.names import source_name
 from rbnb.model.status import Status
 from rbnb.model.time_arguments import moment
 from rbnb.web.arguments import Arguments, ListArguments, NoArguments
@@ -138,13 +137,13 @@ async def resize(
 @router.post("/sources/{source:name}/clear", status_code=204)
 async def clear(client: Authenticated, source: _SourcePath, given: NoArguments) -> None:
     """Drop all of a ring's frames. Its limits and its channels stay."""
-    await _call(client, "ClearRing", pb.ClearRingRequest(source=source_name(source)))
+    await _call(client, "ClearRing", pb.ClearRingRequest(source=admin_requests.ring_name(source)))
 
 
 @router.delete("/sources/{source:name}", status_code=204)
 async def delete(client: Authenticated, source: _SourcePath, given: NoArguments) -> None:
     """Remove a ring, with its frames and its channels. A ring with a writer is refused."""
-    await _call(client, "DeleteRing", pb.DeleteRingRequest(source=source_name(source)))
+    await _call(client, "DeleteRing", pb.DeleteRingRequest(source=admin_requests.ring_name(source)))
 
 
 @router.post("/rename", status_code=204, openapi_extra=_taking(RenameBody))
