@@ -191,8 +191,10 @@ def _import_once(importer: Importer, paths: list[Path], writer: ImportWriter | N
 def _follow(importer: Importer, paths: Sequence[Path], writer: ImportWriter) -> None:
     """Import what is added to the files, until Ctrl-C."""
     from rbnb.importer.growing_files import FileFollower
+    from rbnb.importer.overlap import Conflict
     from rbnb.importer.plan import notes_on_plans
     from rbnb.importer.survey import channel_lines, note_key
+    from rbnb.model.errors import cause_of
 
     samples, shown, has_polled = 0, set[str](), False
 
@@ -209,6 +211,9 @@ def _follow(importer: Importer, paths: Sequence[Path], writer: ImportWriter) -> 
     is_alone, refusals = len(paths) == 1 and not paths[0].is_dir(), dict[Path, str]()
 
     def on_refusal(path: Path, error: Exception) -> None:
+        if isinstance(error, Conflict):  # its own advice is an option that --follow excludes
+            advice = "if the file is right, import it once with --replace in place of --follow"
+            error = Conflict(f"{cause_of(error)}: {advice}")
         if is_alone:
             raise error
         if refusals.get(path) != str(error):

@@ -23,18 +23,22 @@ from rbnb.importer.repeats import (
 )
 from rbnb.importer.ring_reader import RingReader
 from rbnb.importer.survey import Frame, shown_value
-from rbnb.model.errors import InvalidArgument, Overrun
+from rbnb.model.errors import InvalidArgument, Overrun, with_hint
 from rbnb.model.series import Series, by_version, cut, timing_of
 from rbnb.model.times import MAX_TIME, MIN_TIME, Int64s, format_time
 
 _ADVICE = (
-    "give --replace to put the file's values in place of the ring's, or choose another --source"
+    ": give --replace to put the file's values in place of the ring's, or choose another --source"
 )
 _ATTEMPTS = 3  # at reading a ring that drops the very samples that are being read
 
 
 class Conflict(InvalidArgument):
     """The ring has other values at a file's times, or samples in another unit among them."""
+
+
+def _conflict(cause: str) -> Conflict:
+    return with_hint(Conflict(cause), _ADVICE)
 
 
 @dataclass(slots=True)
@@ -291,17 +295,17 @@ class RingComparison:
     def _check_unit(self, name: str, part: _SeriesComparison) -> None:
         if other := part.other_unit:
             time, unit = timing_of(other).first, self._group.survey.contents[name].channel.unit
-            raise Conflict(
+            raise _conflict(
                 f"{self._group.paths_at(time)}: {self._ring.source}/{name} is in {other.unit}, not"
-                f" {unit}, and has samples among the file's, from {format_time(time)}: {_ADVICE}"
+                f" {unit}, and has samples among the file's, from {format_time(time)}"
             )
 
     def _check_runs(self, name: str, part: _SeriesComparison, new: Bools) -> None:
         """Refuse to interleave two runs, such as two recordings of sound, which spoils both."""
         if (time := part.other_run) is not None and new[part.within(time, part.other_high)].any():
-            raise Conflict(
+            raise _conflict(
                 f"{self._group.paths_at(time)}: {self._ring.source}/{name} has another run of"
-                f" samples between the file's, from {format_time(time)}: {_ADVICE}"
+                f" samples between the file's, from {format_time(time)}"
             )
 
     def _check_values(
@@ -321,9 +325,9 @@ class RingComparison:
             if len(piece) and (is_other := count_repeats(ours, piece)[1]).any():
                 theirs = shown_value(piece, is_other.argmax())
                 break
-        raise Conflict(
+        raise _conflict(
             f"{self._group.paths_at(time)}: {self._ring.source}/{name} has {theirs} at"
-            f" {format_time(time)}, and the file has {shown_value(ours, place)}: {_ADVICE}"
+            f" {format_time(time)}, and the file has {shown_value(ours, place)}"
         )
 
     def _allow_seams(self, name: str, part: _SeriesComparison, clashes: Bools) -> None:

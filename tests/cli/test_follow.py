@@ -77,6 +77,17 @@ def test_a_bad_row_ends_it_with_the_cause(server, sink, tmp_path):
         assert process.returncode == 1
 
 
+def test_other_values_end_it_with_advice_that_works(server, sink, cli, tmp_path):
+    with rbnb.Source("lab", server) as source:
+        source.flush({"a": [0.0, 1.0]}, times=[EPOCH + 5, EPOCH + 6])
+    (log := tmp_path / "log.csv").write_text("time,a\n" + rows(5, 6))
+    with following(server, log) as process:
+        assert "with --replace in place of --follow" in process.communicate(timeout=30)[1]
+        assert process.returncode == 1
+    cli("import", str(log), "--source", "lab", "--replace")
+    assert held(sink) == [5, 6]
+
+
 def test_in_a_folder_a_bad_file_is_reported_and_the_others_go_on(server, sink, tmp_path):
     (card := tmp_path / "card").mkdir()
     (card / "bad.csv").write_text(f"time,a\n{rows(0)}never,7\n{rows(1)}")
