@@ -8,12 +8,12 @@ of it slows both reading and the writing of further late frames.
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from time import monotonic, process_time, thread_time
 
-from rbnb.model.errors import Error
+from rbnb.model.errors import Damaged, Error
 from rbnb.store.changes import Change
 from rbnb.store.compaction import consolidation
 from rbnb.store.compaction.compression import Seal, compressed, read_backlog
@@ -31,9 +31,8 @@ RETRY_SECONDS = 60.0  # after a step has failed, as for lack of room
 # Compression gets all of a core while the rest of the process is idle, and this share of one while
 # the rest uses half a core or more.
 _LEAST_SHARE = 0.05
-_COLLECTED_PARTS = (
-    16  # expired fragments are collected whenever this part of a ring has turned over
-)
+# Expired fragments are deleted whenever a ring has dropped a further 1/16 of its frames.
+_COLLECTED_PARTS = 16
 
 # Takes a ring's name, a channel and a position. Returns a change to make, and the next position.
 _Step = Callable[[str, str, Position], tuple[Change | None, Position | None]]
@@ -43,18 +42,15 @@ _Step = Callable[[str, str, Position], tuple[Change | None, Position | None]]
 class _Progress:
     """What the compactor remembers of one ring. It is lost at a restart, which costs one pass."""
 
-    # The blocks before `aged` are old enough to compress, and those before `ageing` will be at
-    # `due`.
-    aged: int = 0
-    ageing: int = 0
+    aged: int = 0  # the blocks before this frame are old enough to compress
+    ageing: int = 0  # and those before this frame will be at the time `due`
     due: float = 0
-    # For the last pass over the late layers: the frame that it had reached, its ratio, and its
-    # time.
-    sorted_end: int = 0
-    ratio: int = 0
-    sorted_at: float = 0
-    collected: int = 0  # the ring's first frame when expired fragments were last collected
-    resting_until: float = 0
+    sorted_end: int = 0  # consolidation has seen the blocks before this frame
+    sorted_at: float = 0  # when it last saw new ones
+    is_unfinished: bool = False  # whether the fuller merge, for a quiet ring, is still to be done
+    collected: int = 0  # the ring's floor when its expired fragments were last deleted
+    # For each kind of work that has failed, when it may be tried again.
+    resting_until: dict[object, float] = field(default_factory=dict)
 
 
 class Compactor:
@@ -91,7 +87,7 @@ class Compactor:
             for name in self._store.rings:
                 if seal:
                     self._store.submit(Seal(name)).result()
-                for _ in self._collect(name):
+                for _ in self._collect(name, 0):
                     pass
                 # Merging can leave room for more, so go on until a pass finds nothing to do.
                 while any([*self._finish(name)]):
@@ -103,6 +99,8 @@ class Compactor:
         passes: dict[str, Iterator[object]] = {}
         while passes or (self._woken.wait() and not self._closed.wait(PERIOD_SECONDS)):
             self._woken.clear()
+            if self._closed.is_set():  # `close` may have set `_woken` just before it was cleared
+                return
             with self._lock:
                 changed, self._changed = (
                     self._changed - passes.keys(),
@@ -140,29 +138,31 @@ class Compactor:
         return min(seconds * (1 / max(1 - 2 * load, _LEAST_SHARE) - 1), 5)
 
     def _pass(self, name: str) -> Iterator[object]:
-        """Do what a ring needs now, and yield after each step. If more falls due, come back."""
+        """Do what a ring needs now, and yield after each step. If more falls due, come back.
+
+        The two kinds of work fail separately: compression may free the room that copies lack.
+        """
         if not (ring := self._store.rings.get(name)):
             return
         progress = self._progress.setdefault(ring.id, _Progress())
-        if monotonic() >= progress.resting_until:
-            try:
-                yield from self._work(ring, progress)
-                return
-            except Error as error:  # damage is reported to those who read it
-                self._log.debug("ring %r is compacted later: %s", name, error)
-            except Exception:
-                self._log.exception("compacting ring %r failed", name)
-            progress.resting_until, progress.sorted_end = monotonic() + RETRY_SECONDS, 0
-        self.notice([name])
+        for work in self._work_on_layers, self._work_on_blocks:
+            if monotonic() >= progress.resting_until.get(work, 0):
+                try:
+                    yield from work(ring, progress)
+                    continue
+                except Error as error:
+                    self._log.debug("ring %r is compacted later: %s", name, error)
+                except Exception:
+                    self._log.exception("compacting ring %r failed", name)
+                progress.resting_until[work] = monotonic() + RETRY_SECONDS
+            self.notice([name])
 
-    def _work(self, ring: Ring, progress: _Progress) -> Iterator[object]:
+    def _work_on_blocks(self, ring: Ring, progress: _Progress) -> Iterator[object]:
         name, now, sealed = ring.name, monotonic(), ring.tail_first
         if progress.due <= now:
             progress.aged = progress.ageing
             if progress.ageing < sealed:
                 progress.ageing, progress.due = sealed, now + FRESH_SECONDS
-        if ring.catalog.late:
-            yield from self._work_on_layers(ring, progress)
         if self._has_backlog(ring, sealed):
             self.notice([name])
         if self._has_backlog(ring, progress.aged):
@@ -170,21 +170,26 @@ class Compactor:
             yield from islice(self._compress_until(name, progress.aged), 8)
 
     def _work_on_layers(self, ring: Ring, progress: _Progress) -> Iterator[object]:
-        if (ring.first - progress.collected) * _COLLECTED_PARTS > ring.end - ring.first:
-            progress.collected = ring.first
-            yield from self._collect(ring.name)
-        sealed, since = ring.tail_first, progress.sorted_end
+        if not ring.catalog.late:
+            return
+        name, sealed, since = ring.name, ring.tail_first, progress.sorted_end
+        if (ring.floor - progress.collected) * _COLLECTED_PARTS > ring.end - ring.first:
+            yield from self._collect(name, progress.collected)
+            # The pass finds channels by name, so it may have missed one that was renamed meanwhile.
+            if (after := self._store.rings.get(name)) and after.corrections is ring.corrections:
+                progress.collected = ring.floor
         if since < sealed and max(ring.catalog.late.values()) >= since:
-            progress.sorted_end, progress.ratio = sealed, consolidation.BUSY_RATIO
-            yield from self._consolidate(ring.name, since, progress.ratio)
-            progress.sorted_at = monotonic()
-        elif progress.ratio and monotonic() >= progress.sorted_at + QUIET_SECONDS:
-            progress.ratio = 0
-            for has_merged in self._finish(ring.name):
-                yield has_merged
-                progress.ratio = consolidation.QUIET_RATIO if has_merged else progress.ratio
-        if progress.ratio:
-            self.notice([ring.name])
+            yield from self._consolidate(name, since, consolidation.BUSY_RATIO)
+            progress.sorted_end, progress.sorted_at = sealed, monotonic()
+            progress.is_unfinished = True
+        elif progress.is_unfinished and monotonic() >= progress.sorted_at + QUIET_SECONDS:
+            has_changed = False
+            for step_has_changed in self._finish(name):
+                has_changed |= step_has_changed
+                yield step_has_changed
+            progress.is_unfinished = has_changed  # merging can leave room for more
+        if progress.is_unfinished:
+            self.notice([name])
 
     # The generators below stay suspended while other rings have their turn. They leave snapshots to
     # plain functions, since a finished transaction keeps its slot for as long as it is referenced.
@@ -212,8 +217,8 @@ class Compactor:
         yield from self._consolidate(name, 0, consolidation.QUIET_RATIO)
         yield from self._each_step(name, 0, self._parents_next)
 
-    def _collect(self, name: str) -> Iterator[bool]:
-        return self._each_step(name, 0, self._collect_next)
+    def _collect(self, name: str, since: int) -> Iterator[bool]:
+        return self._each_step(name, since, self._collect_next)
 
     def _each_step(self, name: str, since: int, step: _Step) -> Iterator[bool]:
         """Make one pass over the channels that have late frames from `since` on.
@@ -226,7 +231,10 @@ class Compactor:
         for channel in (each for each, frame in late.items() if frame >= since):
             position: Position | None = Position()
             while position:
-                change, position = step(name, channel, position)
+                try:
+                    change, position = step(name, channel, position)
+                except Damaged:  # this channel's index, as those who read it are told
+                    break
                 has_changed = change is not None
                 if change:
                     self._store.submit(change).result()
@@ -239,23 +247,23 @@ class Compactor:
         with self._store.snapshot() as snapshot:
             if not (view := _view(snapshot, name, channel)):
                 return None, None
-            index, make = (
-                view.late_index,
-                partial(Consolidate, name, view.ring.id, channel, view.number),
-            )
+            index = view.late_index
+            make = partial(Consolidate, name, view.ring.id, channel, view.number)
             selection, following = consolidation.select(index, position, ratio)
             if selection is None:
                 return None, following
             if len(selection.entries) == 1 and selection.entries[0].is_sorted:
                 return make(moved=selection.entries), following
-            samples = consolidation.read_selection(view, selection)
+            entries, samples = consolidation.read_selection(view, selection)
+        if not entries:
+            return None, following
         compress = self._compress and view.ring.archived
         copies = (
             consolidation.sorted_copies(index, samples, selection.cut, compressed=compress)
             if samples
             else ()
         )
-        return make(selection.entries, [*copies]), following
+        return make(entries, [*copies]), following
 
     def _parents_next(
         self, name: str, channel: str, position: Position

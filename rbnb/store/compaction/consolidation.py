@@ -9,13 +9,14 @@ Fragments that are sorted and overlap nothing, as those of a logger's card, are 
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from rbnb.model.errors import StorageFull
+from rbnb.model.errors import Damaged, StorageFull
 from rbnb.model.timing import Run
 from rbnb.store.archive.disk_space import Purpose
 from rbnb.store.changes import Change, ChangeContext, Demand
@@ -34,7 +35,7 @@ BUSY_RATIO, QUIET_RATIO = 4, 64
 # A step stops taking fragments at either of these.
 STEP_BYTES, STEP_SAMPLES = 32 << 20, 1 << 21
 COPY_BYTES = SEAL_BYTES  # so that a narrow window reads as much as from a block
-_MAX_SEEDS = 256  # that one step looks at
+_MAX_SEEDS = 256  # fragments from which one step tries to start
 _MAX_PARENTS = 64  # that one step makes
 _MAX_COLLECTED = 1024  # entries that one step looks at
 
@@ -47,7 +48,7 @@ class Position(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """The fragments that one step merges."""
+    """The fragments that one step merges. The first is the *seed*, from which it has started."""
 
     entries: list[LateEntry]
     # If the lowest layer has further fragments that overlap: the key before which copies fit there.
@@ -93,12 +94,24 @@ def _is_full(entries: Sequence[LateEntry]) -> bool:
     return size >= STEP_BYTES or samples >= STEP_SAMPLES
 
 
-def read_selection(view: ChannelView, selection: Selection) -> Samples | None:
-    """Read the samples that have not expired, hidden ones too. They are not sorted."""
-    first, end = view.ring.first, view.ring.end
-    held = (view.late_fragment(each) for each in selection.entries if each.last_frame >= first)
-    parts = [samples for fragment in held if (samples := fragment.read(first, end))]
-    return Samples.join(parts) if parts else None
+def read_selection(
+    view: ChannelView, selection: Selection
+) -> tuple[list[LateEntry], Samples | None]:
+    """Return the fragments to replace, and their samples that have not expired, hidden ones too.
+
+    The samples are not sorted. A damaged fragment stays as it is, so that reading it still fails.
+    If the others then gain nothing by being copied, there are none to replace.
+    """
+    entries, parts, seed = list[LateEntry](), list[Samples](), selection.entries[0]
+    for entry in selection.entries:
+        with suppress(Damaged):
+            if entry.last_frame >= view.ring.first:
+                samples = view.late_fragment(entry).read(view.ring.first, view.ring.end)
+                parts += [samples] if samples else []
+            entries.append(entry)
+    if seed not in entries or (entries == [seed] and seed.is_sorted):
+        return [], None
+    return entries, Samples.join(parts) if parts else None
 
 
 class NewFragment(NamedTuple):
@@ -190,7 +203,7 @@ class Consolidate(Change):
 
     ring_id: str
     channel: str
-    number: int  # of the channel, which another may have taken the name of
+    number: int  # of the channel, in case another channel has taken its name meanwhile
     removed: Sequence[LateEntry] = ()
     added: Sequence[NewFragment] = ()
     moved: Sequence[LateEntry] = ()
