@@ -12,7 +12,7 @@ from rbnb.model.errors import Overrun
 from rbnb.model.overview import Grid
 from rbnb.model.summary_cells import Cells, to_cells
 from rbnb.model.times import MAX_TIME, MIN_TIME
-from rbnb.model.window import overlaps
+from rbnb.model.window import Span, overlaps
 from rbnb.store.damage import ChecksumError
 from rbnb.store.layers.samples import Samples
 from rbnb.store.query.late_buckets import LateBuckets
@@ -56,7 +56,7 @@ class BucketReader:
     def __init__(self, view: ChannelView, grid: Grid, low: int, high: int) -> None:
         self._grid = grid
         self._name = f"{view.ring.name}/{view.name}"
-        self._first = view.ring.first
+        self._first = view.narrowed(Span(low, high)).scope.first
         self._late = LateBuckets(grid, low, high) if view.holds_late else None
         self._parts: list[Cells] = []
         self._part_bytes = self._merged_bytes = 0

@@ -81,6 +81,8 @@ class SpanReader:
         self._has_more = view.holds_samples and span.low <= span.high
         if self._has_more:
             self._read(view, quota)
+        if self._has_more:
+            self._scope = view.narrowed(span).scope
 
     @property
     def finished(self) -> bool:

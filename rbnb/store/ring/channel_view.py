@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from copy import copy
 from functools import cached_property
-from itertools import chain
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 from rbnb.model.channel import Channel
@@ -59,6 +59,24 @@ class ChannelView:
     def since(self, frame: int) -> "ChannelView":
         """Return a view of only the frames from this one on."""
         return self.scoped(self.scope._replace(first=frame))
+
+    def narrowed(self, span: Span) -> "ChannelView":
+        """Return a view without the oldest frames, as far as they have nothing in this span.
+
+        A replacement or a backfill may lie among dropped samples. A long read of it uses this view,
+        so that it does not fail each time the ring drops an older frame.
+        """
+        if not self.holds_late or span.single or span.low > span.high:
+            return self
+        key, high = (span.low, 0), span.high
+        first = next(self.in_order.forward(key), None)
+        fragments = [*filter(None, [first]), *self.tail_fragments()]
+        frames = [each.first_frame for each in fragments if each.first_time <= high]
+        for layer in self.late_layers:
+            entries = self.late_index.outline(layer, key)
+            within = takewhile(lambda entry: entry.first[0] <= high, entries)
+            frames += [each.first_frame for each in within if each.last_frame >= self.scope.first]
+        return self.since(max(min(frames, default=self.scope.end), self.scope.first))
 
     def with_hidden(self) -> "ChannelView":
         return self.scoped(self.scope._replace(mask=None))
@@ -189,7 +207,10 @@ class ChannelView:
                     yield samples.slice(start, len(samples))
 
     def read(self, fragment: Fragment, low: int, high: int, beyond: int = 0) -> Iterator[Samples]:
-        """Yield a fragment's visible samples from `low` to `high` in order, and `beyond` more."""
+        """Yield a fragment's visible samples from `low` to `high`, in order.
+
+        Up to `beyond` later samples follow them.
+        """
         first, end, mask = self.scope
         if mask:
             all_hidden, none_hidden = mask.bounds(fragment.first_time, fragment.last_time)
@@ -284,7 +305,7 @@ class ChannelView:
         return Fragment(entry.first[0], entry.last[0], *frames, read, read_timing)
 
     def _shows_newest(self) -> bool:
-        """Return whether it is plain, without reading, that the newest sample is visible."""
+        """Return whether the catalog alone shows that the newest sample is held and visible."""
         assert self.extent
         (first, end, _), (_, time, last_frame) = self.scope, self.extent
         if not (first <= last_frame < end and self.is_whole(time, time, first)):

@@ -1,12 +1,16 @@
 """What windows say of dropped samples and of units, once samples have come late."""
 
+import itertools
 import math
 
+import numpy as np
 import pytest
 
 import rbnb
+from rbnb.model.window import Window
+from rbnb.store import OverviewQuery, RequestQuery, spans_of
 from rbnb.store.ring import hidden, metadata
-from tests.store.archives import at, compact, values
+from tests.store.archives import at, compact, store_of, values
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbnb.DataWarning")
 
@@ -151,3 +155,36 @@ def test_spans_are_limited_and_go_with_their_frames(server, sink, admin, monkeyp
     compact(server)
     server.restart()
     assert admin.hidden("lab") == []
+
+
+@pytest.mark.parametrize("kind", ["request", "overview"])
+def test_replaced_samples_can_be_read_while_the_ring_drops_others(server, small_blocks, kind):
+    seconds = np.arange(20_000).reshape(20, -1)
+    with rbnb.Source("lab", server, late="replace", archive=30, cache=1) as source:
+
+        def write(frames, value):
+            for frame in frames:
+                source.flush({"x": np.full(1000, value)}, times=at(frame))
+                source.sync()
+
+        write(seconds, 0.0)
+        write(seconds[:10], 1.0)
+        write(seconds[:12] + 20_000, 2.0)  # the ring drops the samples that were replaced
+        compact(server)
+        store, asked = store_of(server), Window.parse(start=0, end=10_000)
+        with store.snapshot() as snapshot:
+            spans = spans_of({"lab/x": snapshot.view("lab").channel("x")}, asked)
+            query = RequestQuery(spans, 0.001) if kind == "request" else OverviewQuery(spans, 50)
+        count = 0
+        for step in itertools.count():
+            with store.snapshot() as snapshot:
+                if kind == "request":
+                    count += sum(each.timing.count for each in query.next_chunk(snapshot, 0.001))
+                else:
+                    count += sum(each.count.sum() for each in query.next_overviews(snapshot, 0.001))
+            if query.finished:
+                break
+            if not step:
+                write(seconds[:1] + 40_000, 3.0)
+    assert step > 0
+    assert count == 10_000
