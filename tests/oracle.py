@@ -223,6 +223,11 @@ def window(samples, reference, at, duration, latest):
     def backward(time):
         return within(time - duration + 1, time) if duration else one(time)
 
+    def up_to(newest, offset=0):
+        """A window of all up to the newest also lacks any later samples that were dropped."""
+        found, ((low, high),) = backward(newest - offset)
+        return found, [(low, math.inf if duration == math.inf and not offset else high)]
+
     def passing(low, high, found, needed):
         return found, [(low, high), *needed]
 
@@ -240,15 +245,15 @@ def window(samples, reference, at, duration, latest):
         case "previous":
             return [], [(-math.inf, at - 1)]
         case "aligned" if latest is not None:
-            return backward(latest - at)
+            return up_to(latest, at)
         case _ if not samples:
             return [], None
         case "newest":
-            return backward(times[-1] - at)
+            return up_to(times[-1], at)
         case "oldest":
             return forward(times[0] + at)
         case "after":
-            found, ((low, high),) = backward(times[-1])
+            found, ((low, high),) = up_to(times[-1])
             return [each for each in found if each.time > at], [(max(low, at + 1), high)]
         case "modified":
             return backward(times[-1]) if later else ([], [])

@@ -140,7 +140,11 @@ class Window:
         if history.newest is None:
             return self._from_start() if self.reference == "absolute" else _NOTHING
         span = self._untruncated(history, history.newest, aligned_to)
-        if span.low > span.high or not (dropped := history.dropped_times):
+        if not (dropped := history.dropped_times):
+            return span
+        if self._is_open_ended and overlaps(dropped, span.low, MAX_TIME):
+            return span._replace(truncated=True)
+        if span.low > span.high:
             return span
         low = span.low
         if span.single and (held := history.last_until(span.high)) is not None and held >= low:
@@ -175,6 +179,15 @@ class Window:
         if self.start is None:
             return MIN_TIME
         return self.start if self.reference == "previous" else self.start + 1
+
+    @property
+    def _is_open_ended(self) -> bool:
+        """Whether it asks for all samples up to the newest.
+
+        With late data, the ring may have dropped samples that were later than all that it holds.
+        """
+        is_all = self.duration == FOREVER and not self.offset
+        return is_all and self.reference in ("newest", "aligned", "after")
 
     def _untruncated(self, history: ChannelHistory, newest: int, aligned_to: int | None) -> Span:
         """Resolve the window, before checking whether it overlaps the dropped samples."""

@@ -188,3 +188,18 @@ def test_replaced_samples_can_be_read_while_the_ring_drops_others(server, small_
                 write(seconds[:1] + 40_000, 3.0)
     assert step > 0
     assert count == 10_000
+
+
+def test_a_window_with_no_end_is_truncated_if_later_samples_have_gone(server, sink):
+    put(server, range(100, 110), archive=10)
+    put(server, range(10), backfill=True)
+    windows = [
+        {"last": math.inf},
+        {"reference": "after", "start": 5, "duration": math.inf},
+        {"reference": "after", "start": 50, "duration": math.inf},
+        {"reference": "after", "start": 109, "duration": math.inf},
+        {"last": math.inf, "offset": 1},
+    ]
+    found = [sink.request("lab/x", **each)["lab/x"] for each in windows]
+    assert [len(each) for each in found] == [10, 4, 0, 0, 9]
+    assert [each.truncated for each in found] == [True, True, True, False, False]
