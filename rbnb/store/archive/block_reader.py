@@ -34,10 +34,8 @@ class ArchiveBlocks:
         self._ring = ring
 
     def blocks(self, frame: int, names: Collection[str]) -> Iterator[Block]:
-        first, use_index = (
-            self.start_of(frame),
-            len(names) * _MIN_CHANNEL_RATIO <= len(self._ring.catalog.channels),
-        )
+        first = self.start_of(frame)
+        use_index = len(names) * _MIN_CHANNEL_RATIO <= len(self._ring.catalog.channels)
         while first < self._ring.cache.first:
             indexed = use_index and self._read_by_index(first, names)
             block = indexed or next(self.stored(first, first + 1, names)).block

@@ -18,11 +18,11 @@ from rbnb.store.snapshot import Snapshot
 from rbnb.store.summary.tree import SummaryTreeWriter
 
 STEP_BYTES = 2 << 20
-_VISIT_BYTES = 16 << 10  # what a block counts for at least
+_VISIT_BYTES = 16 << 10  # added to each block's size, so that a step visits few blocks
 # A block is rewritten only if it shrinks to this share of its size.
 _WORTHWHILE = 0.9
-# The finest summaries are half of all. They are deleted for blocks that shrink by this factor, and
-# overviews then read samples up to twice as often.
+# The finest tier takes half the room of all summaries. If a block shrinks by this factor, its
+# finest summary is deleted, and some overviews must then read its samples instead.
 _TINY_RATIO = 3
 # What a channel's index entry takes, and what a record takes beyond its size: half a page.
 _ENTRY_BYTES, _SLACK_BYTES = 200, 2 << 10
@@ -89,10 +89,8 @@ def compressed(backlog: Backlog) -> "Compress":
             saved = raw - size - _SLACK_BYTES - _ENTRY_BYTES * len(block.places)
             if is_tiny := size * _TINY_RATIO < raw:
                 saved += raw // SUMMARY_PARTS // 2
-            packed, gain = (
-                PackedBlock(block, header, body, saved),
-                saved - (header.saved_bytes or 0),
-            )
+            packed = PackedBlock(block, header, body, saved)
+            gain = saved - (header.saved_bytes or 0)
             records.append(NewRecord(fingerprint, packed, header.end, gain, is_tiny))
     ring = backlog.ring
     return Compress(

@@ -10,9 +10,10 @@ from rbnb.store.ring.channel_view import ChannelView
 def fragments_near(
     view: ChannelView, lows: Int64s, highs: Int64s
 ) -> Iterator[tuple[Fragment, bool]]:
-    """Yield the fragments that touch these ranges of time, each with True. The ranges must rise.
+    """Yield fragments, each with whether it touches one of these rising ranges of time.
 
-    If a layer has fragments wholly between two of the ranges, the first is yielded with False.
+    All that do are yielded. Of those that lie wholly between two ranges, only each layer's first
+    is, which tells a replacement that something is held there.
     """
     for layer in view.layers():
         fragments = layer.forward((int(lows[0]), 0))

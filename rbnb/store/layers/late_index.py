@@ -128,7 +128,10 @@ class LateIndex:
             yield entry
 
     def outline(self, layer: int, key: Key, below: int | None = None) -> Iterator[LateEntry]:
-        """Like `forward`, but yield any parents whose tier is under `below` for their fragments."""
+        """Like `forward`, but yield the highest parent in place of the fragments that it covers.
+
+        With `below`, only parents of lower tiers are used.
+        """
         above = [layer + tier * _TIER for tier in reversed(range(1, below or self._height() + 1))]
         while above and (entry := next(self.forward(layer, key), None)):
             parents = (
@@ -223,6 +226,7 @@ class LateIndexWriter(LateIndex):
     _records: WritableKeyValues
 
     def __init__(self, records: WritableKeyValues, ring: int, channel: int, title: str) -> None:
+        # This only narrows the type of `records`.
         super().__init__(records, ring, channel, title)
 
     def add_block(self, block: Block) -> None:

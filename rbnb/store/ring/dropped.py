@@ -64,11 +64,9 @@ def ranges_of(timing: Timing) -> list[TimeRange]:
     if explicit := [each for each in timing.segments if not isinstance(each, Run)]:
         times = np.sort(np.concatenate(explicit))
         steps = np.diff(times.view(np.uint64))  # as int64, a step of centuries would overflow
-        cuts = (
-            np.sort(steps.argpartition(max(len(steps) - _MAX_GAPS, 0))[-_MAX_GAPS:])
-            if len(steps)
-            else steps.astype(int)
-        )
+        cuts = np.arange(len(steps))
+        if len(steps) > _MAX_GAPS:
+            cuts = np.sort(steps.argpartition(-_MAX_GAPS)[-_MAX_GAPS:])
         firsts, lasts = times[np.append(0, cuts + 1)], times[np.append(cuts, len(steps))]
         ranges += zip(firsts.tolist(), lasts.tolist(), strict=True)
     return ranges
