@@ -115,12 +115,14 @@ class Mask(NamedTuple):
 class HiddenSpans:
     """The spans of one ring, as an immutable value. Numbers rise, and `before` never falls."""
 
-    __slots__ = ("_masks", "next_number", "spans")
+    __slots__ = ("_built", "_masks", "next_number", "spans")
 
     def __init__(self, spans: tuple[StoredSpan, ...] = (), next_number: int = 0) -> None:
         self.spans = spans
         self.next_number = next_number
         self._masks: dict[int, Mask | None] = {}  # by channel, each built when it is first needed
+        # Channels with the same spans share one mask, so that a wide ring updates it only once.
+        self._built: dict[tuple[int, ...], Mask] = {}  # by the numbers of their spans
 
     def mask(self, channel: int) -> Mask | None:
         """Return the mask of the channel with this number, or None if no span hides it."""
@@ -128,7 +130,9 @@ class HiddenSpans:
             return None
         if channel not in self._masks:
             own = [span for span in self.spans if channel in span.channels]
-            self._masks[channel] = Mask.of(own) if own else None
+            if own and (key := tuple([span.number for span in own])) not in self._built:
+                self._built[key] = Mask.of(own)
+            self._masks[channel] = self._built[key] if own else None
         return self._masks[channel]
 
     def id_of_copy(self, origin: str) -> str:
@@ -145,9 +149,13 @@ class HiddenSpans:
     def adding(self, new: Sequence[StoredSpan], first: int) -> "HiddenSpans":
         """Add spans to those of a ring whose first frame is `first`."""
         result = HiddenSpans((*self.spans, *new), new[-1].number + 1)
-        for channel, mask in self._masks.copy().items():  # readers may be adding masks
+        masks = self._masks.copy()  # readers may be adding to them
+        updated: dict[tuple[int, ...], Mask] = {}
+        for channel, mask in masks.items():
             if own := [span for span in new if channel in span.channels]:
-                mask = (mask or Mask()).overlaid(Mask.of(own), first)
+                if (key := (id(mask), *(span.number for span in own))) not in updated:
+                    updated[key] = (mask or Mask()).overlaid(Mask.of(own), first)
+                mask = updated[key]
             result._masks[channel] = mask
         return result.since(first)
 

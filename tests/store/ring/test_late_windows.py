@@ -203,3 +203,18 @@ def test_a_window_with_no_end_is_truncated_if_later_samples_have_gone(server, si
     found = [sink.request("lab/x", **each)["lab/x"] for each in windows]
     assert [len(each) for each in found] == [10, 4, 0, 0, 9]
     assert [each.truncated for each in found] == [True, True, True, False, False]
+
+
+def test_channels_that_are_replaced_together_share_the_work_on_their_mask(
+    server, sink, monkeypatch
+):
+    calls, overlaid = [], hidden.Mask.overlaid
+    monkeypatch.setattr(hidden.Mask, "overlaid", lambda *a: calls.append(1) or overlaid(*a))
+    names = [f"c{number}" for number in range(20)]
+    with rbnb.Source("lab", server, late="replace") as source:
+        source.flush(dict.fromkeys(names, np.zeros(12)), times=at(range(12)))
+        for second in range(12):
+            source.sync()
+            source.flush(dict.fromkeys(names if second < 10 else ["c0"], 1.0), time=second)
+    assert len(calls) < 30  # each channel by itself would make 20 for each row
+    assert (values(sink, "lab/c0"), values(sink, "lab/c1")) == ([1] * 12, [1] * 10 + [0, 0])
