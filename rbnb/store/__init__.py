@@ -4,7 +4,7 @@ Start with `Store` in `interface`. Writers submit a `Change`, and readers take a
 
 | Modules | Job |
 | --- | --- |
-| `interface`, `changes`, `corrections`, `snapshot` | What callers see |
+| `interface`, `changes`, `snapshot` | What callers see |
 | `local` | The store of one data folder: its writer thread and its commits |
 | `ring` | One ring as a value: adding frames, checking their types, hiding and trimming |
 | `late` | Comparing late frames with what is stored, before they are added |
@@ -24,24 +24,9 @@ The store knows nothing of gRPC or of clusters.
 from rbnb.store.archive.disk_space import Purpose
 from rbnb.store.archive.environment import ID_FILE, new_server_id
 from rbnb.store.budget import MAX_SOURCES
-from rbnb.store.changes import (
-    Append,
-    AppendReport,
-    Change,
-    ChangeContext,
-    Clear,
-    Copying,
-    Delete,
-    Expire,
-    MoveTimesBack,
-    Open,
-    Resize,
-    Restore,
-    SaveRecords,
-    taken_over,
-)
-from rbnb.store.checking import CheckReport, check_archive
-from rbnb.store.corrections import (
+from rbnb.store.changes.append import Append, AppendReport, Copying, taken_over
+from rbnb.store.changes.change import Change, ChangeContext, Expire
+from rbnb.store.changes.corrections import (
     MAX_FORMER_NAMES,
     Describe,
     DropChannel,
@@ -50,6 +35,16 @@ from rbnb.store.corrections import (
     RenameRing,
     Unhide,
 )
+from rbnb.store.changes.rings import (
+    Clear,
+    Delete,
+    MoveTimesBack,
+    Open,
+    Resize,
+    Restore,
+    SaveRecords,
+)
+from rbnb.store.checking import CheckReport, check_archive
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.forecast import Forecast, forecast_ring, seconds_until_full
 from rbnb.store.interface import CommitListener, Store, StoreStatus

@@ -14,6 +14,7 @@ MAX_CHANNELS_IN_ALL = 200_000
 
 # Eviction has to look at every ring, so it frees 1/32 of the budget more than it must.
 _EVICTED_PARTS = 32
+_COPY_PARTS = 4  # sorted copies in memory may take a quarter as much as the budget
 
 
 class MemoryBudget:
@@ -54,6 +55,16 @@ class MemoryBudget:
                 f"ring {name!r} has archive=0, and would pass the server's memory budget of"
                 f" {format_size(self.memory)}: give it an archive or a smaller cache"
             )
+
+    def check_copies(self, added: int, rings: RingTable) -> None:
+        """Refuse more sorted copies for rings with no archive, if they have had their share.
+
+        Their share comes on top of the budget. They cannot be evicted, so within it they could keep
+        out frames that would have fitted.
+        """
+        held = sum(ring.copies_in_memory for ring in rings.values())
+        if held + added > self.memory // _COPY_PARTS:
+            raise StorageFull("the sorted copies in memory have taken their share")
 
     def evict(self, rings: RingTable, disk: ArchiveWriter) -> set[str]:
         """Shrink the largest caches of archived rings until all fit. Return those rings' names."""

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from rbnb.model.block import Block
 from rbnb.store.archive.disk_space import DiskUsage
-from rbnb.store.changes import Change
+from rbnb.store.changes.change import Change
 from rbnb.store.late.resolution import LatePolicy
 from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.table import RingTable

@@ -26,7 +26,7 @@ from rbnb.store.archive.disk_space import DiskSpace, Purpose
 from rbnb.store.archive.environment import Archive, new_server_id, read_id, write_id
 from rbnb.store.archive.loader import load_rings
 from rbnb.store.budget import MemoryBudget
-from rbnb.store.changes import Change, ChangeContext
+from rbnb.store.changes.change import Change, ChangeContext
 from rbnb.store.compaction.compactor import Compactor
 from rbnb.store.interface import CommitListener, Store, StoreStatus
 from rbnb.store.late.resolution import LatePolicy

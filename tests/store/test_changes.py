@@ -29,7 +29,7 @@ from rbnb.store import (
     Resize,
     Unhide,
 )
-from rbnb.store.changes import Expire
+from rbnb.store.changes.change import Expire
 from rbnb.system.clocks import ClockReading
 
 NOW = ClockReading(7_000, 5, "boot", True)

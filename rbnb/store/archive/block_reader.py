@@ -16,7 +16,7 @@ from rbnb.store.archive.record_parts import RecordReader
 from rbnb.store.archive.time_index import IndexEntry, TimeIndex
 from rbnb.store.damage import ChecksumError, DamagedFrames
 from rbnb.store.layers.fragment import Fragment
-from rbnb.store.layers.samples import Key, Samples
+from rbnb.store.layers.samples import FramedSamples, Key
 from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.stored_block import BlockHeader, StoredBlock
 from rbnb.store.ring.stored_form import stored_columns
@@ -161,7 +161,7 @@ class ArchiveBlocks:
         _, _, first_time, last_time, last_frame = entry.extent
         return Fragment(
             *(first_time, last_time, entry.first, last_frame),
-            lambda first, end: Samples.of(self.read_channel(entry).slice(first, end)),
+            lambda first, end: FramedSamples.of(self.read_channel(entry).slice(first, end)),
             lambda: self.read_timing(entry),
         )
 

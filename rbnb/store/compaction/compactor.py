@@ -14,7 +14,7 @@ from itertools import islice
 from time import monotonic, process_time, thread_time
 
 from rbnb.model.errors import Damaged, Error
-from rbnb.store.changes import Change
+from rbnb.store.changes.change import Change
 from rbnb.store.compaction import consolidation
 from rbnb.store.compaction.compression import Seal, compressed, read_backlog
 from rbnb.store.compaction.consolidation import Consolidate, Position
@@ -257,9 +257,8 @@ class Compactor:
             entries, samples = consolidation.read_selection(view, selection)
         if not entries:
             return None, following
-        compress = self._compress and view.ring.archived
         copies = (
-            consolidation.sorted_copies(index, samples, selection.cut, compressed=compress)
+            consolidation.sorted_copies(index, samples, selection.cut, compressed=self._compress)
             if samples
             else ()
         )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rbnb.model.block import Block
 from rbnb.store.archive.block_record import PackedBlock, PackedBody
 from rbnb.store.archive.disk_space import Purpose
-from rbnb.store.changes import Change, ChangeContext
+from rbnb.store.changes.change import Change, ChangeContext
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring.ring import SUMMARY_PARTS, Ring
 from rbnb.store.ring.stored_block import BlockHeader
@@ -47,7 +47,7 @@ class NewRecord(NamedTuple):
     is_tiny: bool  # whether its finest summary has become too large beside it
 
 
-class Backlog(NamedTuple):
+class RawBlocks(NamedTuple):
     """The blocks of one step, which covers the frames from `first` up to `end`."""
 
     ring: Ring
@@ -56,7 +56,7 @@ class Backlog(NamedTuple):
     blocks: list[RawBlock]
 
 
-def read_backlog(snapshot: Snapshot, ring: Ring, until: int) -> Backlog | None:
+def read_backlog(snapshot: Snapshot, ring: Ring, until: int) -> RawBlocks | None:
     """Read the next blocks to compress, before the frame `until`. Return None if there are none."""
     first = end = max(ring.compressed_end, ring.floor)
     archive, blocks, size = snapshot.archive(ring.name), [], 0
@@ -75,10 +75,10 @@ def read_backlog(snapshot: Snapshot, ring: Ring, until: int) -> Backlog | None:
             end, size = header.end, size + _VISIT_BYTES
         except DamagedFrames as damage:  # it stays as it is, for whoever can repair it
             end = damage.end
-    return Backlog(ring, first, end, blocks) if end > first else None
+    return RawBlocks(ring, first, end, blocks) if end > first else None
 
 
-def compressed(backlog: Backlog) -> "Compress":
+def compressed(backlog: RawBlocks) -> "Compress":
     """Compress the blocks of a step. This needs no snapshot."""
     records = []
     for fingerprint, header, block, must_shrink in backlog.blocks:

@@ -16,14 +16,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbnb.model.errors import Damaged, StorageFull
+from rbnb.model.errors import Damaged
 from rbnb.model.timing import Run
 from rbnb.store.archive.disk_space import Purpose
-from rbnb.store.changes import Change, ChangeContext, Demand
+from rbnb.store.changes.change import Change, ChangeContext, Demand
 from rbnb.store.damage import ChecksumError
 from rbnb.store.key_values import MemoryKeyValues
 from rbnb.store.layers.late_index import START, LateEntry, LateIndex
-from rbnb.store.layers.samples import Key, Samples
+from rbnb.store.layers.samples import FramedSamples, Key
 from rbnb.store.layers.sorted_copy import pack_copy
 from rbnb.store.ring.channel_view import ChannelView
 from rbnb.store.ring.ring import SEAL_BYTES, Ring
@@ -47,7 +47,7 @@ class Position(NamedTuple):
     key: Key = START
 
 
-class Selection(NamedTuple):
+class MergeSet(NamedTuple):
     """The fragments that one step merges. The first is the *seed*, from which it has started."""
 
     entries: list[LateEntry]
@@ -57,7 +57,7 @@ class Selection(NamedTuple):
 
 def select(
     index: LateIndex, position: Position, ratio: int
-) -> tuple[Selection | None, Position | None]:
+) -> tuple[MergeSet | None, Position | None]:
     """Find the next fragments worth merging. Also return the next position, or None at the end."""
     layers = index.layers()
     for layer in reversed([each for each in layers if 0 < each <= position.layer]):
@@ -72,7 +72,7 @@ def select(
     return None, None
 
 
-def _descend(index: LateIndex, seed: LateEntry, lower: list[int], ratio: int) -> Selection | None:
+def _descend(index: LateIndex, seed: LateEntry, lower: list[int], ratio: int) -> MergeSet | None:
     """Gather what a fragment overlaps in the lower layers. Return None if it stays as it is."""
     taken, has_descended = [seed], False
     for layer in lower:
@@ -83,10 +83,10 @@ def _descend(index: LateIndex, seed: LateEntry, lower: list[int], ratio: int) ->
             break
         for count, entry in enumerate(below):
             if count and _is_full(taken):
-                return Selection(taken, entry.first)
+                return MergeSet(taken, entry.first)
             taken.append(entry)
         has_descended = True
-    return Selection(taken) if has_descended or not seed.is_sorted else None
+    return MergeSet(taken) if has_descended or not seed.is_sorted else None
 
 
 def _is_full(entries: Sequence[LateEntry]) -> bool:
@@ -95,14 +95,14 @@ def _is_full(entries: Sequence[LateEntry]) -> bool:
 
 
 def read_selection(
-    view: ChannelView, selection: Selection
-) -> tuple[list[LateEntry], Samples | None]:
+    view: ChannelView, selection: MergeSet
+) -> tuple[list[LateEntry], FramedSamples | None]:
     """Return the fragments to replace, and their samples that have not expired, hidden ones too.
 
     The samples are not sorted. A damaged fragment stays as it is, so that reading it still fails.
     If the others then gain nothing by being copied, there are none to replace.
     """
-    entries, parts, seed = list[LateEntry](), list[Samples](), selection.entries[0]
+    entries, parts, seed = list[LateEntry](), list[FramedSamples](), selection.entries[0]
     for entry in selection.entries:
         with suppress(Damaged):
             if entry.last_frame >= view.ring.first:
@@ -111,7 +111,7 @@ def read_selection(
             entries.append(entry)
     if seed not in entries or (entries == [seed] and seed.is_sorted):
         return [], None
-    return entries, Samples.join(parts) if parts else None
+    return entries, FramedSamples.join(parts) if parts else None
 
 
 class NewFragment(NamedTuple):
@@ -127,7 +127,7 @@ class NewParent(NamedTuple):
 
 
 def sorted_copies(
-    index: LateIndex, samples: Samples, cut: Key | None, *, compressed: bool
+    index: LateIndex, samples: FramedSamples, cut: Key | None, *, compressed: bool
 ) -> Iterator[NewFragment]:
     """Sort samples into copies of about equal size. This needs no snapshot."""
     order, frames = samples.order(), samples.frames()
@@ -151,7 +151,7 @@ def sorted_copies(
             yield NewFragment(entry._replace(copy_bytes=len(copy)), summary, copy)
 
 
-def _run_samples(samples: Samples) -> int:
+def _run_samples(samples: FramedSamples) -> int:
     return sum([each.count for each in samples.timing.segments if isinstance(each, Run)])
 
 
@@ -214,22 +214,20 @@ class Consolidate(Change):
         return Purpose.WRAPPING
 
     def apply(self, ring: Ring | None, context: ChangeContext) -> Ring | None:
-        if not ring or (ring.id, ring.catalog.numbers.get(self.channel)) != (
-            self.ring_id,
-            self.number,
-        ):
+        if not ring or ring.id != self.ring_id:
+            return ring
+        if ring.catalog.numbers.get(self.channel) != self.number:
             return ring
         records = ring.records if ring.archived else MemoryKeyValues(ring.records)
         index = ring.late_writer(context.commit if ring.archived else records, self.channel)
         if not all(map(index.holds, [*self.removed, *self.moved])):
             return ring
-        growth = sum(len(each.copy) for each in self.added) - sum(
-            each.copy_bytes for each in self.removed
-        )
+        growth = sum(len(each.copy) for each in self.added)
+        growth -= sum(each.copy_bytes for each in self.removed)
         if growth > 0 and ring.archived:
             context.reserve(self.name, Demand(growth))
-        elif growth > 0 and 2 * (context.rings.pinned_bytes + growth) > context.budget.memory:
-            raise StorageFull("sorted copies may not take the memory that new frames need")
+        elif growth > 0:
+            context.budget.check_copies(growth, context.rings)
         for entry in self.removed:
             index.remove(entry)
         for entry in self.moved:
@@ -239,4 +237,4 @@ class Consolidate(Change):
         for entry, summary, children in self.parents:
             if [*index.children(entry)] == children:
                 index.put(entry, summary)
-        return ring._replace(records=records, saved_bytes=ring.saved_bytes - growth * ring.archived)
+        return ring._replace(records=records, saved_bytes=ring.saved_bytes - growth)

@@ -16,7 +16,7 @@ from rbnb.model.times import Int64s
 from rbnb.store.late.lookup import fragments_near
 from rbnb.store.late.repeats import Bools, matches
 from rbnb.store.layers.fragment import Fragment
-from rbnb.store.layers.samples import Samples
+from rbnb.store.layers.samples import FramedSamples
 from rbnb.store.ring.channel_view import ChannelView
 
 
@@ -76,7 +76,7 @@ class _Survey:
         self._differs = np.zeros(len(lows), bool)  # whether one of those is not in the frame
         self._is_stored = np.zeros(len(times), bool)  # for each new sample
         self._shared_times = times[1:][times[1:] == times[:-1]]  # those of several new samples
-        self._at_shared_times = list[Samples]()  # the visible samples there
+        self._at_shared_times = list[FramedSamples]()  # the visible samples there
         for fragment, touches in fragments_near(view, lows, highs):
             if not touches:
                 self.holds_before[highs.searchsorted(fragment.first_time)] = True
@@ -95,12 +95,12 @@ class _Survey:
             self._times.searchsorted(self._highs, "right"),
         )
         if self._at_shared_times:
-            self._compare_in_order(Samples.join(self._at_shared_times).sorted())
+            self._compare_in_order(FramedSamples.join(self._at_shared_times).sorted())
         stored = np.append(0, self._is_stored.cumsum())
         is_stored = stored[stops] - stored[starts] == stops - starts
         return np.asarray(is_stored & ~self._differs & (self._visible == stops - starts))
 
-    def _compare_in_order(self, stored: Samples) -> None:
+    def _compare_in_order(self, stored: FramedSamples) -> None:
         """Count a sample that shares its time as stored only if its place there is the same."""
         times, stored_times = self._times, stored.timing.times
         ranks = np.arange(len(stored)) - stored_times.searchsorted(stored_times)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 from rbnb.model.timing import Timing
-from rbnb.store.layers.samples import Key, Samples
+from rbnb.store.layers.samples import FramedSamples, Key
 
 
 class Fragment(NamedTuple):
@@ -19,7 +19,7 @@ class Fragment(NamedTuple):
     last_frame: int
     # Returns the samples of the frames from one number up to another. Those of a late fragment may
     # need sorting.
-    read: Callable[[int, int], Samples | None]
+    read: Callable[[int, int], FramedSamples | None]
     # Returns the times of all the samples, which is quicker than reading them.
     read_timing: Callable[[], Timing]
 

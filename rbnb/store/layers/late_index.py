@@ -24,7 +24,7 @@ from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.store.damage import ChecksumError
 from rbnb.store.encoding import doubled
 from rbnb.store.key_values import KeyValues, WritableKeyValues
-from rbnb.store.layers.samples import Key, Samples
+from rbnb.store.layers.samples import FramedSamples, Key
 from rbnb.store.summary.summary import Summary, pack_summary, summarize_channel
 
 _ENTRIES, _COPIES, _SUMMARIES = b"L", b"M", b"V"
@@ -73,7 +73,7 @@ class LateEntry(NamedTuple):
         return cls(children[0].first, children[-1].last, first_frame, last_frame, 0, 0, layer=layer)
 
     @classmethod
-    def of(cls, samples: Samples) -> "LateEntry":
+    def of(cls, samples: FramedSamples) -> "LateEntry":
         """Describe samples, which need not be sorted."""
         if is_sorted := samples.timing.is_sorted:
             first, last = samples.key(0), samples.key(len(samples) - 1)
@@ -173,7 +173,7 @@ class LateIndex:
     def get(self, key: bytes) -> Buffer:
         return self._records.get(key)
 
-    def packed_summary(self, entry: LateEntry, samples: Samples) -> bytes:
+    def packed_summary(self, entry: LateEntry, samples: FramedSamples) -> bytes:
         """Return the record of a fragment's summary, or b"" if it gets no cells."""
         group = summarize_channel(samples.timing, samples.column)
         return pack_summary(self.summary_key(entry), samples.nbytes, [group]) if group else b""
@@ -231,7 +231,7 @@ class LateIndexWriter(LateIndex):
 
     def add_block(self, block: Block) -> None:
         """Add the fragment for a newly sealed block, which has only this channel's late samples."""
-        samples = Samples.of(block)
+        samples = FramedSamples.of(block)
         assert samples
         entry = LateEntry.of(samples)
         self.add(entry, self.packed_summary(entry, samples) if entry.is_sorted else b"")

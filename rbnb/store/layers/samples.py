@@ -1,4 +1,4 @@
-"""`Samples`: some of a channel's samples with their frames, and how they are sorted and merged."""
+"""`FramedSamples`: a channel's samples with their frames, and how they are sorted and merged."""
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,7 +24,7 @@ MAX_AT_ONCE = 1 << 18
 _SAMPLES_PER_CUT, _FREE_CUTS = 256, 8
 
 
-class Samples:
+class FramedSamples:
     """At least one sample of one channel. Their frames are looked up only when they are needed.
 
     All but `take`, `keep`, `join` and `sorted` need the samples to be in order of their keys.
@@ -39,10 +39,10 @@ class Samples:
         self.column = column
         self._lookup = lookup
         self._offset = offset
-        self._sorted: Samples | None = None
+        self._sorted: FramedSamples | None = None
 
     @classmethod
-    def of(cls, block: Block) -> "Samples | None":
+    def of(cls, block: Block) -> "FramedSamples | None":
         """Return the samples of a block that has one channel, or None if it has none."""
         if not block.tracks:
             return None
@@ -51,7 +51,7 @@ class Samples:
         return cls(timing, column, lambda start, stop: layout.sample_frames(start, stop) + first)
 
     @classmethod
-    def join(cls, parts: Sequence["Samples"]) -> "Samples":
+    def join(cls, parts: Sequence["FramedSamples"]) -> "FramedSamples":
         if len(parts) == 1:
             return parts[0]
         lookups = [part._all_frames() for part in parts]
@@ -96,13 +96,13 @@ class Samples:
             return start
         return start + int(self.frames(start, stop).searchsorted(frame))
 
-    def slice(self, start: int, stop: int) -> "Samples":
+    def slice(self, start: int, stop: int) -> "FramedSamples":
         if stop - start == len(self):
             return self
         timing, column = self.timing.slice(start, stop), self.column.slice(start, stop)
-        return Samples(timing, column, self._lookup, self._offset + start)
+        return FramedSamples(timing, column, self._lookup, self._offset + start)
 
-    def split(self) -> Iterator["Samples"]:
+    def split(self) -> Iterator["FramedSamples"]:
         """Yield parts of about `MAX_AT_ONCE` samples, cut only between different keys."""
         start = 0
         while len(self) - start > MAX_AT_ONCE:
@@ -113,15 +113,15 @@ class Samples:
         if start < len(self):
             yield self.slice(start, len(self))
 
-    def take(self, indices: Int64s) -> "Samples":
+    def take(self, indices: Int64s) -> "FramedSamples":
         frames = cache(self._all_frames())
-        return Samples(
+        return FramedSamples(
             self.timing.take(indices),
             self.column.take(indices),
             lambda start, stop: frames()[indices[start:stop]],
         )
 
-    def keep(self, kept: NDArray[np.bool_]) -> "Samples | None":
+    def keep(self, kept: NDArray[np.bool_]) -> "FramedSamples | None":
         """Return the samples for which `kept` is true."""
         if kept.all():
             return self
@@ -138,7 +138,7 @@ class Samples:
             return np.lexsort((self.frames(), times))
         return order
 
-    def sorted(self) -> "Samples":
+    def sorted(self) -> "FramedSamples":
         """Return the samples in order of their keys. Equal times must be in order already."""
         if self.timing.is_sorted:
             return self
@@ -151,7 +151,7 @@ class Samples:
         return self._sorted
 
 
-def merged(layers: Iterable[Iterator[Samples]]) -> Iterator[Samples]:
+def merged(layers: Iterable[Iterator[FramedSamples]]) -> Iterator[FramedSamples]:
     """Merge sequences of samples, each in order of key, into one."""
     heads = [(samples, rest) for rest in layers if (samples := next(rest, None))]
     while len(heads) > 1:
@@ -166,14 +166,14 @@ def merged(layers: Iterable[Iterator[Samples]]) -> Iterator[Samples]:
         if len(parts) == 1:
             yield parts[0]
         else:
-            yield _spliced(parts) or (joined := Samples.join(parts)).take(joined.order())
+            yield _spliced(parts) or (joined := FramedSamples.join(parts)).take(joined.order())
         heads = [(head, rest) for left, rest in following if (head := left or next(rest, None))]
     for samples, rest in heads:
         yield samples
         yield from rest
 
 
-def _next_bound(heads: Sequence[Samples]) -> Key:
+def _next_bound(heads: Sequence[FramedSamples]) -> Key:
     """Return the key before which no layer has samples other than those in its head."""
     time = min(samples.timing.last for samples in heads)
     if sum(each.timing.at(each.timing.count_before(time)) == time for each in heads) == 1:
@@ -182,7 +182,7 @@ def _next_bound(heads: Sequence[Samples]) -> Key:
     return time, min(samples.key(len(samples) - 1)[1] for samples in ending) + 1
 
 
-def _spliced(parts: Sequence[Samples]) -> Samples | None:
+def _spliced(parts: Sequence[FramedSamples]) -> FramedSamples | None:
     """Merge sorted parts by cutting them. Return None if they interleave too finely for that.
 
     This is much quicker than sorting for long runs, whose times it need not compute. Explicit
@@ -190,7 +190,7 @@ def _spliced(parts: Sequence[Samples]) -> Samples | None:
     """
     queue = [(part.timing.first, place, part) for place, part in enumerate(parts)]
     heapq.heapify(queue)
-    taken, count = list[Samples](), 0
+    taken, count = list[FramedSamples](), 0
     has_runs = any(isinstance(part.timing.segments[0], Run) for part in parts)
     while len(queue) > 1:
         _, place, part = heapq.heappop(queue)
@@ -203,4 +203,4 @@ def _spliced(parts: Sequence[Samples]) -> Samples | None:
         count += cut
         if cut < len(part):
             heapq.heappush(queue, (part.timing.at(cut), place, part.slice(cut, len(part))))
-    return Samples.join([*taken, queue[0][2]])
+    return FramedSamples.join([*taken, queue[0][2]])

@@ -16,7 +16,7 @@ from rbnb.model.frame_layout import FrameLayout, as_array
 from rbnb.model.timing import Timing
 from rbnb.store.damage import ChecksumError
 from rbnb.store.encoding import sections
-from rbnb.store.layers.samples import Samples
+from rbnb.store.layers.samples import FramedSamples
 
 _CHECKSUM = struct.Struct("<I")
 # Whether the sections are compressed, and then the size and the checksum of each.
@@ -24,7 +24,7 @@ _HEAD = struct.Struct("<I6I")
 _TIMES, _FRAMES, _VALUES = range(3)
 
 
-def pack_copy(key: bytes, samples: Samples, *, compressed: bool) -> bytes:
+def pack_copy(key: bytes, samples: FramedSamples, *, compressed: bool) -> bytes:
     """Return the record of a sorted copy. Its checksum covers its `key` too."""
     # The frames are stored as a layout whose frames need not rise.
     frames, bounds = FrameLayout.of_samples(samples.frames())
@@ -58,7 +58,7 @@ class CopyReader:
     def timing(self) -> Timing:
         return sections.unpack_timing(self._section(_TIMES), 1, compressed=self._compressed)[1]
 
-    def samples(self, name: str, kind: SampleType) -> Samples:
+    def samples(self, name: str, kind: SampleType) -> FramedSamples:
         timing, frames, values = self.timing(), self._section(_FRAMES), self._section(_VALUES)
 
         @cache
@@ -74,7 +74,9 @@ class CopyReader:
             column = sections.expand_column((name,), kind, timing.count, [values])
         else:
             column = sections.unpack_column((name,), kind, timing.count, values)
-        return Samples(timing, column, lambda start, stop: layout().sample_frames(start, stop))
+        return FramedSamples(
+            timing, column, lambda start, stop: layout().sample_frames(start, stop)
+        )
 
     def _section(self, place: int) -> bytes:
         """Return a copy of a section, since LMDB's memory is valid only during the transaction."""

@@ -14,7 +14,7 @@ from rbnb.model.summary_cells import Cells, to_cells
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.window import Span, overlaps
 from rbnb.store.damage import ChecksumError
-from rbnb.store.layers.samples import Samples
+from rbnb.store.layers.samples import FramedSamples
 from rbnb.store.query.late_buckets import LateBuckets
 from rbnb.store.ring.channel_view import ChannelView
 from rbnb.store.summary.summary import DirectoryRow, Summary
@@ -185,7 +185,7 @@ class BucketReader:
 
     def _read_samples(self, view: ChannelView, todo: _Range) -> int:
         """Compute cells from the samples at the start of a range. Return the bytes read."""
-        parts, size = list[Samples](), 0
+        parts, size = list[FramedSamples](), 0
         part_view = view.scoped(view.scope._replace(first=todo.first, end=todo.end))
         for fragment in view.in_order.forward((todo.low, todo.first)):
             if fragment.first_time > todo.high or fragment.first_frame >= todo.end:
@@ -199,7 +199,7 @@ class BucketReader:
                 parts.append(samples)
                 size += samples.nbytes
         if parts:
-            joined = Samples.join(parts)
+            joined = FramedSamples.join(parts)
             self._add(to_cells(joined.timing, joined.column, self._grid.start, self._grid.width))
         return size
 

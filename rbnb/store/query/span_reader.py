@@ -9,7 +9,7 @@ from rbnb.model.errors import Overrun
 from rbnb.model.times import MAX_TIME
 from rbnb.model.timing import Timing
 from rbnb.model.window import Span
-from rbnb.store.layers.samples import Key, Samples
+from rbnb.store.layers.samples import FramedSamples, Key
 from rbnb.store.ring.channel_view import ChannelView
 from rbnb.store.snapshot import Snapshot
 
@@ -193,7 +193,7 @@ class SpanReader:
             start = 0
         return parts
 
-    def _stop_at(self, samples: Samples, index: int) -> None:
+    def _stop_at(self, samples: FramedSamples, index: int) -> None:
         """Set the position to the sample with this index, which may be just beyond the last."""
         self._has_more = True
         if index < len(samples):

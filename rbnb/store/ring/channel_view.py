@@ -15,7 +15,7 @@ from rbnb.store.damage import ChecksumError, DamagedFrames
 from rbnb.store.key_values import KeyValues
 from rbnb.store.layers.fragment import Fragment, Layer, LoneFragment
 from rbnb.store.layers.late_index import START, LateEntry, LateIndex
-from rbnb.store.layers.samples import Key, Samples, merged
+from rbnb.store.layers.samples import FramedSamples, Key, merged
 from rbnb.store.layers.sorted_copy import CopyReader
 from rbnb.store.ring.cache import BlockSource
 from rbnb.store.ring.dropped import DroppedSamples, TimeRange, ranges_of
@@ -158,9 +158,9 @@ class ChannelView:
         found = self.sample_until(time)
         return found.timing.first if found else None
 
-    def sample_until(self, time: int = MAX_TIME) -> Samples | None:
+    def sample_until(self, time: int = MAX_TIME) -> FramedSamples | None:
         """Return the last sample at or before this time."""
-        found: Samples | None = None
+        found: FramedSamples | None = None
         for layer in self.layers() if self.holds_samples else ():
             for fragment in layer.backward(time):
                 if found and fragment.last_time < found.timing.first:
@@ -171,7 +171,7 @@ class ChannelView:
                     break
         return found
 
-    def sample_within(self, low: int, high: int) -> Samples | None:
+    def sample_within(self, low: int, high: int) -> FramedSamples | None:
         """Return the last sample whose time is from `low` to `high`."""
         found = self.sample_until(high)
         return found if found and found.timing.first >= low else None
@@ -188,7 +188,7 @@ class ChannelView:
                     break
         return frame
 
-    def samples_from(self, key: Key, high: int) -> Iterator[Samples]:
+    def samples_from(self, key: Key, high: int) -> Iterator[FramedSamples]:
         """Yield the samples in order, from this key up to the time `high`.
 
         The samples with one key come together. A few later ones may follow at the end, from which
@@ -196,7 +196,7 @@ class ChannelView:
         """
         return merged([self.layer_samples(layer, key, high) for layer in self.layers()])
 
-    def layer_samples(self, layer: Layer, key: Key, high: int) -> Iterator[Samples]:
+    def layer_samples(self, layer: Layer, key: Key, high: int) -> Iterator[FramedSamples]:
         """Do `samples_from` for one layer."""
         for fragment in layer.forward(key):
             if fragment.first_time > high:
@@ -206,7 +206,9 @@ class ChannelView:
                 if start < len(samples):
                     yield samples.slice(start, len(samples))
 
-    def read(self, fragment: Fragment, low: int, high: int, beyond: int = 0) -> Iterator[Samples]:
+    def read(
+        self, fragment: Fragment, low: int, high: int, beyond: int = 0
+    ) -> Iterator[FramedSamples]:
         """Yield a fragment's visible samples from `low` to `high`, in order.
 
         Up to `beyond` later samples follow them.
@@ -284,7 +286,7 @@ class ChannelView:
         def in_copy() -> CopyReader:
             return CopyReader(key := index.copy_key(entry), index.get(key))
 
-        def read(first: int, end: int) -> Samples | None:
+        def read(first: int, end: int) -> FramedSamples | None:
             if not entry.copy_bytes:
                 return in_block().read(first, end)
             try:
@@ -374,5 +376,5 @@ class _Late(NamedTuple):
         return map(self.view.late_fragment, self.view.late_index.backward(self.number, time))
 
 
-def _visible(samples: Samples, mask: Mask) -> Samples | None:
+def _visible(samples: FramedSamples, mask: Mask) -> FramedSamples | None:
     return samples.keep(mask.visible(samples.timing.times, samples.frames()))

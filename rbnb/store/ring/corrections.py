@@ -46,9 +46,9 @@ def corrected_copy(
 
 def _without_channel(ring: Ring, name: str, disk: ArchiveWriter) -> Ring:
     """Remove a channel with its indexes. Compression starts again, and removes its samples."""
-    number, records, copies = ring.catalog.numbers[name], ring.records, 0
+    number, records = ring.catalog.numbers[name], ring.records
+    copies = ring.late_writer(disk if ring.archived else records, name).copy_bytes()
     if ring.archived:
-        copies = ring.late_writer(disk, name).copy_bytes()
         disk.erase_channel(ring, name)
     else:
         records = MemoryKeyValues(records)

@@ -135,8 +135,14 @@ class Ring(NamedTuple):
 
     @property
     def footprint(self) -> int:
-        """About how much memory it takes."""
-        return self.cache.footprint + self.records.nbytes
+        """About how much memory it takes, apart from its sorted copies."""
+        if not self.records.nbytes:
+            return self.cache.footprint
+        return self.cache.footprint + self.records.nbytes - self.copies_in_memory
+
+    @property
+    def copies_in_memory(self) -> int:
+        return 0 if self.archived else -self.saved_bytes
 
     @property
     def tail_first(self) -> int:
@@ -237,7 +243,9 @@ class Ring(NamedTuple):
             cache = Cache.of(ring.end, disk.stored_from(ring, ring.floor), sealed=True)
             # The samples are counted anew, since compression may have removed dropped channels.
             size = sum(counted_bytes(stored.block.slice(ring.first)) for stored in cache)
-            ring = ring._replace(limits=limits, cache=cache, sample_bytes=size, sealed_time_bytes=0)
+            ring = ring._replace(
+                limits=limits, cache=cache, sample_bytes=size, sealed_time_bytes=0, saved_bytes=0
+            )
             return ring._with_sealed(cache.sealed)
         ring = self._replace(limits=limits)
         if limits.archive and not self.archived:

@@ -13,7 +13,7 @@ from rbnb.model.frame_layout import as_array
 from rbnb.model.times import MAX_TIME, MIN_TIME, Int64s
 from rbnb.model.timing import Timing
 from rbnb.store.layers.fragment import Fragment
-from rbnb.store.layers.samples import Samples
+from rbnb.store.layers.samples import FramedSamples
 from rbnb.store.summary.summary import BlockSummary, summarize
 
 # Estimates of the memory that Python's objects take in a cached block.
@@ -189,18 +189,18 @@ class StoredBlock:
         """Return one column as a fragment. With `remember`, it is sorted once for all reads."""
         layout, timing, _ = self.block.tracks[self.places.by_name[name][0]]
 
-        def read(first: int, end: int) -> Samples | None:
+        def read(first: int, end: int) -> FramedSamples | None:
             if not remember or first > self.first or end < self.end:
-                return Samples.of(self.channel(name).slice(first, end))
+                return FramedSamples.of(self.channel(name).slice(first, end))
             if name not in self._remembered:
-                self._remembered[name] = Samples.of(self.channel(name))
+                self._remembered[name] = FramedSamples.of(self.channel(name))
             return self._remembered[name]
 
         frames = self.first + int(layout.frames[0]), self.first + int(layout.frames[-1])
         return Fragment(*timing.limits, *frames, read, lambda: timing)
 
     @cached_property
-    def _remembered(self) -> dict[str, Samples | None]:
+    def _remembered(self) -> dict[str, FramedSamples | None]:
         return {}
 
 

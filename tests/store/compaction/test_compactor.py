@@ -9,7 +9,7 @@ import pytest
 
 import rbnb
 from rbnb.store.archive import keys
-from rbnb.store.changes import ChangeContext
+from rbnb.store.changes.change import ChangeContext
 from rbnb.store.compaction import compactor, consolidation
 from rbnb.store.compaction.compactor import Compactor
 from tests.processes import until

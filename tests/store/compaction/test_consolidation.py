@@ -12,6 +12,7 @@ from rbnb.store.compaction import consolidation
 from rbnb.store.layers.late_index import LateIndex
 from rbnb.store.ring import ring
 from tests.buckets import check_overview
+from tests.conftest import Restartable
 from tests.processes import until
 from tests.store.archives import LAB, at, compact, flip, records, store_of, values
 
@@ -158,3 +159,21 @@ def test_late_samples_in_a_damaged_tail_are_missed_aloud(server, sink, place):
     with pytest.raises(rbnb.Damaged, match="frame 1 is damaged"):
         sink.request("lab/x", start=40, end=60)
     assert sink.request("lab/x", start=200.5)["lab/x"].values.tolist() == [200]
+
+
+def test_sorted_copies_take_no_room_from_a_ring_in_memory(tmp_path):
+    def filled(memory):
+        server = Restartable(tmp_path / str(memory), memory=memory)
+        with rbnb.Source("lab", server, late="merge", archive=0, cache=1000) as source:
+            for number, frame in enumerate(orders(60 * FRAME)["jumbled"].reshape(-1, FRAME)):
+                source.flush({"x": frame.astype(float)}, times=at(frame))
+                source.sync(timeout=30)
+                if number == 50:
+                    compact(server)
+        held = store_of(server).rings["lab"]
+        server.stop()
+        return held.cache.footprint + held.records.nbytes, held.copies_in_memory
+
+    total, copies = filled(1 << 30)
+    assert copies > 10_000
+    assert filled(total - copies // 2)[1] > 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import not_found
 from rbnb.store.archive.disk_space import Purpose
-from rbnb.store.changes import Change, ChangeContext
+from rbnb.store.changes.change import Change, ChangeContext
 from rbnb.store.ring.corrections import corrected
 from rbnb.store.ring.hidden import HiddenRange, HiddenSpans, StoredSpan
 from rbnb.store.ring.metadata import Period
