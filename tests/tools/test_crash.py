@@ -18,12 +18,17 @@ EXPECTED_FAULTS = {
     "forgotten-sequence": ("after-commit", "frames were stored twice"),
     "hidden-loss": ("random", "a loss was hidden"),
     "greedy-resize": ("random", "a ring dropped too much"),
+    "torn-replace": ("after-replace", "a request differs from a sorted list"),
+    "lossy-copy": (
+        "consolidate",
+        "a request differs from a sorted list|the corrected ring has lost",
+    ),
 }
 # Each bug in the sources harms one ring, so those of different rings share a run.
 EXPECTED_SOURCE_FAULTS = [
     {
         "hollow-spool": "spooled frames were lost: .* 'spooled'",
-        "held-clock": "stamps piled up or went back: .* 'stepping'",
+        "held-clock": "stamps lost their spacing: .* 'stepping'",
     },
     {
         "renamed-session": "frames were stored twice.* 'spooled'",
@@ -46,9 +51,9 @@ def crash(folder, *arguments):
 
 def test_the_server_keeps_its_promises_when_killed_at_every_crash_point():
     # Not in `tmp_path`, which may be in memory. On a disk, a commit lasts long enough to be hit.
-    result = crash(tempfile.gettempdir(), "--kills", "10", "--seed", "1")
+    result = crash(tempfile.gettempdir(), "--kills", "14", "--seed", "1")
     assert result.returncode == 0, result.stdout
-    assert "server kills: 10 " in result.stdout
+    assert "server kills: 14 " in result.stdout
     assert [point for point in CrashPoint if f" {point}" not in result.stdout] == []
 
 
@@ -57,7 +62,7 @@ def test_a_planted_bug_is_caught_and_named(tmp_path, bug):
     point, message = EXPECTED_FAULTS[bug]
     result = crash(tmp_path, "--kills", "2", "--crash-points", point, "--plant", bug)
     assert result.returncode == 1, result.stdout
-    assert f"FAULT: {message}" in result.stdout
+    assert re.search(f"FAULT: ({message})", result.stdout), result.stdout
 
 
 @pytest.mark.parametrize("catches", EXPECTED_SOURCE_FAULTS, ids=",".join)
@@ -68,6 +73,19 @@ def test_bugs_planted_in_the_sources_are_caught_and_named(tmp_path, catches):
     assert result.returncode == 1, result.stdout
     for message in catches.values():
         assert re.search(f"FAULT: {message}", result.stdout), result.stdout
+
+
+def test_an_archive_of_format_1_loses_nothing_and_does_not_grow_while_it_is_upgraded():
+    result = crash(tempfile.gettempdir(), "--setup", "upgrade", "--kills", "9")
+    assert result.returncode == 0, result.stdout
+    assert re.search(r"[3-9] hit an archive that still had version 1", result.stdout)
+    assert re.search(r"\d compress,", result.stdout), result.stdout
+
+
+def test_a_second_copy_during_an_upgrade_is_caught(tmp_path):
+    result = crash(tmp_path, "--setup", "upgrade", "--kills", "1", "--plant", "second-copy")
+    assert result.returncode == 1, result.stdout
+    assert "FAULT: the file has grown" in result.stdout
 
 
 def test_every_bug_in_the_sources_is_tried():

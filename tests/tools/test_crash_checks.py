@@ -188,6 +188,16 @@ def test_stamps_are_true_and_keep_their_spacing(stamps, setting, expected):
     assert stamp_faults(stamps, setting) == expected
 
 
+@pytest.mark.parametrize(("back", "expected"), [(5, []), (9, ["stamps piled up or went back"])])
+def test_a_new_process_may_stamp_only_as_far_back_as_a_clock_that_is_believed(back, expected):
+    audit = [
+        seen(number, number, 0, ring=ROAMING)._replace(stamps={"level": stamp * SECOND})
+        for number, stamp in enumerate([100, 100 - back])
+    ]
+    history = RingHistory(ROAMING, [Started(0, 0), Started(1, 0)], 2, audit)
+    assert kinds(check_stamps(history, audit)) == expected
+
+
 def test_a_reboot_before_the_first_connection_excuses_only_the_time():
     assert stamp_faults([50, 51], reboot=True) == []
     assert stamp_faults([50, 50.1], reboot=True) == ["stamps lost their spacing"]

@@ -50,6 +50,20 @@ def test_a_cluster_keeps_its_promises_through_kills_and_pauses(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("setup", "arguments"),
+    [
+        ("mirror", "--kills 4 --failures destination"),
+        ("cluster", "--kills 3 --failures server pause"),
+    ],
+)
+def test_late_data_and_corrections_survive_kills_in_their_midst(tmp_path, setup, arguments):
+    points = "after-replace compress after-hide consolidate"
+    said, status = crash(tmp_path, setup, f"{arguments} --crash-points {points}")
+    assert status == 0, said
+    assert "comparisons with a sorted list" in said
+
+
+@pytest.mark.parametrize(
     ("setup", "bug", "failure", "fault"),
     [
         ("mirror", "late-mark", "destination", "frames were copied twice"),

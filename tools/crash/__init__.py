@@ -8,7 +8,9 @@ fail. The harness then checks that:
 - every subscriber saw each frame once, or was told what it lost;
 - no sink saw a frame that later vanished;
 - a spool keeps, across a kill, every frame that was synced to it or was a second old;
-- a source whose wall clock steps gives true times, which keep their order and do not bunch up.
+- a source whose wall clock steps gives true times, which keep their order and do not bunch up;
+- a ring that gets late, repeated and replacing frames and hides equals a sorted list;
+- an archive of format 1 loses nothing while it is upgraded and compressed.
 
 A run has four steps:
 
@@ -16,8 +18,9 @@ A run has four steps:
   killed client or a cut connection, and a crash point at which the server is killed.
 - Run. A scenario (`scenarios`, chosen with `--setup`) carries out the plan. Its `supervisor` starts
   real servers and clients (`processes`, through `forks`), with a relay on each connection. The
-  sources write the frames of `workload`. Every process prints what it did and saw to its `journal`,
-  and the supervisor gathers the journals in `observations`.
+  sources write the frames of `workload`, and a corrector takes the steps of `corrections`. Every
+  process prints what it did and saw to its `journal`, and the supervisor gathers the journals in
+  `observations`.
 - Audit. At the end, a restarted server is read from its first frame to its last (`audit`).
 - Check. A checker (`checks`) works out from the sources' journals what each ring must hold,
   compares that with the audit and with the sinks' journals, and prints a report. Each broken

@@ -1,13 +1,14 @@
 """The audit: a read of all that the rings hold at the end of a run.
 
 Each ring is read twice: frame by frame with a subscription, and through the time index with a
-request. The two must agree.
+request. The two must agree, once the subscription's samples are sorted by time.
 """
 
 import numpy as np
 
 import rbnb
 from tools.children import TIMEOUT_SECONDS, RunAborted
+from tools.crash.corrections import CORRECTED
 from tools.crash.journal import Listed
 from tools.crash.observations import AUDIT, Observations
 from tools.crash.workload import Samples, digest, received, seen_record
@@ -17,6 +18,8 @@ def audit(address: str, observed: Observations, role: str = AUDIT) -> None:
     """Read every ring at `address`, and add its frames to the journal of `role`."""
     with rbnb.Sink(address) as sink:
         for info in sink.sources(timeout=TIMEOUT_SECONDS):
+            if info.name == CORRECTED:  # it has checks of its own
+                continue
             observed.add(role, Listed(info.name, info.frames.start, info.frames.stop))
             if info.frames:
                 _compare(sink, info.name, _follow(sink, info, observed, role), observed)
@@ -47,5 +50,7 @@ def _compare(
     """Record a fault if a request for the whole ring differs from what `_follow` returned."""
     answer = sink.request(f"{ring}/**", reference="oldest", duration="inf", timeout=TIMEOUT_SECONDS)
     requested = {name: each for name, each in received(answer).items() if len(each.values)}
-    if digest(requested) != digest(followed):
+    orders = {name: each.times.argsort(kind="stable") for name, each in followed.items()}
+    in_order = {name: Samples(*(own[orders[name]] for own in followed[name])) for name in followed}
+    if digest(requested) != digest(in_order):
         observed.faults.append(f"a request differs from a subscription: all of ring {ring!r}")

@@ -104,6 +104,22 @@ class Resizing(NamedTuple):
     end: int
 
 
+class Stepped(NamedTuple):
+    """The corrector's counts of steps, written before and after each burst."""
+
+    begun: int = 0
+    acknowledged: int = 0
+    doubted: int = 0  # how many hides have got no reply, and were made again
+
+
+class Compacted(NamedTuple):
+    """The server has committed compressed blocks, or else sorted copies."""
+
+    ring: str
+    is_compression: bool
+    backlog: int  # how many frames of sealed blocks compression has yet to visit
+
+
 class Reached(NamedTuple):
     """The server has reached an armed crash point, and is about to kill or to pause itself."""
 
@@ -120,7 +136,7 @@ class Fenced(NamedTuple):
 Record: TypeAlias = (
     (Opened | Started | Progress | Stamped | Answered)
     | (Seen | Lost | Joined | Listed | Resized)
-    | (Resizing | Reached | Fenced)
+    | (Resizing | Stepped | Compacted | Reached | Fenced)
 )
 
 _KINDS = {kind.__name__: kind for kind in get_args(Record)}

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tools.crash.journal import Listed, Lost, Opened, Progress, Record, Seen, Started
+from tools.crash.journal import Listed, Lost, Opened, Progress, Record, Seen, Started, Stepped
 from tools.crash.plan import FailureKind
 
 SERVER, AUDIT = "server", "audit"
@@ -27,6 +27,8 @@ class Observations:
     # For each reader and ring, the end of the frames that it was shown.
     shown: Counter[tuple[str, str]] = field(default_factory=Counter)
     progress: dict[str, Progress] = field(default_factory=dict)  # of each ring's last source
+    steps: Stepped = field(default_factory=Stepped)  # of the corrector
+    windows_checked: int = 0  # how often its ring was compared with a sorted list
     outages: int = 0
     position: str = ""  # the last stream position that a sink has saved
     _first: dict[str, int] = field(default_factory=dict)
@@ -45,6 +47,8 @@ class Observations:
                 self.flushed[role] = self._first[role] + flushed
                 if count:
                     self.acknowledged[role] = self._first[role] + count
+            case Stepped():
+                self.steps = record
             case Listed(ring=ring, end=end):
                 self.shown[role, ring] = end
             case Seen(ring=ring, frame=frame):

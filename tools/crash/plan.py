@@ -10,13 +10,14 @@ from enum import StrEnum
 from itertools import cycle, islice
 from typing import NamedTuple, TypeVar
 
+from tools.crash.corrections import CORRECTED
 from tools.crash.workload import KEPT, RINGS, WITH_SPOOL
 
 T = TypeVar("T")
 
 RESIZER = "resizer"
 WILDCARD, SLOW, RESUMING, MONITOR = SINKS = "wildcard", "slow", "resuming", "monitor"
-CLIENTS = (*RINGS, *SINKS, RESIZER)
+CLIENTS = (*RINGS, *SINKS, RESIZER, CORRECTED)
 
 
 class CrashPoint(StrEnum):
@@ -35,6 +36,18 @@ class CrashPoint(StrEnum):
     BEFORE_COMMIT = "before-commit"
     IN_COMMIT = "in-commit"
     AFTER_COMMIT = "after-commit"
+    # These concern the corrected ring. The last two come between a commit and its acknowledgement.
+    COMPRESS = "compress"
+    CONSOLIDATE = "consolidate"
+    AFTER_REPLACE = "after-replace"
+    AFTER_HIDE = "after-hide"
+
+
+CORRECTING_POINTS = (
+    *(CrashPoint.AFTER_REPLACE, CrashPoint.COMPRESS),
+    *(CrashPoint.AFTER_HIDE, CrashPoint.CONSOLIDATE),
+)
+RARE_POINTS = CrashPoint.RESIZE, CrashPoint.AFTER_RESIZE, *CORRECTING_POINTS  # none is skipped
 
 
 # One more point, in a cluster's server only. There the server pauses itself instead of dying.
@@ -127,8 +140,7 @@ def make_plan(seed: int, kills: int, points: Sequence[CrashPoint]) -> list[Round
         # restore the connection that the outage has cut.
         if outage := next(outages):
             failures = [b._replace(target=KEPT) if b.target in WITH_SPOOL else b for b in failures]
-        rare = point in (CrashPoint.RESIZE, CrashPoint.AFTER_RESIZE)
-        pause, skip = rng.uniform(0, 0.4), 0 if rare else rng.randrange(6)
+        pause, skip = rng.uniform(0, 0.4), 0 if point in RARE_POINTS else rng.randrange(6)
         plan.append(Round(failures, pause, point, skip, outage))
     return plan
 

@@ -13,8 +13,10 @@ from typing import Self, TypeVar
 import rbnb
 from tools.children import TIMEOUT_SECONDS, Child, RunAborted, until
 from tools.crash import journal
+from tools.crash.checks.sorted_list import Reading, SortedList, check_windows
+from tools.crash.corrections import CORRECTED, FRAMES
 from tools.crash.forks import Fork
-from tools.crash.journal import Reached
+from tools.crash.journal import Compacted, Reached, Stepped
 from tools.crash.observations import Observations
 from tools.crash.plan import RESUMING, CrashPoint, Failure, FailureKind
 from tools.crash.workload import SPECS
@@ -43,11 +45,14 @@ class Host:
         child, address = self.child, self._address
         return "" if child.ended else address
 
-    def start(self) -> None:
-        """Start the standby process. Clients cannot reach it until `admit` is called."""
+    def start(self, command: str = "") -> None:
+        """Start the standby process. Clients cannot reach it until `admit` is called.
+
+        `command` may arm a crash point that lies within its start.
+        """
         self._address = ""
         self.child, self.up = self._standby, True
-        self.child.send_command("start")
+        self.child.send_command(command)
         self._standby = self._prepare()
 
     def ends(self) -> dict[str, int]:
@@ -91,6 +96,7 @@ class Supervisor:
         self.clients: dict[str, Child] = {}
         self.working: set[str] = set()  # the clients whose present process has written a record
         self.boots: dict[str, int] = {}  # the time of each source's last simulated reboot
+        self.sorted_list = SortedList(seed)
         self._hosts: list[Host] = []
         self._commands: dict[str, Callable[[], Sequence[object]]] = {}
         self._launches = Counter[str]()
@@ -134,7 +140,12 @@ class Supervisor:
 
         self._commands[role] = command
 
+    def add_corrector(self, address: str, *destination: str) -> None:
+        command = "tools.crash.processes.corrector", address, self.seed, *destination
+        self.add_client(CORRECTED, *command)
+
     def create_rings(self, address: str) -> None:
+        rbnb.Source(CORRECTED, address, archive=FRAMES, cache=10).close()
         for ring in self.rings:
             spec = SPECS[ring]
             rbnb.Source(ring, address, archive=spec.archive, cache=spec.cache).close()
@@ -159,7 +170,7 @@ class Supervisor:
         self.working.discard(role)
 
     def stop(self, role: str) -> None:
-        """Tell a source or the resizer to finish and exit, or a sink to stop being slow."""
+        """Tell a sink to stop being slow, or any other client to finish and exit."""
         self._stopping.add(role)
         self.clients[role].send_command("stop")
 
@@ -179,6 +190,32 @@ class Supervisor:
         if from_inside and Reached(point) not in records[before:]:
             raise RunAborted(host.child.exit_message())
         self.check_log(host.child)
+
+    def check_windows(self, host: Host, **how: bool) -> None:
+        """Compare a server's corrected ring with the sorted list. This works before `admit`.
+
+        `how` has the further fields of a `Reading`.
+        """
+
+        def progress() -> Stepped:
+            self.collect()
+            return self.observed.steps
+
+        reading = Reading(f"{host.name} after kill {self.observed.kills.total()}", **how)
+        with rbnb.Sink(host.child.served_address()) as sink:
+            self.observed.faults += [*check_windows(sink, self.sorted_list, progress, reading)]
+        self.observed.windows_checked += 1
+
+    def await_corrections(self, *hosts: Host) -> None:
+        """Wait until the corrected ring has wrapped, and these servers have compacted it."""
+
+        def has_compacted(host: Host) -> bool:
+            records = self.observed.journals.get(host.name, [])
+            return len({each.is_compression for each in records if type(each) is Compacted}) == 2
+
+        model, observed = self.sorted_list, self.observed
+        self.until(lambda: model.end(observed.steps.acknowledged) > FRAMES, "corrections to wrap")
+        self.until(lambda: all(map(has_compacted, hosts)), "compression and consolidation")
 
     def check_log(self, child: Child) -> None:
         if "Traceback" in child.log.read_text(errors="replace"):
@@ -205,7 +242,9 @@ class Supervisor:
         """Wait until the sink has seen each ring up to its end in `ends`."""
         shown = self.observed.shown
         self.until(
-            lambda: all(shown[sink, ring] >= end for ring, end in ends.items()),
+            lambda: all(
+                shown[sink, ring] >= end for ring, end in ends.items() if ring in self.rings
+            ),
             f"{sink} to see the last frames",
         )
 

@@ -39,8 +39,8 @@ LARGE = "large"
 
 # The base for the spooled and stamped rings. They keep every frame, so that the audit finds every
 # frame and timestamp. They get few frames, since each costs every sink some CPU. The times that
-# their sources give do not advance: a frame that arrives twice would otherwise be refused for going
-# back in time, which would hide the bug.
+# their sources give do not advance: a frame that arrives twice would otherwise be passed over as a
+# repeat, which would hide the bug.
 _QUIET = RingSpec("all", cache=20, blob_bytes=2_000, clocked=False, bursts=(1, 1, 1, 2))
 
 # The rings of the single-server scenario.
@@ -50,7 +50,7 @@ RINGS = {
     WRAPPING: RingSpec(150, cache=10, blob_bytes=120_000),
     RESIZED: RingSpec(100, cache=30, blob_bytes=8_000),
     # All its frames have the same time. In another ring, a frame that arrived twice would be
-    # refused for going back in time; here only the sequence number keeps it out.
+    # passed over as a repeat; here only the sequence number keeps it out.
     TIMELESS: RingSpec("all", cache=1_000, blob_bytes=200, clocked=False),
     SPOOLED: _QUIET._replace(spooled=True),
     STEPPING: _QUIET._replace(stamped=True),

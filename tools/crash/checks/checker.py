@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tools.crash.checks.history import RingHistory, check_frames, check_order
 from tools.crash.checks.retention import check_retention
-from tools.crash.journal import Listed, Lost, Record, Seen
+from tools.crash.checks.sorted_list import SortedList
+from tools.crash.journal import Compacted, Listed, Lost, Record, Seen
 from tools.crash.observations import AUDIT, Observations
 from tools.crash.plan import MONITOR
 
@@ -74,6 +75,20 @@ class Checker(ABC):
 
     def _journal(self, role: str) -> list[Record]:
         return self._observed.journals.get(role, [])
+
+
+def report_corrections(observed: Observations, seed: int) -> Iterator[str]:
+    """Yield the report's lines on the corrected ring."""
+    model = SortedList(seed)
+    model.end(observed.steps.acknowledged)
+    counts = format_counts(sorted(model.counts.items()))
+    yield f"corrector: {observed.steps.acknowledged:,} steps ({counts})"
+    records = (each for journal in observed.journals.values() for each in journal)
+    commits = Counter(each.is_compression for each in records if isinstance(each, Compacted))
+    yield (
+        f"its ring: {commits[True]:,} compressions, {commits[False]:,} consolidations,"
+        f" {observed.windows_checked:,} comparisons with a sorted list"
+    )
 
 
 def format_counts(counts: Iterable[tuple[str, int]]) -> str:

@@ -1,5 +1,6 @@
 """Checks the times that a source gave its samples against the true times of their flushes."""
 
+import math
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -24,18 +25,21 @@ def check_stamps(history: RingHistory, audit: list[Record]) -> Iterator[str]:
         for each in writer.stamped
     }
     guessed = guessed_incarnations(history)
-    lasts: dict[str, int] = {}
+    lasts: dict[str, tuple[int, int]] = {}  # a stamp and its incarnation
     marks: dict[tuple[int, str], tuple[int, int]] = {}  # a stamp and the true time after it
     for seen in audit:
         if not (isinstance(seen, Seen) and seen.ring == history.ring and seen.stamps):
             continue
-        assert seen.incarnation is not None and seen.number is not None
+        if seen.incarnation is None or seen.number is None:
+            continue  # it is not whole, which another check reports
         flush = flushes.get((seen.incarnation, seen.number))
         for channel, stamp in seen.stamps.items():
             what = f"{channel!r} in frame {seen.frame} of {seen.ring!r}"
-            if channel in lasts and stamp <= lasts[channel]:
+            last, incarnation = lasts.get(channel, (-math.inf, seen.incarnation))
+            # A new process may believe a clock that is behind, and its samples are then late.
+            if stamp <= last + (ERRORS[BEHIND] - _SLACK) * (incarnation != seen.incarnation):
                 yield f"stamps piled up or went back: {what} is no later than the one before"
-            lasts[channel] = stamp
+            lasts[channel] = stamp, seen.incarnation
             if flush is None:  # the source was killed before it could write that down
                 continue
             if seen.incarnation not in guessed and (error := _stamp_error(stamp, flush)):
@@ -73,7 +77,7 @@ def guessed_incarnations(history: RingHistory) -> set[int]:
     """Return the incarnations whose machine may have rebooted before a server was reached.
 
     Their true times cannot be recovered. Their stamps must still keep their spacing, and lie
-    between those of their neighbours.
+    between those of their neighbours, give or take a clock that is behind.
     """
     guessed, boot = set(), None
     for writer in reversed(history.writers):

@@ -1,6 +1,6 @@
 """Hooks in the server's store, at which the server kills itself on command.
 
-The hooks react only to the rings in `workload.RINGS`, and not to the server's own rings.
+The hooks react only to the rings of a run, and not to the server's own rings.
 """
 
 import os
@@ -10,12 +10,19 @@ import threading
 import time
 from typing import Any
 
+from rbnb.store import REPLACED
+from rbnb.store.archive import keys
 from rbnb.store.archive.commit import Commit
+from rbnb.store.compaction.compression import Compress
+from rbnb.store.compaction.consolidation import Consolidate
+from rbnb.store.layers.late_index import LateIndexWriter
 from rbnb.store.ring.ring import Ring
 from tools.crash import journal
+from tools.crash.corrections import CORRECTED
 from tools.crash.injection.patches import Hook, around
-from tools.crash.journal import Reached, Resizing
+from tools.crash.journal import Compacted, Reached, Resizing
 from tools.crash.plan import CrashPoint
+from tools.crash.processes.old_archive import OLD_RINGS
 from tools.crash.workload import RINGS, TIMELESS
 
 
@@ -29,10 +36,18 @@ class CrashHooks:
         self._armed: CrashPoint | None = None
         self._skip = 0
         self._merging = False
+        self._compacting: CrashPoint | None = None  # the point that lies within the present change
         self._committing = False
         # What the open commit holds.
         self._written: set[str] = set()
-        self._resized = False
+        self._following: set[CrashPoint] = set()  # the points that lie just after it
+        self._compacted: list[Compacted] = []
+        around(Compress, "apply")(self._compact)
+        around(Consolidate, "apply")(self._compact)
+        around(Commit, "put_record")(self._put_compacted)
+        around(LateIndexWriter, "add")(self._put_compacted)
+        around(Commit, "put")(self._put)
+        around(Commit, "save")(self._save)
         around(Ring, "_merged")(self._merged)
         around(Ring, "_without")(self._without)
         around(Ring, "resized")(self._resize)
@@ -76,8 +91,47 @@ class CrashHooks:
         method(commit, ring, *args, **kw)
         if self._merging:
             self._kill_if_armed(CrashPoint.MERGE)
-        if ring.name in RINGS:
+        if ring.name in (*RINGS, CORRECTED):
             self._written.add(ring.name)
+        # The source resends after this kill. Only in this ring would a duplicate not count as a
+        # repeat.
+        if ring.name == TIMELESS:
+            self._following.add(CrashPoint.AFTER_COMMIT)
+
+    def _compact(self, method: Hook, change: Compress | Consolidate, *args: Any) -> Any:
+        if change.name not in (CORRECTED, *OLD_RINGS):
+            return method(change, *args)
+        is_compression = isinstance(change, Compress)
+        self._compacting = CrashPoint.COMPRESS if is_compression else CrashPoint.CONSOLIDATE
+        try:
+            ring = method(change, *args)
+        finally:
+            self._compacting = None
+        if ring and (isinstance(change, Compress) or change.added):
+            backlog = ring.tail_first - ring.compressed_end
+            self._compacted.append(Compacted(ring.name, is_compression, backlog))
+            self._written.add(ring.name)
+        if change.name in OLD_RINGS:
+            self._following.add(CrashPoint.AFTER_COMMIT)
+        return ring
+
+    def _put_compacted(self, method: Hook, *args: Any, **kwargs: Any) -> Any:
+        if self._compacting:  # the old records are deleted, and the new one is not there yet
+            self._kill_if_armed(self._compacting)
+        return method(*args, **kwargs)
+
+    def _put(self, method: Hook, commit: Commit, key: bytes, value: Any) -> None:
+        if key == keys.VERSION and commit.get(key) == b"1":
+            self._written.update(OLD_RINGS)
+            self._following.add(CrashPoint.AFTER_COMMIT)
+        method(commit, key, value)
+
+    def _save(self, method: Hook, commit: Commit, ring: Ring, saved: Ring | None) -> None:
+        if ring.name == CORRECTED and saved and ring.revision > saved.revision:
+            new = [each for each in ring.hidden.spans if each.number >= saved.hidden.next_number]
+            is_replace = any(each.reason == REPLACED for each in new)
+            self._following.add(CrashPoint.AFTER_REPLACE if is_replace else CrashPoint.AFTER_HIDE)
+        method(commit, ring, saved)
 
     def _without(self, method: Hook, ring: Ring, *args: Any, **kwargs: Any) -> Any:
         trimmed = method(ring, *args, **kwargs)
@@ -90,12 +144,12 @@ class CrashHooks:
         old, new = ring.limits.archive, resized.limits.archive
         if ring.name in RINGS and old != new:  # opening a ring comes this way too
             journal.write(Resizing(old, new, ring.end))
-            self._resized = True
+            self._following.add(CrashPoint.AFTER_RESIZE)
             self._kill_if_armed(CrashPoint.RESIZE)
         return resized
 
     def _finish(self, method: Hook, *args: Any, **kwargs: Any) -> None:
-        written, resized = self._take_commit_state()
+        written, following, compacted = self._take_commit_state()
         if written:
             self._kill_if_armed(CrashPoint.BEFORE_COMMIT)
         self._committing = bool(written)
@@ -103,18 +157,16 @@ class CrashHooks:
             method(*args, **kwargs)
         finally:
             self._committing = False
-        # The source resends after this kill. Only in this ring would a duplicate not be refused for
-        # its time.
-        if TIMELESS in written:
-            self._kill_if_armed(CrashPoint.AFTER_COMMIT)
-        if resized:
-            self._kill_if_armed(CrashPoint.AFTER_RESIZE)
+        for record in compacted:
+            journal.write(record)
+        for point in following:
+            self._kill_if_armed(point)
 
     def _abort(self, method: Hook, *args: Any, **kwargs: Any) -> None:
         self._take_commit_state()
         method(*args, **kwargs)
 
-    def _take_commit_state(self) -> tuple[set[str], bool]:
-        taken = self._written, self._resized
-        self._written, self._resized = set(), False
+    def _take_commit_state(self) -> tuple[set[str], set[CrashPoint], list[Compacted]]:
+        taken = self._written, self._following, self._compacted
+        self._written, self._following, self._compacted = set(), set(), []
         return taken

@@ -7,6 +7,7 @@ touch only the run's rings, and none of those that the server keeps for itself.
 import os
 import time
 from concurrent.futures import Future
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -16,9 +17,12 @@ from rbnb.client.source.spool.database import Spool
 from rbnb.client.source.timing import clock
 from rbnb.model.times import HOUR
 from rbnb.server.handlers.follower import RingFollower
-from rbnb.store import Append, Change, LocalStore, WriterState
+from rbnb.store import Append, Change, ChannelView, LocalStore, WriterState
 from rbnb.store.archive.commit import Commit
+from rbnb.store.compaction import consolidation
+from rbnb.store.compaction.compactor import Compactor
 from rbnb.store.ring.ring import Ring
+from tools.crash.corrections import CORRECTED
 from tools.crash.injection.patches import Hook, around
 from tools.crash.workload import RINGS, ROAMING, SPOOLED, STEPPING, TIMELESS
 
@@ -72,12 +76,47 @@ def greedy_resize() -> None:
         return method(ring, limits, *args, **kwargs)
 
 
+def torn_replace() -> None:
+    """A replacing frame is committed after the span that hides the old samples, not with it."""
+
+    @around(LocalStore, "submit")
+    def submit(method: Hook, store: LocalStore, change: Change) -> Any:
+        if isinstance(change, Append) and change.name == CORRECTED and change.block:
+            with store.snapshot() as snapshot:
+                resolved = change.resolved(snapshot.rings[CORRECTED], snapshot.view_of)
+            if resolved.hidden:
+                writer = change.expected
+                method(store, replace(resolved, block=None, writer=writer, repeats=0)).exception()
+        return method(store, change)
+
+
+def lossy_copy() -> None:
+    """Consolidation leaves hidden samples out of its sorted copies, so they are gone for good."""
+
+    @around(consolidation, "read_selection")
+    def read_selection(method: Hook, view: ChannelView, *args: Any) -> Any:
+        samples, mask = method(view, *args), view.scope.mask
+        if samples and mask and view.ring.name == CORRECTED:
+            return samples.keep(mask.visible(samples.timing.times, samples.frames()))
+        return samples
+
+
+def second_copy() -> None:
+    """Compression keeps a snapshot open, so the pages of the raw blocks cannot be used again."""
+    snapshots = ExitStack()
+
+    @around(Compactor, "_compress_next")
+    def compress_next(method: Hook, compactor: Compactor, *args: Any) -> Any:
+        snapshots.enter_context(compactor._store.snapshot())
+        return method(compactor, *args)
+
+
 def late_mark() -> None:
     """A destination commits a mirror's frames first, and the mirror's progress mark separately."""
 
     @around(LocalStore, "submit")
     def submit(method: Hook, store: LocalStore, change: Change) -> Any:
-        # Any other ring would refuse the frames that come again, and so stop its copy.
+        # Any other ring would pass over the frames that come again, as repeats.
         if isinstance(change, Append) and change.name == TIMELESS:
             old, new = WriterState.decode(change.expected), WriterState.decode(change.writer)
             if old.mirror:
@@ -89,15 +128,15 @@ def late_mark() -> None:
 
 def open_fence() -> None:
     """A cluster stores the frames of an append that follows an old writer state."""
-    from rbnb.cluster import replica  # it needs an extra
+    from rbnb.cluster import batch  # it needs an extra
 
-    @around(replica, "fence")
-    def fence(method: Hook, change: Change, ring: Ring | None) -> Any:
-        return None if change.block else method(change, ring)
+    @around(batch, "fence")
+    def fence(method: Hook, change: Change, *args: Any) -> Any:
+        return None if change.block and change.name in RINGS else method(change, *args)
 
     @around(Append, "apply")
     def apply(method: Hook, change: Append, ring: Ring, *args: Any) -> Any:
-        if change.block and change.expected != ring.writer:
+        if change.block and change.name in RINGS and change.expected != ring.writer:
             change = replace(change, expected=ring.writer, writer=ring.writer)
         return method(change, ring, *args)
 
@@ -125,7 +164,7 @@ def renamed_session(ring: str) -> None:
     @around(WriteProtocol, "opening")
     def opening(method: Hook, *args: Any) -> Any:
         request = method(*args)
-        if ring == SPOOLED:  # any other ring would refuse the frames that come again
+        if ring == SPOOLED:  # any other ring would pass over the repeats
             request.open.session = f"{os.getpid()}-{request.open.session}"
         return request
 
@@ -147,6 +186,8 @@ SERVER_BUGS = {
     "forgotten-sequence": forgotten_sequence,
     "hidden-loss": hidden_loss,
     "greedy-resize": greedy_resize,
+    "torn-replace": torn_replace,
+    "lossy-copy": lossy_copy,
 }
 # Each is called in every source, with the name of its ring, and harms only one of them.
 SOURCE_BUGS = {
@@ -158,3 +199,4 @@ SOURCE_BUGS = {
 }
 MIRROR_BUGS = {"late-mark": late_mark}
 CLUSTER_BUGS = {"open-fence": open_fence}
+UPGRADE_BUGS = {"second-copy": second_copy}

@@ -9,7 +9,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from rbnb.cluster import log_trimmer, replica
+from rbnb.cluster import batch, log_trimmer
 from rbnb.cluster.replica import Replica
 from rbnb.store import Change
 from tools.crash import journal
@@ -32,7 +32,7 @@ class ClusterHooks(CrashHooks):
         super().__init__()
         self._pausing = ""  # at the next frames for this ring
         around(Replica, "write")(self._write)
-        around(replica, "fence")(self._fence)
+        around(batch, "fence")(self._fence)
 
     def arm(self, point: str, detail: str, /) -> None:
         if point == BEFORE_LOGGING:

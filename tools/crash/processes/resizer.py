@@ -21,7 +21,7 @@ def main(address: str, seed: str) -> None:
     with rbnb.Sink(address) as sink:
         while not stop.wait(rng.uniform(0, 0.4)):
             infos = retry_until_available(sink.sources)
-            for info in infos:
+            for info in (each for each in infos if each.name in RINGS):
                 journal.write(Listed(info.name, info.frames.start, info.frames.stop))
             archive = rng.choice([size for size in _SIZES if size != archive])
             wish = {"cache": rng.choice([0, 1, 20, 500]), "archive": archive}

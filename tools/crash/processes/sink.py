@@ -10,6 +10,7 @@ from collections.abc import Callable
 import rbnb
 from tools.children import stop_event, until
 from tools.crash import journal
+from tools.crash.corrections import CORRECTED
 from tools.crash.journal import Joined, Lost
 from tools.crash.plan import MONITOR, RESUMING, SLOW, WILDCARD
 from tools.crash.processes.retry import held_frames, retry_until_available
@@ -33,8 +34,10 @@ def main(address: str, role: str, position: str, *rings: str) -> None:
     saved: Callable[[], str] = (lambda: stream.position) if role == RESUMING else str
     while True:
         try:
+            if (frame := next(stream)).source == CORRECTED:  # it has checks of its own
+                continue
             # One record holds the frame and the position after it, so a kill keeps both or neither.
-            journal.write(seen_record(next(stream), saved()))
+            journal.write(seen_record(frame, saved()))
         except rbnb.Overrun as overrun:
             ring = str(overrun.source)
             journal.write(Lost(ring, overrun.lost, held_frames(sink, ring).start, saved()))

@@ -4,7 +4,7 @@ Each failure hits the server that a source writes through, or the NATS node that
 log. What was hit stays away until every source has gone on without it. Beyond the checks of a
 single server, the harness checks that:
 
-- every server has the same history;
+- every server has the same history, and shows the corrected ring as a sorted list does;
 - a new server that starts alone with an empty folder gets that history too, although the start of
   one ring's log has been purged by then.
 
@@ -30,6 +30,7 @@ from tools.administration import get_status
 from tools.children import TIMEOUT_SECONDS
 from tools.crash.audit import audit
 from tools.crash.checks.checker import Checker
+from tools.crash.corrections import CORRECTED
 from tools.crash.journal import Answered, Fenced, Reached, Seen
 from tools.crash.observations import AUDIT, Observations
 from tools.crash.plan import BEFORE_LOGGING, RESUMING, WILDCARD, CrashPoint, shuffled_cycle
@@ -46,13 +47,19 @@ NEW_SERVER = "newcomer"
 # ring of large frames, and the hook after a commit reacts only to the timeless ring.
 _TARGETS = (
     (TIMELESS, CrashPoint.BEFORE_COMMIT),
+    (CORRECTED, CrashPoint.AFTER_REPLACE),
     (LARGE, CrashPoint.RANDOM),
+    (CORRECTED, CrashPoint.COMPRESS),
     (KEPT, CrashPoint.BEFORE_COMMIT),
+    (CORRECTED, CrashPoint.RANDOM),
     (TIMELESS, CrashPoint.RANDOM),
-    (LARGE, CrashPoint.RANDOM),
+    (CORRECTED, CrashPoint.AFTER_HIDE),
     (TIMELESS, CrashPoint.AFTER_COMMIT),
+    (CORRECTED, CrashPoint.CONSOLIDATE),
+    (LARGE, CrashPoint.RANDOM),
     (KEPT, CrashPoint.RANDOM),
 )
+CRASH_POINTS = (*dict.fromkeys(point for _, point in _TARGETS),)
 
 
 class Kind(StrEnum):
@@ -82,14 +89,16 @@ class Span(NamedTuple):
     ended: float
 
 
-def make_plan(seed: int, kills: int, kinds: Sequence[str]) -> list[Round]:
+def make_plan(
+    seed: int, kills: int, kinds: Sequence[str], points: Sequence[CrashPoint] = CRASH_POINTS
+) -> list[Round]:
     """Return one round for each kill or pause.
 
     The first failure of each kind is the hardest: it comes at a crash point, where only the fencing
     of stale appends can prevent harm.
     """
     rng = random.Random(seed)
-    targets = {kind: cycle(_TARGETS) for kind in kinds}
+    targets = {kind: cycle([each for each in _TARGETS if each[1] in points]) for kind in kinds}
     return [
         Round(rng.uniform(0.1, 1), Kind(kind), *next(targets[kind]))
         for kind in islice(shuffled_cycle(rng, kinds), kills)
@@ -102,7 +111,7 @@ def audit_of(server: str) -> str:
 
 
 class ClusterScenario(Supervisor):
-    """Runs the NATS nodes, the servers, three sources and two sinks."""
+    """Runs the NATS nodes, the servers, three sources, the corrector and two sinks."""
 
     def __init__(self, folder: Path, seed: int, bug: str, observed: Observations) -> None:
         super().__init__(folder, seed, RINGS, observed)
@@ -120,6 +129,7 @@ class ClusterScenario(Supervisor):
             self.add_source(ring, self._addresses)
         for sink in SINKS:
             self.add_sink(sink, self._addresses)
+        self.add_corrector(self._addresses)
 
     def run(self, plan: list[Round]) -> None:
         self._nats.wait()
@@ -132,7 +142,7 @@ class ClusterScenario(Supervisor):
         with rbnb.Sink(self._addresses) as sink:
             infos = sink.sources(timeout=TIMEOUT_SECONDS)
         self._ring_ids = {info.name: info.ring_id for info in infos}
-        for role in (*RINGS, *SINKS):
+        for role in (*RINGS, CORRECTED, *SINKS):
             self.launch(role)
         self._await_acks()
         for round_ in plan:
@@ -152,6 +162,7 @@ class ClusterScenario(Supervisor):
         self._await_acks()
         self.spans.append(Span(round_, began, time.monotonic()))
         self.observed.kills[round_.kind] += 1
+        self.check_windows(self._servers[len(self.spans) % len(SERVERS)], in_cluster=True)
         self.launch(RESUMING)  # from its position, at whichever server it finds
 
     def _kill_writer(self, round_: Round) -> None:
@@ -179,7 +190,7 @@ class ClusterScenario(Supervisor):
             before, from_inside = len(records), Reached(BEFORE_LOGGING)
             host.child.send_command(f"{BEFORE_LOGGING} {round_.ring}")
             self.until(lambda: from_inside in records[before:], f"{host.name} to pause")
-        if round_.kind is Kind.TAKEOVER:
+        if round_.kind is Kind.TAKEOVER and round_.ring != CORRECTED:  # that one is never killed
             self.launch(round_.ring)
         self._await_acks()
         host.child.process.send_signal(signal.SIGCONT)
@@ -189,18 +200,20 @@ class ClusterScenario(Supervisor):
         """Wait until every ring has acknowledged a frame that was flushed after this call."""
         self.collect()
         acknowledged, flushed = self.observed.acknowledged, self.observed.flushed.copy()
+        begun = self.observed.steps.begun
 
         def has_gone_on(ring: str) -> bool:
             return acknowledged[ring] > flushed[ring]
 
         for ring in RINGS:
             self.until(partial(has_gone_on, ring), f"an acknowledgement in {ring!r}")
+        self.until(lambda: self.observed.steps.acknowledged > begun, "a step of the corrector")
 
     def _writer(self, ring: str) -> Host:
         """Return the server through which the ring's source writes.
 
         This may wait, since a server that was paused takes a moment to see that its source has
-        left.
+        left. The corrector has two sources, which may use different servers.
         """
 
         def writes(host: Host) -> bool:
@@ -209,7 +222,7 @@ class ClusterScenario(Supervisor):
 
         def only() -> Host | None:
             found = [*filter(writes, self._servers)]
-            return found[0] if len(found) == 1 else None
+            return found[0] if len(found) == 1 or (found and ring == CORRECTED) else None
 
         return self.until(only, f"one server to write {ring!r}")
 
@@ -227,7 +240,8 @@ class ClusterScenario(Supervisor):
 
     def _wind_down(self) -> None:
         self.until(self._count_purged, "a log to be purged")
-        for ring in RINGS:
+        self.await_corrections()
+        for ring in (*RINGS, CORRECTED):
             self.stop(ring)
         self.until(lambda: self.clients.keys() <= {*SINKS}, "the sources to close")
         ends = self._servers[0].ends()
@@ -242,11 +256,13 @@ class ClusterScenario(Supervisor):
         """
         for host in self._servers:
             audit(host.address, self.observed, audit_of(host.name))
+            self.check_windows(host, is_final=True)
         for host in self._servers:
             self.kill(host)
         self._new_server.start()
         self._new_server.admit()
         audit(self._new_server.address, self.observed)
+        self.check_windows(self._new_server, is_final=True)
         self.kill(self._new_server)
 
 

@@ -5,7 +5,8 @@ a single server is. The destination keeps all that it gets, and the harness chec
 
 - it has each of the origin's frames once, unchanged and in order;
 - it lacks only frames that a small ring dropped, and reports exactly their count;
-- a sink there saw just those frames, so none vanished in a kill.
+- a sink there saw just those frames, so none vanished in a kill;
+- its copy of the corrected ring equals a sorted list that has dropped nothing.
 """
 
 import random
@@ -16,14 +17,24 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
+import rbnb
 from rbnb.wire import rbnb_pb2 as pb
 from tools.administration import status_message
 from tools.crash.audit import audit
 from tools.crash.checks.checker import Checker, format_counts
 from tools.crash.checks.history import RingHistory, check_frames
+from tools.crash.corrections import CORRECTED
 from tools.crash.journal import Record, Seen
 from tools.crash.observations import Observations
-from tools.crash.plan import NETWORK_FAILURES, WILDCARD, CrashPoint, Failure, shuffled_cycle
+from tools.crash.plan import (
+    CORRECTING_POINTS,
+    NETWORK_FAILURES,
+    RARE_POINTS,
+    WILDCARD,
+    CrashPoint,
+    Failure,
+    shuffled_cycle,
+)
 from tools.crash.supervisor import Supervisor
 from tools.crash.workload import KEPT, SPECS, TIMELESS, WRAPPING
 
@@ -31,7 +42,12 @@ RINGS = KEPT, WRAPPING, TIMELESS
 MIRROR, ORIGIN, DESTINATION = "mirror", "origin", "destination"
 COPY = "copy"  # the audit of the destination
 
-_CRASH_POINTS = CrashPoint.AFTER_COMMIT, CrashPoint.RANDOM, CrashPoint.BEFORE_COMMIT
+CRASH_POINTS = (
+    CrashPoint.AFTER_COMMIT,
+    CrashPoint.RANDOM,
+    CrashPoint.BEFORE_COMMIT,
+    *CORRECTING_POINTS,
+)
 
 
 class Kind(StrEnum):
@@ -63,16 +79,18 @@ class Round(NamedTuple):
     skip: int
 
 
-def make_plan(seed: int, kills: int, kinds: Sequence[str]) -> list[Round]:
+def make_plan(
+    seed: int, kills: int, kinds: Sequence[str], points: Sequence[CrashPoint] = CRASH_POINTS
+) -> list[Round]:
     """Return one round for each kill.
 
-    A server's first kill comes just after a commit, before it has acknowledged that.
+    By default, a server's first kill comes just after a commit, before it has acknowledged that.
     """
     rng = random.Random(seed)
     links = shuffled_cycle(
         rng, [(each, side) for each in NETWORK_FAILURES for side in (ORIGIN, DESTINATION)]
     )
-    points = {kind: cycle(_CRASH_POINTS) for kind in kinds}
+    turns = {kind: cycle(points) for kind in kinds}
     return [
         Round(
             [
@@ -81,15 +99,16 @@ def make_plan(seed: int, kills: int, kinds: Sequence[str]) -> list[Round]:
             ],
             rng.uniform(0, 0.4),
             Kind(kind),
-            next(points[kind]),
-            rng.randrange(4),
+            point,
+            0 if point in RARE_POINTS else rng.randrange(4),
         )
         for kind in list(islice(shuffled_cycle(rng, kinds), kills))
+        for point in [next(turns[kind])]
     ]
 
 
 class MirrorScenario(Supervisor):
-    """Runs the origin, the destination, the mirror between them, three sources and a sink."""
+    """Runs the origin, the destination, the mirror between them, the writers and a sink."""
 
     def __init__(self, folder: Path, seed: int, bug: str, observed: Observations) -> None:
         super().__init__(folder, seed, RINGS, observed)
@@ -103,6 +122,7 @@ class MirrorScenario(Supervisor):
         self.add_sink(WILDCARD, self.add_relay(self._destination).address)
         for ring in RINGS:
             self.add_source(ring, self.add_relay(self._origin).address)
+        self.add_corrector(*(self.add_relay(host).address for host in self._sides.values()))
 
     def run(self, plan: list[Round]) -> None:
         for side in self._sides:
@@ -110,9 +130,9 @@ class MirrorScenario(Supervisor):
         self.create_rings(self._origin.address)
         self.launch(MIRROR)
         # What a ring drops before a mirror has begun is not counted as lost.
-        self.until(lambda: self._marks().keys() >= {*RINGS}, "the mirror to begin")
+        self.until(lambda: self._marks().keys() >= {*RINGS, CORRECTED}, "the mirror to begin")
         self.note_start(self._destination.address)
-        for role in (*RINGS, WILDCARD):
+        for role in (*RINGS, CORRECTED, WILDCARD):
             self.launch(role)
         for round_ in plan:
             self._run_round(round_)
@@ -154,6 +174,8 @@ class MirrorScenario(Supervisor):
         check = observed.check_recovery if target == ORIGIN else observed.check_shown
         for ring in RINGS:
             check(ring, ends.get(ring, 0))
+        if CORRECTED in ends:
+            self.check_windows(host, is_copy=target == DESTINATION)
         host.admit()
 
     def _await_copying(self) -> None:
@@ -165,16 +187,32 @@ class MirrorScenario(Supervisor):
         """Stop the sources, and wait for the mirror and the sink to catch up."""
         self.await_repairs()
         self._await_copying()
-        for ring in RINGS:
+        self.await_corrections(*self._sides.values())
+        for ring in (writers := (*RINGS, CORRECTED)):
             self.stop(ring)
-        self.until(lambda: self.clients.keys().isdisjoint(RINGS), "the sources to close")
+        self.until(lambda: self.clients.keys().isdisjoint(writers), "the sources to close")
         ends = self._origin.ends()
         self.until(
             lambda: {ring: mark.next_frame for ring, mark in self._marks().items()} == ends,
             "the mirror to catch up",
         )
+        self.until(self._has_every_span, "the mirror to pass on the last hides")
         self.await_sink(WILDCARD, self._destination.ends())
         self.kill_client(MIRROR)
+
+    def _has_every_span(self) -> bool:
+        """Return whether both servers list the same recent hides. The copy has older ones too."""
+        with (
+            rbnb.Admin(self._origin.address) as origin,
+            rbnb.Admin(self._destination.address) as copy,
+        ):
+            own, copied = (
+                [span.reason for span in each.hidden(CORRECTED)] for each in (origin, copy)
+            )
+        own, copied = (
+            [reason for reason in each if reason != "replaced"] for each in (own, copied)
+        )
+        return copied[len(copied) - len(own) :] == own
 
     def _audit(self) -> None:
         """Restart both servers, so that frames and counts come from the disks, and read them."""
@@ -184,7 +222,8 @@ class MirrorScenario(Supervisor):
         audit(self._origin.address, self.observed)
         audit(self._destination.address, self.observed, COPY)
         self.reported = {ring: mark.lost for ring, mark in self._marks().items()}
-        for host in self._sides.values():
+        for side, host in self._sides.items():
+            self.check_windows(host, is_copy=side == DESTINATION, is_final=True)
             self.kill(host)
 
     def _marks(self) -> dict[str, pb.Mark]:

@@ -1,4 +1,4 @@
-"""`--setup server`: seven sources, four sinks and a resizer use one server, which keeps dying."""
+"""`--setup server`: sources, sinks, a resizer and a corrector use one server, which keeps dying."""
 
 import time
 from collections import Counter
@@ -13,6 +13,7 @@ from tools.crash.checks.checker import Checker, format_counts
 from tools.crash.checks.history import RingHistory
 from tools.crash.checks.retention import shrinks_caught
 from tools.crash.checks.timestamps import check_stamps, guessed_incarnations, steps
+from tools.crash.corrections import CORRECTED
 from tools.crash.injection.clocks import ERRORS
 from tools.crash.injection.planted_bugs import SERVER_BUGS
 from tools.crash.journal import Listed, Resized
@@ -57,6 +58,7 @@ class SingleServerScenario(Supervisor):
         self.add_client(
             RESIZER, "tools.crash.processes.resizer", self.relays[RESIZER].address, seed
         )
+        self.add_corrector(self.relays[CORRECTED].address)
 
     def admit_clients(self) -> None:
         """Check what a restarted server has recovered, and only then let the clients reach it."""
@@ -65,6 +67,7 @@ class SingleServerScenario(Supervisor):
         for ring in RINGS:
             self.recovered[ring] = ends.get(ring, 0)
             self.observed.check_recovery(ring, self.recovered[ring])
+        self.check_windows(self.server)
         self.server.admit()
 
     def restart(self, ring: str, *, reboot: bool) -> None:
@@ -173,7 +176,7 @@ class SingleServerScenario(Supervisor):
         self.observed.failure_counts[failure.kind] += 1
 
     def _wind_down(self) -> None:
-        """Start a server that is left in peace, and stop the sources and the resizer."""
+        """Start a server that is left in peace, and stop the clients that write."""
         observed = self.observed
         self._serve()
         self.await_repairs()
@@ -182,6 +185,7 @@ class SingleServerScenario(Supervisor):
         self.until(self._has_every_step, "every step of a clock")
         self.until(lambda: SLOW in self.working, "the slow sink to start")
         self.until(lambda: self.working >= RINGS.keys(), "every source to be at work")
+        self.await_corrections(self.server)
         for role in CLIENTS:
             self.stop(role)
         self.until(lambda: self.clients.keys() <= {*SINKS}, "the sources to close")
@@ -199,6 +203,7 @@ class SingleServerScenario(Supervisor):
         self.server.start()
         self.admit_clients()
         audit(self.server.address, self.observed)
+        self.check_windows(self.server, is_final=True)
         for sink in SINKS:
             self.await_sink(sink, self.recovered)
         self.kill(self.server)
