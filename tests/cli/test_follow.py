@@ -96,8 +96,15 @@ def test_in_a_folder_a_bad_file_is_reported_and_the_others_go_on(server, sink, t
         until(lambda: held(sink) == [5])
         append(card / "good.csv", rows(6))
         until(lambda: held(sink) == [5, 6])
+        # The ring shows a row before the command has counted it, so wait for its next report.
+        (card / "worse.csv").write_text(f"time,a\n{rows(0)}never,7\n{rows(1)}")
+        warned = ""
+        while "worse.csv" not in warned:
+            assert (line := process.stderr.readline())
+            warned += line
         terminate(process)
-        said, warned = process.communicate(timeout=30)
+        said = process.stdout.read()
+        warned += process.stderr.read()
         assert "Stored 2 samples" in said and warned.count("bad.csv, line 3") == 1
 
 
