@@ -100,7 +100,8 @@ def test_in_a_folder_a_bad_file_is_reported_and_the_others_go_on(server, sink, t
         (card / "worse.csv").write_text(f"time,a\n{rows(0)}never,7\n{rows(1)}")
         warned = ""
         while "worse.csv" not in warned:
-            assert (line := process.stderr.readline())
+            line = process.stderr.readline()
+            assert line
             warned += line
         terminate(process)
         said = process.stdout.read()
