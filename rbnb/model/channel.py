@@ -156,6 +156,8 @@ class Channel:
         try:
             _check_depth(self.attributes)
             attributes = json.dumps(self.attributes, ensure_ascii=False, allow_nan=False)
+            if wrong := [each for each in texts if not isinstance(each, str)]:
+                raise TypeError(f"{wrong[0]!r} is not text")
             size = len("".join([*texts, attributes]).encode())
         except (TypeError, ValueError) as error:
             raise InvalidFrame(

@@ -132,14 +132,24 @@ class Window:
             reference = "newest" if begin is None else "absolute"
         return cls(reference, begin, length, to_duration(offset, "offset"), stop, bool(hidden))
 
-    def span(self, history: ChannelHistory, aligned_to: int | None = None) -> Span:
+    def span(
+        self, history: ChannelHistory, aligned_to: int | None = None, present: int | None = None
+    ) -> Span:
         """Resolve the window for one channel.
 
         `aligned_to` is the newest time of all requested channels, for the reference "aligned".
+
+        `present` is given if the newest time is a stray one in the future. A window that ends there
+        then reaches back from `present`, so that it still has the latest readings.
         """
         if history.newest is None:
             return self._from_start() if self.reference == "absolute" else _NOTHING
         span = self._untruncated(history, history.newest, aligned_to)
+        if present is not None and span.low <= span.high and self._ends_at_newest:
+            floor = (
+                self.start + 1 if self.reference == "after" and self.start is not None else MIN_TIME
+            )
+            span = span._replace(low=min(span.low, max(self._backward(present).low, floor)))
         if not (dropped := history.dropped_times):
             return span
         if self._is_open_ended and overlaps(dropped, span.low, MAX_TIME):
@@ -188,6 +198,11 @@ class Window:
         """
         is_all = self.duration == FOREVER and not self.offset
         return is_all and self.reference in ("newest", "aligned", "after")
+
+    @property
+    def _ends_at_newest(self) -> bool:
+        backward = self.reference in ("newest", "aligned", "after", "modified")
+        return backward and self.duration > 0 and not self.offset
 
     def _untruncated(self, history: ChannelHistory, newest: int, aligned_to: int | None) -> Span:
         """Resolve the window, before checking whether it overlaps the dropped samples."""

@@ -6,9 +6,11 @@ to be read.
 """
 
 from collections.abc import Mapping
+from time import time_ns
 from typing import TypeAlias
 
 from rbnb.model.channel import Channel
+from rbnb.model.clocks import TOLERANCE
 from rbnb.model.errors import InvalidArgument, NotFound
 from rbnb.model.names import not_held
 from rbnb.model.patterns import Selection
@@ -67,7 +69,26 @@ def spans_of(views: Mapping[str, ChannelView], window: Window) -> Spans:
         views = {name: view.with_hidden() for name, view in views.items()}
     held = (view.last_until(MAX_TIME) for view in views.values() if window.reference == "aligned")
     aligned_to = max((time for time in held if time is not None), default=None)
-    return {name: (view, window.span(view, aligned_to)) for name, view in views.items()}
+    horizon = time_ns() + TOLERANCE
+    presents = {name: _present(view, horizon) for name, view in views.items()}
+    if aligned_to is not None and any(presents.values()):
+        # All channels share one window, which reaches back from the latest reading of any.
+        latest = (presents[name] or view.newest for name, view in views.items())
+        presents = dict.fromkeys(views, max(filter(None, latest), default=None))
+    return {
+        name: (view, window.span(view, aligned_to, presents[name])) for name, view in views.items()
+    }
+
+
+def _present(view: ChannelView, horizon: int) -> int | None:
+    """If a channel's newest time is a stray one beyond `horizon`, return its last before that.
+
+    It is stray if the live writer has come back from there. A forecast stays in the future.
+    """
+    if not view.extent or view.extent.last_time <= horizon:
+        return None
+    live = view.ring.catalog.last_live(view.name)
+    return view.last_until(horizon) if live and live[0] <= horizon else None
 
 
 def is_filled(snapshot: Snapshot, selection: Selection, window: Window) -> bool:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 
 import numpy as np
 import pytest
@@ -80,6 +81,25 @@ def test_a_replace_is_no_repeat_if_it_changes_the_values_at_one_time(server, sin
             source.flush({"x": given}, times=at([5, 5, 5]))
         assert values(sink) == given
     assert sink.sources("lab")[0].repeats == 3
+
+
+@pytest.mark.parametrize("reference", ["newest", "aligned"])
+def test_the_last_minutes_are_those_of_the_present_after_a_stamp_from_the_future(
+    server, sink, reference
+):
+    now = int(time.time())
+
+    def last():
+        found = sink.request("lab/x", last="1min", reference=reference)["lab/x"]
+        assert sink.overview("lab/x", last="1min", reference=reference)["lab/x"].count.sum() == len(
+            found
+        )
+        return (found.values - now).tolist()
+
+    put(server, [now - 100, now - 20, now + 3000])
+    assert last() == [3000]  # so far it could be a forecast
+    put(server, [now - 10])
+    assert last() == [-20, -10, 3000]
 
 
 def test_a_new_unit_holds_for_what_follows_a_stamp_from_the_future(server, sink):
