@@ -128,7 +128,9 @@ def describe_stored(readings: ReadingWriter, noun: str) -> str:
     """Say how many readings were stored, and where. `noun` is what to call one, such as "line"."""
     channels = counted(len(readings.written), "channel")
     verb = "stored or spooled" if readings.source.pending else "stored"
-    return f"{verb} {counted(readings.stored, noun)} in {channels} of {readings.source.name}"
+    text = f"{verb} {counted(readings.stored, noun)} in {channels} of {readings.source.name}"
+    repeats = readings.source.repeats
+    return f"{text}; repeats passed over: {repeats:,}" if repeats else text
 
 
 def try_note(text: str) -> None:

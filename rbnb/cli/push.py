@@ -62,6 +62,9 @@ def _encoding(name: str) -> str:
     "--rate", type=options.rate, metavar="HZ", help="Lines a second: time them by counting."
 )
 @click.option("--start", type=moment, metavar="TIME", help="With --rate, the first line's time.")
+@click.option(
+    "--backfill", is_flag=True, help="Store old lines, by their times, beside the live writer."
+)
 @options.allow_future
 @options.spool
 @options.ring_sizes
@@ -79,6 +82,7 @@ def push(
     spool: Path | None,
     rate: Fraction | None,
     start: Any,
+    backfill: bool,
     server: options.Endpoint,
     **settings: Any,
 ) -> None:
@@ -98,6 +102,7 @@ def push(
         (not (port or sys.stdin), "stdin is closed, and there is no --serial"),
         (columns and kind not in (None, "csv"), "--columns is for CSV"),
         (start is not None and not rate, "--start goes with --rate"),
+        (backfill and rate and start is None, "--backfill with --rate needs --start"),
         (rate and time_field not in (None, "none"), "give --rate or --time, not both"),
     ]:
         if wrong:
@@ -112,12 +117,14 @@ def push(
         # A pipe can wait for room in the queue. A serial port would overflow and lose data
         # unnoticed, so its frames are dropped here, where they are counted.
         settings |= {"on_full": "drop" if port else "block", "spool": spool, "wait": spool is None}
-        writer = stack.enter_context(rbnb.Source(source, server, track_clock=True, **settings))
+        writer = stack.enter_context(
+            rbnb.Source(source, server, track_clock=True, backfill=backfill, **settings)
+        )
         has_backlog, can_ask = writer.pending > 0, lookups.can_ask(server, spool)
         first_frame = lookups.frames_of(writer.name, server).stop if can_ask else 0
         stopped = stop_signals()
         channels = lookups.channels_of(writer.name, server) if can_ask else None
-        readings = ReadingWriter(writer, channels, tally, stopped)
+        readings = ReadingWriter(writer, channels, tally, stopped, backfill=backfill)
         if port:
             arrivals, live = serial.arrivals(tally, stopped), True
             advice = f"; a wrong --baud is the usual cause, and it is {baud}"
@@ -132,7 +139,7 @@ def push(
         timing = (
             FixedRateWriter(readings, tally, rate, begin, live=live)
             if rate
-            else TimeFieldReader(tally, time_field, zone)
+            else TimeFieldReader(tally, time_field, zone, required=backfill)
         )
         pusher = Pusher(readings, tally, FormatFinder(kind, columns), timing, encoding, advice)
         pusher.run(arrivals)

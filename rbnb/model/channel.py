@@ -24,6 +24,9 @@ MAX_BLOCK_FRAMES = 1 << 18
 MAX_RUNS = 100_000  # runs of samples at a steady rate, in one frame
 MAX_METADATA_BYTES = 4096
 MAX_VERSIONS = 1_000  # of one channel's metadata
+# The attribute in which `rbnb mqtt` notes its progress. It changes all the time, and says nothing
+# of the samples, so it has no history.
+MQTT_NOTE = "mqtt_packets"
 MAX_DIMENSIONS = 8
 
 STRING_DTYPES = ("text", "blob")

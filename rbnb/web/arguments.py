@@ -91,6 +91,12 @@ class WriteArguments(Arguments):
     max_bytes: str | None = Field(None, description="Bytes of samples to keep, such as `20GB`.")
     max_age: Duration | None = Field(None, description="How long to keep frames, such as `24h`.")
     allow_future: bool = Field(False, description="Accept times over an hour ahead.")
+    late: Literal["merge", "replace"] = Field(
+        "merge", description="`replace` hides what the channels hold at the frames' times."
+    )
+    backfill: bool = Field(
+        False, description="Monitors and triggers pass over the frames, which all need a `time`."
+    )
 
     def limits(self) -> LimitsRequest:
         return LimitsRequest.parse(self.cache, self.archive, self.max_bytes, self.max_age)

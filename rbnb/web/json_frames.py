@@ -8,19 +8,21 @@ import base64
 import math
 import re
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from rbnb.client.source.frames.assembly import to_block
 from rbnb.client.source.frames.builder import Builder
 from rbnb.client.source.timing.clock import SourceClock
 from rbnb.model.channel import MAX_BLOCK_FRAMES, MAX_DIMENSIONS, Channel
 from rbnb.model.clocks import RELEASED, unset_warning
-from rbnb.model.errors import InvalidArgument, InvalidFrame
+from rbnb.model.errors import InvalidArgument, InvalidFrame, cause_of
 from rbnb.model.names import channel_name
 from rbnb.model.time_arguments import moment
 from rbnb.model.times import as_datetime64, to_time
+from rbnb.model.timing import too_far_ahead
 from rbnb.server.rpc.call import MAX_FIELDS
 from rbnb.store import Ring
+from rbnb.web.arguments import WriteArguments
 from rbnb.web.errors import TooLarge
 from rbnb.web.request_body import parse_json
 from rbnb.wire import rbnb_pb2 as pb
@@ -31,43 +33,61 @@ from rbnb.wire.zero_copy import field
 _FLOATS = {None: math.nan, "NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _DIGITS = re.compile(r"(-?[0-9]{1,20})(?:\.0*)?")  # a whole number, as text
 _MAX_TIME_LENGTH = 64
+_MODES = {"merge": pb.LATE_MERGE, "replace": pb.LATE_REPLACE}
 
 
 class _DecimalText(str):
     """A JSON number with a point or an exponent, kept as text since a float may lose digits."""
 
 
-def to_append(
-    body: bytes, source: str, ring: Ring | None, clock: SourceClock, now: int, allow_future: bool
-) -> tuple[bytes, int, list[str]]:
-    """Return an encoded `WriteRequest` for the body, its number of frames, and any warnings.
+class Post(NamedTuple):
+    """A body that has passed its checks."""
+
+    append: bytes  # an encoded `WriteRequest`
+    frames: int
+    is_timed: bool  # every frame has brought its own time
+    warnings: list[str]
+
+
+def to_post(
+    body: bytes, source: str, ring: Ring | None, clock: SourceClock, now: int, given: WriteArguments
+) -> Post:
+    """Check and convert a body, and stamp with `now` the frames that have no time.
 
     `ring` is None if the source does not exist yet.
     """
     objects, warnings = _objects(body), list[str]()
-    builder = Builder(source, clock, warnings.append)
+    builder = Builder(source, clock, warnings.append, late=given.late)
     if ring:
-        builder.adopt(ring.catalog.channels, ring.catalog.last_times())
-    frames = []
+        builder.adopt(ring.catalog.channels)
+    frames, is_timed = [], True
     for number, each in enumerate(objects):
         try:
-            stamp, values = _time(each.pop("time", None)), {}
-            for name, given in each.items():
+            time, values = _time(each.pop("time", None)), {}
+            for name, sent in each.items():
                 channel = builder.channels.get(channel_name(name))
-                if (value := _value(name, given, channel)) is not None:
+                if (value := _value(name, sent, channel)) is not None:
                     values[name] = value
-            if values and stamp is None and now < RELEASED and not warnings:
-                warnings.append(unset_warning(now))
-            if values:
-                when = stamp, None, None, False
-                frames.append(builder.build(values, when, None, 0, now, allow_future)[0])
+            if not values:
+                continue
+            if time is None and given.backfill:
+                raise InvalidFrame('a backfill needs a "time" in every frame')
+            if time is not None and time > clock.horizon and not given.allow_future:
+                cause = cause_of(too_far_ahead(next(iter(values)), time))
+                raise InvalidFrame(f"{cause}; add allow_future=true to the URL if that is meant")
+            is_timed &= time is not None
+            when = None if time is None else as_datetime64(time), None, None, False
+            frames.append(builder.build(values, when, None, 0, now, given.allow_future)[0])
         except InvalidArgument as error:
             place = f"item {number} of the list: " if len(objects) > 1 else ""
             raise InvalidFrame(f"{place}{error}") from None
-    head = pb.Append(allow_future=allow_future).SerializeToString()
+    if not is_timed and now < RELEASED:
+        warnings.append(unset_warning(now))
+    head = pb.Append(allow_future=given.allow_future, late=_MODES[given.late]).SerializeToString()
     block = encode_block(to_block(frames, None, builder.channels.encoders)) if frames else []
     append = [head, *field(pb.Append.BLOCK_FIELD_NUMBER, *block)]
-    return b"".join(field(pb.WriteRequest.APPEND_FIELD_NUMBER, *append)), len(frames), warnings
+    request = b"".join(field(pb.WriteRequest.APPEND_FIELD_NUMBER, *append))
+    return Post(request, len(frames), is_timed, warnings)
 
 
 def _objects(body: bytes) -> list[dict[str, Any]]:
@@ -86,12 +106,12 @@ def _objects(body: bytes) -> list[dict[str, Any]]:
     return objects
 
 
-def _time(given: Any) -> Any:
+def _time(given: Any) -> int | None:
     if isinstance(given, str):
         if len(given) > _MAX_TIME_LENGTH:
             raise InvalidFrame(f"a time can have {_MAX_TIME_LENGTH} characters")
         given = moment(given)
-    return None if given is None else as_datetime64(to_time(given))
+    return None if given is None else to_time(given)
 
 
 def _value(name: str, value: Any, channel: Channel, depth: int = 0) -> Any:

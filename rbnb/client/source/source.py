@@ -115,7 +115,7 @@ class Source(ClosedOnExit):
         on_full: Literal["block", "drop", "raise"] = "block",
         wait: bool = True,
         takeover: bool = False,
-        late: LateMode | None = None,
+        late: Literal["refuse", "merge", "replace"] | None = None,
         backfill: bool = False,
         allow_future: bool = False,
         track_clock: bool = False,
@@ -268,7 +268,7 @@ class Source(ClosedOnExit):
         gap: bool = False,
         channels: Sequence[str] | None = None,
         axis: int = 0,
-        late: LateMode | None = None,
+        late: Literal["refuse", "merge", "replace"] | None = None,
         allow_future: bool = False,
         timeout: DurationLike | None = None,
     ) -> None:

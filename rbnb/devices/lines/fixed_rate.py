@@ -51,6 +51,7 @@ class FixedRateWriter:
         self._rows: list[dict[str, Any]] = []
         self._text_bytes = 0
         self._gap = False  # the next flush follows a gap
+        self._began_live = False  # some rows were flushed as live ones
 
     def add(self, fields: Fields, arrival: int) -> None:
         """Add a reading as the next row. A value that its channel refuses is kept as unfit."""
@@ -116,10 +117,7 @@ class FixedRateWriter:
         try:
             self._send(frame, len(rows))
         except Unreadable as error:
-            advice = "--start says when the first line was taken"
-            if self.start is not None and "goes back" in str(error):
-                advice = "give a later --start"
-            raise InvalidFrame(f"{error}; {advice}") from None
+            raise InvalidFrame(f"{error}; --start says when the first line was taken") from None
         self._gap = False
 
     def _leave_out_refused(self) -> None:
@@ -154,24 +152,29 @@ class FixedRateWriter:
             self._run = Run(self._anchor(count), rate, 0, count)
         if self.live is False:
             timing = Timing([self._run])
+            series = {name: Series(name, Channel(), timing, frame[name]) for name in frame}
             try:
-                return flush({name: Series(name, Channel(), timing, frame[name]) for name in frame})
+                # The run must not reach back among the rows that were flushed as live ones.
+                return flush(series, late="refuse" if self._began_live else "merge")
             except Unreadable:
                 if self.start is not None:
                     raise
-                self.live = True  # it clashes with lines already stored as live
+                self.live = True
+        self._began_live = True
         return flush(frame, rate=rate, gap=self._gap, time=ArrivalTime(self._arrived))
 
     def _anchor(self, count: int) -> int:
         """Return the first sample's time.
 
-        Unless `start` is given, the `count` rows end when the last of them arrived. They are moved
-        later if they would overlap the ring's newest samples.
+        Unless `start` is given, the `count` rows end when the last of them arrived. A file's rows
+        are moved later if they would overlap an earlier file's, which would mix two signals.
         """
         if self.start is not None:
             return self.start
         anchor = self.writer.date_of(self._arrived) - self._duration_of(count - 1)
-        return max(anchor, self.writer.newest(self._fillers) + self._duration_of(1))
+        if self.live is not False:
+            return anchor
+        return max(anchor, self.writer.end_of_run(self._fillers, self.rate) + self._duration_of(1))
 
     def _is_faster_than_rate(self) -> bool:
         """Whether far more lines have come than a device at this rate could have sent."""

@@ -1,7 +1,8 @@
 """The main loop of `rbnb mqtt`, which stores messages as readings.
 
-A message is acknowledged only once the ring or the spool has it. A message that may already be
-stored is *set aside*: it goes to its topic's `unfit` channel, and not to the topic's own.
+A message is acknowledged only once the ring or the spool has it. One with its own time can be
+stored twice without harm. One without, which may already be stored, is *set aside*: it goes to its
+topic's `unfit` channel, and not to the topic's own.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -46,6 +47,7 @@ class _Topic:
     time_reader: TimeFieldReader
     history: TopicHistory = field(default_factory=TopicHistory)
     subscriptions: frozenset[int] = frozenset()  # the ids that delivered its last live message
+    packet: int | None = None  # the id of its last message
 
 
 @dataclass(eq=False)
@@ -76,7 +78,6 @@ class MqttRecorder:
                     self.redeliveries.expect(batch)
                     for message in batch:
                         self.store(message)
-                        self.redeliveries.write()
                     self._sync(stopped)
                     inbox.acknowledge(batch)
                 elif ending:
@@ -110,6 +111,8 @@ class MqttRecorder:
         )
         if not fields:  # the time is its only field, so store that as a value
             fields, time = given, None
+        is_resent = message.retained or (message.redelivered and message.packet == topic.packet)
+        topic.packet = message.packet
         freshness = self._freshness(topic, message, digest, fields, time)
         if freshness is Freshness.UNCERTAIN:
             why = f"the retained message of {message.topic} may be an old one"
@@ -118,11 +121,14 @@ class MqttRecorder:
             return
         elif not fields:
             self.tally.count("messages with no value", f"{message.topic} sent no value")
+        elif time is not None:
+            self.writer.store(fields, message.arrival, time, is_resent=is_resent)
         elif self.redeliveries.may_be_stored(message, fields):
             why = f"the last run may have stored this message of {message.topic} already"
             self._set_aside(topic, message, why)
         else:
-            self.writer.store(fields, message.arrival, time)
+            with self.redeliveries.noted():
+                self.writer.store(fields, message.arrival)
 
     def _topic(self, message: MqttMessage) -> _Topic:
         """Return the state of a message's topic. The least recently used is evicted if needed."""
@@ -149,22 +155,18 @@ class MqttRecorder:
     def _freshness(
         self, topic: _Topic, message: MqttMessage, digest: bytes, fields: Fields, time: int | None
     ) -> Freshness:
-        """Decide whether a message is new. A live one always is, and a retained one may not be."""
+        """Decide whether a message is to be stored. Only a retained one may not be."""
         history = topic.history
         has_past = message.conn.unknown_past or any(name in self.writer.dtypes for name in fields)
-        if not message.retained:
-            history.note_live(message, digest, has_past=has_past)
-            return Freshness.NEW
-        topic.subscriptions = frozenset()
-        if time is not None:
-            is_in_ring = time <= self.writer.newest(fields)
-        else:  # the ring's values are those from before this process started
+        if message.retained:
+            topic.subscriptions = frozenset()
+        if message.retained and (time is None or digest == history.last):
+            # The ring's values are those from before this process started.
             is_first = not (history.last or history.aside)
             is_in_ring = is_first and self._is_in_ring(topic, message, fields)
-        is_dated = time is not None and self.newest is not None
-        return history.classify(
-            message, digest, is_in_ring=is_in_ring, has_past=has_past, is_dated=is_dated
-        )
+            return history.classify(message, digest, is_in_ring=is_in_ring, has_past=has_past)
+        history.note_reading(message, digest, has_past=has_past)
+        return Freshness.NEW
 
     def _set_aside(self, topic: _Topic, message: MqttMessage, why: str) -> None:
         """Keep a message's payload in the topic's `unfit` channel, and not as a reading."""

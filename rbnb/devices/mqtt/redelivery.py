@@ -1,8 +1,11 @@
 """Works out whether an earlier process may have stored a message that the broker redelivers.
 
-A message cannot be stored and acknowledged in one step. So before a batch is stored, a *note* of
-its packet ids is written to an attribute of one of the ring's channels. A source sends attributes
-ahead of later frames. The note also has the number that the batch's first frame will get.
+This concerns only messages with no time of their own, which would get a new stamp.
+
+A message cannot be stored and acknowledged in one step. So before such a message is stored, a
+*note* of its batch's packet ids is written to an attribute of one of the ring's channels. A source
+sends attributes ahead of later frames. The note also has the least number that the batch's first
+frame can get.
 
 - A redelivered message whose id is not in the note was never stored.
 - A message of the last batch was not stored if the ring has too few frames to include it.
@@ -13,16 +16,16 @@ ahead of later frames. The note also has the number that the batch's first frame
 import math
 import re
 from collections import deque
-from collections.abc import Container, Iterable
-from contextlib import suppress
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 import rbnb
 from rbnb.devices.mqtt.inbox import MqttMessage
 from rbnb.devices.readings.fields import Fields
 from rbnb.devices.readings.writer import ReadingWriter
+from rbnb.model.channel import MQTT_NOTE
 
-# As in `65530-65535 1-7; last 3 from frame 120`, with the oldest ids first.
-_ATTRIBUTE = "mqtt_packets"
+# A note reads as in `65530-65535 1-7; last 3 from frame 120`, with the oldest ids first.
 _RANGE = re.compile(r"(\d{1,5})-(\d{1,5})")
 _LAST_BATCH = re.compile(r"last ([1-9]\d{0,4}) from frame (\d{1,20})")
 # A broker does not confirm an acknowledgement, so the ids of earlier batches stay in the note too.
@@ -43,7 +46,7 @@ class RedeliveryLog:
         """
         self._writer = writer
         self._next_frame = next_frame
-        notes = writer.attribute(_ATTRIBUTE)
+        notes = writer.attribute(MQTT_NOTE)
         self._channel = next(iter(notes), None)  # the channel that holds the note
         # Further channels with notes, left by processes that could not read the ring.
         self._others = [*notes][1:]
@@ -63,22 +66,32 @@ class RedeliveryLog:
             self._frames_left = next_frame - int(found[2])
 
     def expect(self, batch: list[MqttMessage]) -> None:
-        """Note a batch's packet ids in the ring. Call this before any of the batch is stored."""
+        """Prepare the note for a batch. Call this before any of the batch is stored."""
+        self._due = None
         if ids := [each.packet for each in batch if each.packet is not None]:
             self._ids.extend(ids)
             self._due = _format_ranges(self._ids)
             # Leave out the frame number if the batch has redeliveries, since their frames may have
-            # been stored earlier.
-            if self._next_frame is not None and not any(each.redelivered for each in batch):
-                frames = self._writer.flushed - self._writer.source.refused
+            # been stored earlier, or if earlier frames may yet turn out to be repeats.
+            source = self._writer.source
+            is_unsure = source.pending or any(each.redelivered for each in batch)
+            if self._next_frame is not None and not is_unsure:
+                # A frame of only repeats gets no number, and each repeat may have been such a
+                # frame.
+                frames = max(self._writer.flushed - source.refused - source.repeats, 0)
                 self._due += f"; last {len(ids)} from frame {self._next_frame + frames}"
-            self.write()
 
-    def write(self) -> None:
-        """Write the note to the ring, if it has changed.
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        """Write the batch's note before the block stores a message.
 
-        In a new ring, the note waits until there is a channel to hold it.
+        In a new ring, the note waits until the block has made a channel to hold it.
         """
+        self._write()
+        yield
+        self._write()
+
+    def _write(self) -> None:
         if self._due is None:
             return
         writer = self._writer
@@ -88,13 +101,13 @@ class RedeliveryLog:
             return
         for channel, text in (dict.fromkeys(self._others, "") | {self._channel: self._due}).items():
             with suppress(rbnb.InvalidFrame):  # its metadata is full
-                writer.source.register(channel, attributes={_ATTRIBUTE: text})
+                writer.source.register(channel, attributes={MQTT_NOTE: text})
         self._others, self._due = [], None
 
     def may_be_stored(self, message: MqttMessage, fields: Fields) -> bool:
         """Whether an earlier process may have stored this message.
 
-        Call this in order, for each message that would otherwise be stored.
+        Call this in order, for each message with no time that would otherwise be stored.
         """
         if message.packet is None:
             return False

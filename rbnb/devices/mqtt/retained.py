@@ -1,4 +1,4 @@
-"""Decides whether a retained MQTT message is a new reading.
+"""Decides whether a retained MQTT message that has no time of its own is a new reading.
 
 A broker keeps the last *retained* message of each topic, and sends it again, with no date, at each
 subscription. A *live* message, which is forwarded as it is published, does not say whether the
@@ -36,38 +36,31 @@ class TopicHistory:
         self.aside: bytes | None = None  # a later retained message that was classified as uncertain
         self._seen = set[bytes]()
         self._knows_retained = False  # the broker's last known retained payload is in `_seen`
-        # The connection that brought the last live message.
+        # The connection that brought the last sure reading.
         self._live_conn: BrokerConnection | None = None
 
-    def note_live(self, message: MqttMessage, digest: bytes, *, has_past: bool) -> None:
-        """Remember a live message, which is always a new reading."""
+    def note_reading(self, message: MqttMessage, digest: bytes, *, has_past: bool) -> None:
+        """Remember a message that is surely a reading: it is live, or has its own time."""
         self._knows_retained |= not (has_past or self._seen)
         self._see(digest)
         self.last, self.aside, self._live_conn = digest, None, message.conn
 
     def classify(
-        self,
-        message: MqttMessage,
-        digest: bytes,
-        *,
-        is_in_ring: bool,
-        has_past: bool,
-        is_dated: bool,
+        self, message: MqttMessage, digest: bytes, *, is_in_ring: bool, has_past: bool
     ) -> Freshness:
         """Classify a retained message, and remember it.
 
         `is_in_ring` means that an earlier process has stored it, and `has_past` that the topic may
-        have readings in the ring. `is_dated` means that the message has its own time, which was
-        compared with the ring's newest.
+        have readings in the ring.
         """
         # A resumed session would have delivered a new message of QoS 1 as a live one. And a
         # retained message may be older than the live ones that this connection has just brought.
         conn = message.conn
         may_be_older = (conn.resumed and message.packet is not None) or conn is self._live_conn
         is_unheard = self._knows_retained and digest not in self._seen and not may_be_older
-        if is_in_ring or digest in (self.last, self.aside) or (is_dated and digest in self._seen):
+        if is_in_ring or digest in (self.last, self.aside):
             freshness = Freshness.OLD
-        elif is_dated or is_unheard or not (has_past or self._seen):
+        elif is_unheard or not (has_past or self._seen):
             freshness, self.last, self.aside = Freshness.NEW, digest, None
         else:
             freshness, self.aside = Freshness.UNCERTAIN, digest

@@ -14,7 +14,7 @@ from functools import lru_cache
 from rbnb.devices.readings.fields import Fields, Unreadable, Value, format_value, to_value
 from rbnb.devices.readings.tally import Tally, quoted
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.times import DAY, HOUR, MAX_TIME, SECOND, from_datetime, split_iso
+from rbnb.model.times import DAY, MAX_TIME, SECOND, from_datetime, split_iso
 
 DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 # September 2001. Smaller numbers count from a device's start.
@@ -36,13 +36,15 @@ class TimeFieldReader:
 
     `wanted` is the name of the time field. With the text "none", no field is a time, and with None
     the field is detected. If `lenient`, a date with no zone, or from a clock that was never set, is
-    stored as an ordinary value, since the time of arrival is nearer the truth.
+    stored as an ordinary value, since the time of arrival is nearer the truth. If `required`, a
+    reading with no time is `Unreadable`.
     """
 
     tally: Tally
     wanted: str | None
     zone: tzinfo | None
     lenient: bool = False
+    required: bool = False
     column_of_dates: str | None = None  # a column that counts as the time, whatever its name
 
     def __post_init__(self) -> None:
@@ -52,8 +54,6 @@ class TimeFieldReader:
         # Fields that were seen to count from the device's start. They are remembered, since a
         # counter grows into the range of epoch numbers: micros() does within 17 minutes.
         self._counters: set[str] = set()
-        # The fields of the last timed reading, if its time was over an hour ago.
-        self._backdated_fields: frozenset[str] = frozenset()
 
     def take(self, fields: Fields, now: int, prefix: str = "") -> int | None:
         """Remove the time from `fields` and return it, or return None if the reading has none."""
@@ -70,7 +70,7 @@ class TimeFieldReader:
             try:
                 time = self._read(name, fields, now, prefix)
             except Unreadable as error:
-                if name == self._time_name and not self.lenient:
+                if self.required or (name == self._time_name and not self.lenient):
                     raise
                 self.tally.report_once(
                     "no time", f"{error}, so it is stored as a channel, and stamped on arrival"
@@ -78,13 +78,10 @@ class TimeFieldReader:
             else:
                 self._time_name = name
                 del fields[name]
-                self._backdated_fields = frozenset(fields if time < now - HOUR else ())
                 return time
+        if self.required:
+            raise Unreadable("it has no time, which a backfill needs")
         if self._time_name and not self.lenient:
-            # Stamping this reading with the present time would make its channels refuse the
-            # backdated readings that follow.
-            if not self._backdated_fields.isdisjoint(fields):
-                raise Unreadable(f"its {self._time_name} is missing")
             self.tally.report_once(
                 "untimed", f"lines with no {self._time_name} are stamped on arrival"
             )

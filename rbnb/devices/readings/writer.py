@@ -1,14 +1,17 @@
 """Stores readings as frames of one source, and carries on when a value is refused.
 
-A value that its channel cannot take is *unfit*. It is kept as text in `CHANNEL/unfit`, stamped with
-its arrival. If no more channels can be made, it is kept as `NAME VALUE` in the source's one shared
-channel, `unfit`. If that fails too, it is reported as lost.
+A reading is stored at its own time, in whatever order it comes. The server passes over repeats.
+
+A value that its channel cannot take is *unfit*. It is kept as text in `CHANNEL/unfit`. If no more
+channels can be made, it is kept as `NAME VALUE` in the source's one shared channel, `unfit`. If
+that fails too, it is reported as lost.
 """
 
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from decimal import Decimal
+from fractions import Fraction
 from time import monotonic
 from typing import Any
 
@@ -25,9 +28,10 @@ from rbnb.devices.readings.fields import (
     to_value,
 )
 from rbnb.devices.readings.tally import Tally, quoted
+from rbnb.devices.readings.ties import TieDetector
 from rbnb.devices.wall_clock import WallClock
 from rbnb.model.channel import MAX_CHANNELS, SHARED_UNFIT, SampleType
-from rbnb.model.clocks import ArrivalTime
+from rbnb.model.clocks import TOLERANCE, ArrivalTime
 from rbnb.model.errors import cause_of
 from rbnb.model.samples import EXACT_IN_FLOAT64
 from rbnb.model.times import MIN_TIME, as_datetime64, format_time, to_time
@@ -39,10 +43,9 @@ UNFIT = "unfit values"
 LOST = "values lost"
 
 _STALL_SECONDS, _SHORT_SYNC_SECONDS = 1.0, 0.01
-# A frame that creates a channel is *unconfirmed* until the server has accepted or refused it. A
-# refusal costs the source several calls, so only this many channels may be unconfirmed.
-_MAX_UNCONFIRMED = 16
-_MAX_WAITS_SKIPPED = 64
+# A frame that creates a channel is *unconfirmed* until the server has accepted or refused it, and
+# so are those after it. A refusal costs the source several calls, so only this many may be.
+_MAX_UNCONFIRMED = 32
 SERVER_ERRORS = rbnb.Unavailable, rbnb.StorageFull, rbnb.Denied, rbnb.Damaged
 _PYTHON_TYPES: dict[str, type] = {"float64": float, "bool": bool, "text": str, "blob": bytes}
 _DTYPES = {kind: dtype for dtype, kind in _PYTHON_TYPES.items()}
@@ -74,8 +77,13 @@ class ReadingWriter:
         channels: Iterable[rbnb.ChannelInfo] | None,
         tally: Tally,
         stopped: Callable[[], bool],
+        *,
+        backfill: bool = False,
     ) -> None:
-        """`channels` are the ring's existing channels, or None if they cannot be listed."""
+        """`channels` are the ring's existing channels, or None if they cannot be listed.
+
+        `backfill` says that the source is one, and so stamps nothing itself.
+        """
         self.source = source
         self.stored = 0  # readings of which a value reached its own channel
         self.written: set[str] = set()  # the channels that those values reached
@@ -85,17 +93,15 @@ class ReadingWriter:
         self.dtypes = {name: each.dtype for name, each in self._infos.items() if each.dtype}
         self.texts: set[str] = set()  # channels known to hold text, whatever their first value is
         self._units = {name: each.unit for name, each in self._infos.items() if each.unit}
+        self._ties = TieDetector({name: self.newest([name]) for name in self._infos})
+        self._backfill = backfill
         self._tally = tally
         self._stopped = stopped
         # For each channel, the Python type that needs no conversion.
         self._classes: dict[str, type | None] = {}
         self._last_stamp = MIN_TIME
         self._refused = 0  # refused frames that have been handled
-        # The channels of the unconfirmed frames.
-        self._unconfirmed: set[str] = set()
-        # How often `store` has waited for confirmation, and how often it has skipped that wait
-        # since the last time.
-        self._waits = self._waits_skipped = 0
+        self._unconfirmed = 0  # readings since the first that is unconfirmed
         self.date_of = WallClock(source).date_of
 
     def now(self) -> int:
@@ -113,28 +119,29 @@ class ReadingWriter:
         times = (self._infos[name].newest for name in names if name in self._infos)
         return max((to_time(time) for time in times if time is not None), default=MIN_TIME)
 
-    def store(self, fields: Fields, arrival: int, time: int | None = None) -> None:
-        """Store a reading at its own `time`, or else at its `arrival` by the steady clock."""
-        # Wait for unconfirmed frames before writing to their channels again. A refused frame must
-        # be retried, and cannot be once its channels have a later sample.
-        if len(self._unconfirmed) >= _MAX_UNCONFIRMED or not self._unconfirmed.isdisjoint(fields):
-            # If every reading adds a channel, waiting each time would be slow. So ever more waits
-            # are skipped, until a frame is refused. A value that is then retried too late is kept
-            # as unfit.
-            if self.quota.refusals or self._waits_skipped >= min(self._waits, _MAX_WAITS_SKIPPED):
-                self._confirm()
-                self._waits, self._waits_skipped = self._waits + 1, 0
-            else:
-                self._waits_skipped += 1
+    def end_of_run(self, names: Iterable[str], rate: Fraction) -> int:
+        """Return `newest` for those of these channels that ended in a run at this rate."""
+        infos = self._infos
+        return self.newest(n for n in names if n in infos and infos[n].rate == float(rate))
+
+    def store(
+        self, fields: Fields, arrival: int, time: int | None = None, *, is_resent: bool = False
+    ) -> None:
+        """Store a reading at its own `time`, or else at its `arrival` by the steady clock.
+
+        With `is_resent`, a reading that equals the last is a repeat of it, and no tie.
+        """
+        if self._unconfirmed >= _MAX_UNCONFIRMED:
+            self._confirm()
         # Readings that arrive together get times of their own, so each stays a row in a table.
         arrival = self._last_stamp = max(arrival, self._last_stamp + 1)
         classes = self._classes
         plain = all(type(value) is classes.get(name) for name, value in fields.items())
-        frame = fields if plain else self.fitted(fields, arrival, time)
+        frame = fields if plain else self.fitted(fields, arrival, time, is_resent)
         if not frame:
             return
         try:
-            self._put(frame, arrival, time)
+            self._put(frame, arrival, time, is_resent)
         except Unreadable:
             frame = {
                 name: value
@@ -142,9 +149,9 @@ class ReadingWriter:
                 if self._put_alone(name, value, arrival, time)
             }
         self.stored += bool(frame)
+        if self._unconfirmed or not (plain or frame.keys() <= self.dtypes.keys()):
+            self._unconfirmed += 1
         if not plain:
-            if not frame.keys() <= self.dtypes.keys():
-                self._unconfirmed.update(frame)
             self.note_written(frame)
         self.retry_refused()
 
@@ -178,28 +185,29 @@ class ReadingWriter:
         while True:
             try:
                 self.source.sync(seconds, or_spooled=or_spooled)
-                return self._unconfirmed.clear()
+                self._unconfirmed = 0
+                return
             except (rbnb.InvalidFrame, rbnb.Damaged) as error:
                 if isinstance(error, rbnb.Damaged) and self._refused == self.source.refused:
                     raise  # the ring is damaged, and not the spool
                 self._refused = self.source.refused
                 self._retry_values(error)
 
-    def fitted(self, fields: Fields, arrival: int, time: int | None = None) -> dict[str, Any]:
+    def fitted(
+        self, fields: Fields, arrival: int, time: int | None = None, is_resent: bool = False
+    ) -> dict[str, Any]:
         """Return a reading's values converted for their channels. Unfit ones are kept aside."""
-        frame, self._last_stamp = {}, max(arrival, self._last_stamp)
+        frame = {}
         for name, value in fields.items():
             try:
-                if (fit := self.fit(name, value)) is not None:
+                if (fit := self.fit(name, value, time)) is not None:
                     self.quota.claim(name)
                     frame[name] = fit
             except Unreadable as error:
-                # If the value got no channel, put the reading's time into the unfit text.
-                own_time = None if name in self.quota else time
-                self.keep_unfit(name, value, arrival, str(error), own_time)
+                self.keep_unfit(name, value, arrival, str(error), time, is_resent)
         return frame
 
-    def fit(self, name: str, value: Any) -> Any:
+    def fit(self, name: str, value: Any, time: int | None = None) -> Any:
         """Convert a value for its channel. Returns None for no sample, or raises `Unreadable`.
 
         A value that no rule covers is returned unchanged, for the source to accept or refuse.
@@ -219,7 +227,7 @@ class ReadingWriter:
             if dtype is not None and isinstance(value := to_value(value), str):
                 raise Unreadable(f"{name} has dtype {dtype}, and got {quoted(value)}")
         if isinstance(value, Quantity):
-            return self._in_unit(name, value)
+            return self._in_unit(name, value, time)
         if isinstance(value, Decimal):
             if abs(value) <= EXACT_IN_FLOAT64 or value.as_tuple().exponent != 0:
                 return float(value)
@@ -238,13 +246,21 @@ class ReadingWriter:
             self.written.add(name)
 
     def keep_unfit(
-        self, name: str, value: Any, arrival: int, why: str, time: int | None = None
+        self,
+        name: str,
+        value: Any,
+        arrival: int,
+        why: str,
+        time: int | None = None,
+        is_resent: bool = False,
     ) -> None:
-        """Store a value in an `unfit` channel, and report `why`.
+        """Store a value in an `unfit` channel at its own `time`, if it has one, and report `why`.
 
-        If the value has its own `time`, that is put before it in the text.
+        A time in the future may be what was refused. It goes before the value in the text instead.
         """
-        text = _text_of(value) if time is None else f"{format_time(time)} {_text_of(value)}"
+        text = _text_of(value)
+        if time is not None and time > self.date_of(arrival) + TOLERANCE:
+            text, time = f"{format_time(time)} {text}", None
         own, kept = unfit_channel(name, value if isinstance(value, bytes) else text)
         places = [(own, kept), (SHARED_UNFIT, f"{name} {text}")]
         if self.quota.refusals and own not in self.quota:
@@ -252,7 +268,7 @@ class ReadingWriter:
         for place, kept in places:
             try:
                 self.quota.claim(place)
-                self._put({place: kept}, arrival, None)
+                self._put({place: kept}, arrival, time, is_resent)
             except Unreadable as error:
                 also = f", and {error}" * (str(error) != why)
                 continue
@@ -279,7 +295,7 @@ class ReadingWriter:
             except rbnb.InvalidFrame as error:
                 raise Unreadable(cause_of(error)) from None  # its hint is for Python
 
-    def _in_unit(self, name: str, value: Quantity) -> float:
+    def _in_unit(self, name: str, value: Quantity, time: int | None) -> float:
         """Return a quantity's number, or refuse it if its unit is not the channel's.
 
         The first unit that comes becomes the channel's, so volts never pass for millivolts.
@@ -290,18 +306,35 @@ class ReadingWriter:
                 self.source.register(name, unit=value.unit)
             except rbnb.InvalidFrame as error:
                 raise Unreadable(str(error)) from None
-        if (unit := self._units.setdefault(name, value.unit)) != value.unit:
+        unit = self._units.setdefault(name, value.unit)
+        if time is not None and name in self._infos:  # the channel may have had another unit then
+            for version in self._infos[name].history:
+                if version.until is not None and time < to_time(version.until):
+                    unit = version.unit or unit
+                    break
+        if unit != value.unit:
             raise Unreadable(f"{name} is in {unit}, and got {quoted(format_value(value))}")
         return float(value)
 
-    def _put(self, frame: dict[str, Any], arrival: int, time: int | None) -> None:
-        self.flush(frame, time=ArrivalTime(arrival) if time is None else as_datetime64(time))
+    def _put(
+        self, frame: dict[str, Any], arrival: int, time: int | None, is_resent: bool = False
+    ) -> None:
+        ties = self._ties
+        if time is None:
+            # No two stamps are equal, so no mode takes one for a repeat.
+            stamp = as_datetime64(self.date_of(arrival)) if self._backfill else ArrivalTime(arrival)
+            self.flush(frame, time=stamp, late=ties.mode)
+            return
+        is_newest = ties.choose_mode(frame, time, is_resent=is_resent)
+        self.flush(frame, time=as_datetime64(time), late=ties.mode)
+        if is_newest:
+            ties.note_newest(frame, time)
 
     def _confirm(self) -> None:
         """Wait for the server to accept or refuse the queued frames, if it is connected."""
         if self.source.connected:
             self._drain()
-        self._unconfirmed.clear()
+        self._unconfirmed = 0
 
     def _drain(self, *, or_spooled: bool = True) -> bool:
         """Sync for as long as the source makes progress. Returns false if it stalls.
@@ -327,9 +360,7 @@ class ReadingWriter:
             self._tally.count(LOST, f"{lost:,} readings are lost: {error}")
         why = cause_of(error)
         no_room = self.quota.note_refusal(why)
-        # Use the last stamp and not the present time, since readings that are still waiting arrived
-        # before now.
-        arrival = self._last_stamp = self._last_stamp if self._last_stamp > MIN_TIME else self.now()
+        arrival = self.now()
         for frame in error.frames:
             for full_name, series in frame.items():
                 name = full_name.partition("/")[2]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
-from rbnb.model.channel import MAX_VERSIONS, Channel
+from rbnb.model.channel import MAX_VERSIONS, MQTT_NOTE, Channel
 from rbnb.model.times import MAX_TIME, MIN_TIME
 
 _Versions: TypeAlias = list[tuple[int, Channel]]
@@ -28,7 +28,11 @@ def described(name: str, channel: Channel, change: Channel, period: Period) -> C
     If the change has a history, each of its versions applies to its own part of the period.
     """
     typed = channel.updated(name, Channel(change.dtype, change.shape))
-    return typed.with_versions(_limited(_changed(name, typed.versions, change.versions, period)))
+    versions = typed.versions
+    if MQTT_NOTE in change.attributes:
+        note = Channel(attributes={MQTT_NOTE: change.attributes[MQTT_NOTE]})
+        versions = _changed(name, versions, note.versions, ALWAYS)
+    return typed.with_versions(_limited(_changed(name, versions, change.versions, period)))
 
 
 def _changed(name: str, versions: _Versions, changes: _Versions, period: Period) -> _Versions:

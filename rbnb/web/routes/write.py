@@ -1,8 +1,11 @@
-"""The route that stores posted frames. Each request is a whole session with a single append."""
+"""The route that stores posted frames. Each request is a whole session with a single append.
+
+A post whose frames all have their times needs no lease. Stamps do, since they are the live
+writer's.
+"""
 
 import asyncio
 import secrets
-from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Annotated
@@ -14,7 +17,7 @@ from rbnb.model.errors import SourceBusy, cause_of
 from rbnb.model.names import writable_source_name
 from rbnb.server.rpc.in_process import LocalCall
 from rbnb.web.arguments import WriteArguments
-from rbnb.web.json_frames import to_append
+from rbnb.web.json_frames import Post, to_post
 from rbnb.web.request_body import read_body
 from rbnb.web.web_client import Authenticated, WebClient
 from rbnb.wire import rbnb_pb2 as pb
@@ -41,7 +44,10 @@ _BODY = {"requestBody": {"required": True, "content": {"application/json": {"sch
 
 
 class Stored(BaseModel):
-    frames: int = Field(description="How many were stored.")
+    frames: int = Field(description="How many were accepted, with any that were repeats.")
+    repeats: int = Field(
+        description="How many samples were passed over, as they were stored before."
+    )
     warnings: list[str]
 
 
@@ -64,20 +70,22 @@ async def write(
             # it, or displace a writer that is away.
             await state.service.router.refresh(source)
             ring, now = state.service.hub.rings.get(source), state.now()
-            work = partial(to_append, body, source, ring, state.clock, now, given.allow_future)
-            append, frames, warnings = await client.work(work, light=len(body) <= _LIGHT_BYTES)
-            if frames:
-                warnings += await _store(client, opening, append)
-    return Stored(frames=frames, warnings=warnings)
+            work = partial(to_post, body, source, ring, state.clock, now, given)
+            post = await client.work(work, light=len(body) <= _LIGHT_BYTES)
+            if not post.frames:
+                return Stored(frames=0, repeats=0, warnings=[])
+            opening.leaseless, opening.backfill = post.is_timed, given.backfill
+            return await _store(client, opening, post)
 
 
-async def _store(client: WebClient, opening: pb.Open, append: bytes) -> Sequence[str]:
-    """Open the ring, store the append, and return the server's warnings."""
+async def _store(client: WebClient, opening: pb.Open, post: Post) -> Stored:
+    """Open the ring, and store the post's append."""
     async with LocalCall(client, "Write", pb.WriteRequest(open=opening)) as call:
         try:
             opened = pb.WriteReply.FromString(await anext(call)).opened
         except SourceBusy as error:  # drop the hint, which suits only `Source`
             raise SourceBusy(cause_of(error)) from None
-        call.send(append)
-        await anext(call)
-    return opened.warnings
+        call.send(post.append)
+        ack = pb.WriteReply.FromString(await anext(call)).ack
+    warnings = [*post.warnings, *opened.warnings]
+    return Stored(frames=post.frames, repeats=ack.repeats, warnings=warnings)

@@ -120,4 +120,4 @@ def test_the_cause_of_a_refusal_is_reported_whole(push_file, sink, monkeypatch, 
     monkeypatch.setattr(budget.MemoryBudget, "check_channels", refuse_first_frame)
     result = push_file(lines({"temp (C)": 21}))
     assert "channel 'temp (C)' is not welcome; the value is kept in" in result.err
-    assert values(sink, "temp (C)/unfit")[0].endswith(" 21")
+    assert values(sink, "temp (C)/unfit") == ["21"]

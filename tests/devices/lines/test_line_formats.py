@@ -199,20 +199,17 @@ def test_an_epoch_number_far_ahead_is_skipped_for_that_cause(push):
 def test_a_wild_time_keeps_its_value_and_does_not_lock_the_channel(push):
     years = enumerate([2020, 2019, 2200, 2021])
     pushed = push("".join(f"{year}-01-01 00:00:00,{n}\n" for n, year in years).encode(), END)
-    assert pushed.values == {
-        "col2": [0, 3],
-        "col2/unfit": ["2019-01-01T00:00:00Z 1", "2200-01-01T00:00:00Z 2"],
-    }
+    assert pushed.values == {"col2": [1, 0, 3], "col2/unfit": ["2200-01-01T00:00:00Z 2"]}
     assert "read as UTC; --timezone" in pushed.said
 
 
 def test_a_row_with_no_time_does_not_shut_out_the_old_rows_after_it(push):
     pushed = push(b"time,v\n2025-03-01T12:00:00Z,1\n,2\n2025-03-01T12:00:02Z,3\n", END)
-    assert (pushed.values, pushed.counts) == ({"v": [1, 3]}, {SKIPPED: 1})
-    assert "',2': its time is missing" in pushed.said
+    assert (pushed.values, pushed.counts) == ({"v": [1, 3, 2]}, {})
+    assert "lines with no time are stamped on arrival" in pushed.said
 
 
-def test_a_line_with_no_time_is_stamped_if_that_shuts_nothing_out(push):
+def test_a_line_with_no_time_is_stamped(push):
     recent = f'{{"ts":{int(time.time()) - 1800},"v":2}}\n'.encode()
     pushed = push(b'{"ts":1740830400,"v":1}\n{"note":"x"}\n', recent, b'{"v":3}\n', END)
     assert (pushed.values, pushed.counts) == ({"v": [1, 2, 3], "note": ["x"]}, {})

@@ -199,7 +199,8 @@ def test_a_file_at_a_rate_is_one_run(push_file, sink):
     assert push_file(b"1,2\n3,4\n", *arguments).status == 0
     series = sink.request("lab/v", last="1h")["lab/v"]
     assert (series.values.tolist(), series.times[1]) == ([2, 4], np.datetime64("2025-03-01T12:01"))
-    assert push_file(b"5,6\n", *arguments).error.endswith("give a later --start")
+    assert push_file(b"1,2\n3,4\n5,6\n", *arguments).err.endswith("repeats passed over: 4\n")
+    assert stored(sink) == {"u": [1, 3, 5], "v": [2, 4, 6]}
 
 
 def test_another_encoding(push_file, sink):
@@ -220,6 +221,8 @@ def test_a_ring_that_overflows_is_reported(push_file):
         (b"1,2\n", ["--columns", "a"], "it has 2 columns, and --columns has 1"),
         (b"", ["--serial", "absent"], "there is no serial port absent"),
         (b"", ["--serial", "."], "cannot open serial port .: Is a directory;"),
+        (b"", ["--backfill", "--rate", 1], "--backfill with --rate needs --start"),
+        (b"a,b\n1,2\n", ["--backfill"], "it has no time, which a backfill needs"),
         (b"", ["--baud", 9600], "--baud goes with --serial"),
         (b"", ["--timezone", "Mars"], "'Mars' is not a zone"),
     ],

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -136,6 +137,57 @@ def test_what_was_stored_and_not_acknowledged_is_no_second_reading(
         until(lambda: broker.acknowledged == 3)
     assert stored(sink) == {"door": ["open", "shut", "shut"], "door/unfit": ["open", "shut"]}
     assert heard(said, "may have stored this message of door")
+
+
+def dated(*seconds, since=1740830400):
+    return [("n", json.dumps({"ts": since + each, "v": each})) for each in seconds]
+
+
+def test_a_backlog_in_any_order_is_stored_at_its_own_times(broker, record, sink):
+    since = int(time.time()) - 60
+    with record(broker) as said:
+        broker.publish(*dated(5, 5, 3000, 6, 2, 1, 2, 7200, 7, since=since))
+        until(lambda: broker.acknowledged == 9)
+    kept = stored(sink)
+    assert kept["n/v"] == [1, 2, 5, 5, 6, 7, 3000] and len(kept["n/v/unfit"]) == 1
+    assert said[-1].endswith("repeats passed over: 1; unfit values: 1")
+
+
+@pytest.mark.parametrize("can_list", [True, False])
+def test_a_redelivery_with_its_own_time_is_a_repeat(broker, record, sink, monkeypatch, can_list):
+    if not can_list:
+        monkeypatch.setattr("rbnb.cli.lookups.channels_of", lambda *_: None)
+        monkeypatch.setattr("rbnb.cli.mqtt._newest", lambda *_: None)
+    with monkeypatch.context() as patch, record(broker):
+        patch.setattr(inbox.MqttInbox, "acknowledge", lambda *_: None)
+        broker.publish(*dated(1, 2))
+        until(lambda: stored(sink) == {"n/v": [1, 2]})
+    broker.publish(*dated(3))
+    with record(broker) as said:
+        until(lambda: broker.acknowledged == 3)
+    assert stored(sink) == {"n/v": [1, 2, 3]} and said[-1].endswith("repeats passed over: 2")
+    assert sink.channels("lab")[0].attributes == {}
+
+
+def test_repeats_do_not_make_a_stored_message_pass_for_a_new_one(broker, record, sink, monkeypatch):
+    with monkeypatch.context() as patch, record(broker):
+        broker.publish(*dated(2, 1, 1, 1))
+        until(lambda: broker.acknowledged == 4)
+        patch.setattr(inbox.MqttInbox, "acknowledge", lambda *_: None)
+        broker.publish(("door", "open"))
+        until(lambda: "door" in stored(sink))
+    with record(broker):
+        until(lambda: broker.acknowledged == 5)
+    assert stored(sink) == {"n/v": [1, 2], "door": ["open"], "door/unfit": ["open"]}
+
+
+def test_the_note_of_packets_gives_its_channel_no_history(broker, record, sink):
+    with record(broker):
+        for number in range(1, 4):
+            broker.publish(("n", number))
+            until(lambda number=number: broker.acknowledged == number)
+    (info,) = sink.channels("lab")
+    assert info.attributes["mqtt_packets"].startswith("1-3;") and not info.history
 
 
 def test_a_run_that_dies_within_a_batch_leaves_each_reading_once(broker, record, sink, monkeypatch):

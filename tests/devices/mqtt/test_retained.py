@@ -140,6 +140,21 @@ def test_a_retained_message_with_its_own_time_is_never_in_doubt(door, broker, re
     door.publish(reading(3), retain=True)
     with record(broker):
         assert door.readings() == {"door/v": [1, 2, 3]}
+    door.publish(reading(0), retain=True)
+    for _ in range(2):
+        with record(broker) as said:
+            assert door.readings() == {"door/v": [0, 1, 2, 3]}
+    assert said[-1].endswith("repeats passed over: 1")
+
+
+def test_a_retained_message_at_the_newest_time_is_a_repeat_and_no_tie(door, broker, record):
+    with record(broker) as said:
+        door.say('{"ts": 1740830400, "v": 1}', retain=True)
+        door.say('{"ts": 1740830400, "v": 2}')
+        for _ in range(2):
+            with door.restart_of_broker(said):
+                pass
+            assert door.readings() == {"door/v": [1, 2]}
 
 
 def test_one_connection_is_enough(broker, record, sink):

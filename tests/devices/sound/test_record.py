@@ -155,12 +155,13 @@ def test_a_complete_recording_waits_for_its_server(record, server, monkeypatch):
     assert series.values.tolist() == [*range(2 * RATE)]
 
 
-def test_a_channel_that_is_ahead_of_the_clock_goes_on_after_a_gap(record, source):
-    source.flush({"mic": np.zeros(8, "int16")}, rate=RATE, time=time.time() + 600)
+def test_a_newest_time_in_the_future_does_not_move_the_sound(record, source):
+    source.flush({"mic": np.int16([-1])}, rate=RATE, time=time.time() + 600)
     source.close()
+    began = time.time() - AGO
     result, series = record(lambda mic: mic.deliver(2))
-    assert series.gaps == [8] and seconds(series)[8] < 0.002
-    assert "s ahead of the clock" in result.err
+    assert series.values.tolist() == [*range(2 * RATE), -1] and "ahead" not in result.err
+    assert series.times[0].astype(int) / 1e9 == pytest.approx(began, abs=AGO / 10)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from tests.mirror import mirrors
 from tests.processes import until
 
 T0 = "2025-03-01T12:00:00.000000001Z"
+STORED = {"frames": 1, "repeats": 0, "warnings": []}
 
 
 def everything(sink, name):
@@ -24,7 +25,7 @@ def test_an_object_is_a_frame_that_is_stored_when_the_answer_comes(web, server, 
     before = time.time_ns()
     frame = {"temp": 21, "door": "open", "on": True, "xyz": [1, 2.5, None], "a/b é": 1}
     form = "application/x-www-form-urlencoded"  # as `curl -d` says
-    assert web.post("/api/data/lab", frame, Content_Type=form).json == {"frames": 1, "warnings": []}
+    assert web.post("/api/data/lab", frame, Content_Type=form).json == STORED
     server.restart()
     stored = sink.request("lab/**")
     dtypes = [stored[f"lab/{name}"].dtype for name in frame]
@@ -87,10 +88,7 @@ def test_a_bad_body_is_named_and_stores_nothing(web, sink):
         (b"21.5", "the body must be an object"),
         (b'{"x": 1, "x": 2}', "'x' is given twice"),
         ([{"x": 2}, {"x": "two"}], "item 1 of the list: channel 'x' has dtype float64"),
-        (
-            [{"time": 9e8, "y": 2}, {"time": 8e8, "y": 3}],
-            "item 1 of the list: channel 'y': time goes back",
-        ),
+        ([{"time": 9e8, "x": 2}, {"time": 8e8, "x": "3"}], "item 1 of the list: channel 'x'"),
         ({"time": "2025-03-01 12:00", "x": 2}, "time '2025-03-01 12:00' has no zone"),
         ({"time": True, "x": 2}, "True is not a time"),
         ({"time": 9e9, "x": 2}, "channel 'x': time 2255"),
@@ -112,10 +110,75 @@ def test_a_bad_body_is_named_and_stores_nothing(web, sink):
     assert "the server's" in web.post("/api/data/_log", {"x": 1}).refusal(400)
     assert "may not hold '/'" in web.post("/api/data/lab/x", {"x": 1}).refusal(400)
     assert [(each.name, each.frames) for each in sink.sources()] == [("lab", range(1))]
-    assert web.post("/api/data/lab?allow_future=true", {"time": 9e9, "x": 2}).status == 200
-    assert "its last sample, at 2255" in web.post("/api/data/lab", {"x": 3}).refusal(400)
-    assert web.post("/api/data/lab", {"time": time.time() + 600, "y": 2}).status == 200
-    assert "go on from there" in web.post("/api/data/lab", {"y": 3}).json["warnings"][0]
+
+
+def test_a_stamp_is_true_though_the_newest_time_lies_in_the_future(web, sink):
+    refusal = web.post("/api/data/lab", {"time": 9e9, "x": 1}).refusal(400)
+    assert refusal.endswith("; add allow_future=true to the URL if that is meant")
+    assert web.post("/api/data/lab?allow_future=true", {"time": 9e9, "x": 1}).json == STORED
+    before = time.time_ns()
+    assert web.post("/api/data/lab", [{"x": 2}, {"x": 2}]).json == STORED | {"frames": 2}
+    assert web.post("/api/data/lab", {"x": 2}).json == STORED
+    series = everything(sink, "lab/x")
+    assert series.values.tolist() == [2, 2, 2, 1]
+    assert before <= series.times[0].astype(int) < series.times[2].astype(int) <= time.time_ns()
+
+
+def timed(*seconds, plus=0):
+    return [{"time": 9e8 + each, "x": each + plus, "note": f"n{each}"} for each in seconds]
+
+
+def test_a_timed_post_takes_any_order_and_can_be_sent_twice(web, sink):
+    assert web.post("/api/data/lab", timed(3, 1, 4)).json == STORED | {"frames": 3}
+    assert web.post("/api/data/lab", timed(3, 1, 4)).json == STORED | {"frames": 3, "repeats": 6}
+    assert sink.sources("lab")[0].frames == range(3)
+    assert web.post("/api/data/lab", timed(4, 2, 2)).json["repeats"] == 4
+    assert web.post("/api/data/lab", timed(2, plus=20)).json["repeats"] == 1
+    assert everything(sink, "lab/x").values.tolist() == [1, 2, 22, 3, 4]
+    assert everything(sink, "lab/note").values.tolist() == ["n1", "n2", "n3", "n4"]
+
+
+def test_a_timed_post_works_beside_a_connected_source(web, server, sink):
+    with rbnb.Source("lab", server) as source:
+        source.flush({"x": 0}, time=9e8)
+        source.sync()
+        assert web.post("/api/data/lab", timed(5, 1)).status == 200
+        assert "another writer" in web.post("/api/data/lab", [*timed(6), {"x": 7}]).refusal(409)
+        source.flush({"x": 2}, time=9e8 + 2)
+    assert everything(sink, "lab/x").values.tolist() == [0, 1, 2, 5]
+
+
+def test_a_post_can_replace(web, sink):
+    web.post("/api/data/lab", timed(1, 2, 3))
+    for repeats in 2, 4:
+        reply = web.post("/api/data/lab?late=replace", timed(3, 1, plus=10))
+        assert reply.json["repeats"] == repeats
+        assert everything(sink, "lab/x").values.tolist() == [11, 2, 13]
+    assert web.post("/api/data/lab?late=never", timed(1)).refusal(400).startswith("late: ")
+
+
+def test_a_monitor_passes_over_a_backfill_and_over_no_other_post(web, sink):
+    web.post("/api/data/lab", timed(5))
+    with sink.monitor("lab/x") as monitor:
+        assert monitor.get(timeout=30)["lab/x"].values.tolist() == [5]
+        refusal = web.post("/api/data/lab?backfill=true", [*timed(9), {"x": 9}]).refusal(400)
+        assert refusal == 'item 1 of the list: a backfill needs a "time" in every frame'
+        assert web.post("/api/data/lab?backfill=true", timed(1)).json == STORED
+        web.post("/api/data/lab", timed(2))
+        assert monitor.get(timeout=30)["lab/x"].values.tolist() == [2]
+    assert everything(sink, "lab/x").values.tolist() == [1, 2, 5]
+
+
+def test_a_timed_post_has_the_unit_of_its_time_and_changes_none(web, server, sink):
+    with rbnb.Source("lab", server) as source:
+        source.register("x", unit="V")
+        source.flush({"x": [1, 3]}, times=[9e8 + 1, 9e8 + 3])
+        source.register("x", unit="kN")
+        source.sync()
+        assert web.post("/api/data/lab", timed(2)).status == 200
+        assert web.post("/api/data/lab", timed(4)).status == 200
+    assert sink.request("lab/x", start=9e8, end=9e8 + 3.5)["lab/x"].unit == "V"
+    assert sink.request("lab/x")["lab/x"].unit == "kN"
 
 
 def test_a_body_past_the_limit_is_refused_without_being_read(web, monkeypatch):
@@ -129,7 +192,7 @@ def test_a_body_past_the_limit_is_refused_without_being_read(web, monkeypatch):
 def test_posts_take_turns_and_leave_the_log_alone(web, sink):
     with ThreadPoolExecutor(8) as pool:
         replies = list(pool.map(lambda n: web.post("/api/data/lab", {"n": n}), range(40)))
-    assert [reply.json for reply in replies] == [{"frames": 1, "warnings": []}] * 40
+    assert [reply.json for reply in replies] == [STORED] * 40
     assert sorted(everything(sink, "lab/n").values) == list(range(40))
     with rbnb.Source("marker", sink._connection.address):
         lines = until(lambda: [m for m in everything(sink, "_log/message").values if "source" in m])

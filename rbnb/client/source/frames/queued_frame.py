@@ -20,8 +20,9 @@ from rbnb.model.column import Numbers
 from rbnb.model.errors import InvalidFrame, with_hint
 from rbnb.model.timing import Timing
 
-# What is done with a sample that is earlier than its channel's newest.
-LateMode: TypeAlias = Literal["refuse", "merge", "replace"]
+# What is done with a sample that is earlier than its channel's newest. "keep" is for the gateways
+# alone. It merges, but like "refuse" it always stores a sample that is at the newest time.
+LateMode: TypeAlias = Literal["refuse", "merge", "replace", "keep"]
 
 # Python's own memory for each kind of object, in bytes. It is counted so that `queue_bytes` bounds
 # real memory.

@@ -18,7 +18,12 @@ from rbnb.wire.zero_copy import Parts
 from rbnb.wire.zero_copy import field as message_field
 
 # Refusing is the source's own check, so the server gets no word of it.
-_MODES = {"refuse": pb.LATE_UNSPECIFIED, "merge": pb.LATE_MERGE, "replace": pb.LATE_REPLACE}
+_MODES = {
+    "refuse": pb.LATE_UNSPECIFIED,
+    "merge": pb.LATE_MERGE,
+    "replace": pb.LATE_REPLACE,
+    "keep": pb.LATE_UNSPECIFIED,
+}
 
 
 @dataclass(slots=True, eq=False)
