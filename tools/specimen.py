@@ -31,6 +31,7 @@ from rbnb.store.maintenance import backup
 from rbnb.store.ring import ring
 from rbnb.wire.endpoint import resolve
 from tools.administration import clear_ring
+from tools.children import until
 
 T0 = 1_740_830_400 * 10**9
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -52,6 +53,7 @@ RINGS: dict[str, dict[str, Any]] = {
     "empty": {"archive": 5},
     "packed": {"cache": 1},
     "late": {"cache": 2, "archive": 48},
+    "copy": {"archive": 9},
 }
 
 # A channel's name, its samples, and a list of times or a run's anchor, rate and first index.
@@ -289,6 +291,20 @@ def _write_raw(server: rbnb.Server, ledgers: dict[str, _Ledger]) -> None:
                 ledger.send(source, _types(number) if name == "types" else _timings(number))
 
 
+def _write_copy(server: rbnb.Server, ledger: _Ledger) -> None:
+    """Mirror a ring with a late frame and a hidden span, and add a backfill to the copy."""
+    config = {"mirrors": {"home": {"patterns": [ledger.name], "to": server.address}}}
+    with rbnb.Server(config=config) as origin, rbnb.Admin(server) as admin:
+        with ledger.open(origin, late="merge") as source:
+            for seconds in (10, 20), (15,):
+                times = [T0 + each * 10**9 for each in seconds]
+                ledger.send(source, [("x", np.array(seconds, "float64"), times)])
+            ledger.send(source, [("x", np.array([21.0]), [T0 + 20 * 10**9])], replace=True)
+        until(lambda: admin.hidden(f"{ledger.name}*/**"), "the mirror")
+    with ledger.open(server, backfill=True) as card:
+        ledger.send(card, [("x", np.array([5.0]), [T0 + 5 * 10**9])], backfill=True)
+
+
 def _idle_compactor(server: rbnb.Server) -> Compactor:
     """Stop the server's background work, so that it happens only on `catch_up`."""
     compactor: Compactor = server._hub.store.compactor  # type: ignore[attr-defined]
@@ -340,6 +356,7 @@ def write_specimen(target: Path) -> None:
             _write_compressed(server, ledgers)
         with rbnb.Server(folder, config=CONFIG, compress=False) as server:
             _write_raw(server, ledgers)
+            _write_copy(server, ledgers["copy"])
             arrivals = [began, time.time_ns() // 10**6]  # in milliseconds; `max_age` goes by them
             contents = {"arrivals": arrivals} | _listed(server, ledgers.values())
             contents |= _run_jobs(server, Path(folder))

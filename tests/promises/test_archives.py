@@ -156,6 +156,8 @@ def test_it_has_late_frames_and_corrections_in_every_form(folder, contents):
     assert (head["former_names"], head["floor"] > 0) == (["late"], True)
     extents = archive_reader().undoubled(b"E" + number, archive[b"E" + number])
     assert extents["late"] and extents["live"] and 4 in map(len, extents["dropped"].values())
+    copy = b"E" + blocks_of(archive, "copy")[1]
+    assert archive_reader().undoubled(copy, archive[copy])["provenance"]["x"][1] == 3
     flags = {("late" in each, "backfill" in each) for each in contents["samples"]}
     assert len(flags) == 4
 
@@ -280,7 +282,7 @@ def test_frames_keep_the_times_of_their_arrival(contents, server):
 def test_sources_go_on_writing(contents, server, sink):
     before = sink.request("types/int8", last=math.inf)["types/int8"].values.tolist()
     for name in contents["rings"]:
-        with rbnb.Source(name, server) as source:
+        with rbnb.Source(name, server, takeover=name == "copy") as source:
             source.flush({"int8": 7})
     server.restart()
     assert sink.request("types/int8", last=math.inf)["types/int8"].values.tolist() == [*before, 7]
