@@ -106,6 +106,24 @@ def test_times_that_cannot_be_known_are_kept_with_a_warning(server, sink, folder
     assert np.diff(times).tolist() == [S, S] and truth[-1] <= times[-1] <= clocks.now
 
 
+def test_a_slow_clock_is_corrected_by_the_ring_though_the_next_is_seconds_behind(
+    server, sink, folder, clocks
+):
+    with rbnb.Source("lab", server) as lab:
+        lab.flush({"x": 0.0})
+    server.stop()
+    clocks.source_error, clocks.source_synchronised = -HOUR, False
+    with rbnb.Source("lab", server, spool=folder, wait=False) as lab:
+        truth = clocks.tick()
+        lab.flush({"x": 1.0})
+    clocks.reboot_source()
+    clocks.source_error = -5 * S
+    server.start()
+    with pytest.warns(rbnb.DataWarning, match="is a guess"):
+        send(server, folder)
+    assert all(abs(each - truth) <= 5 * S for each in nanoseconds(stored(sink)))
+
+
 def test_another_writers_note_moves_no_other_channel(server, sink, folder, clocks):
     server.stop()
     clocks.source_synchronised = False

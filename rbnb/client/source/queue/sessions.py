@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from rbnb.client.source.timing.clock import NOTABLE, SourceClock, wall_offset
 from rbnb.model.channel import Channel
-from rbnb.model.clocks import RELEASED
+from rbnb.model.clocks import RELEASED, TOLERANCE
 from rbnb.model.times import MIN_TIME, SECOND, format_time
 from rbnb.system.clocks import boot_id, is_synchronised, steady_ns
 
@@ -109,8 +109,9 @@ def _guessed_shift(
     if not scale.synchronised and steady_ns() + wall_offset() > scale.latest + shift:
         shift += error
     guess = shift if scale.began + shift > RELEASED and shift <= most + SECOND else most
-    if least is not None and least <= most and not scale.synchronised:
-        guess = max(guess, least)
+    # A clock that is a little behind the server's is believed, so the two limits may cross.
+    if least is not None and least <= most + TOLERANCE and not scale.synchronised:
+        guess = max(guess, min(least, most))
     if abs(guess - scale.wall_error) > NOTABLE or scale.synchronised is False:
         warn(
             "the spool has frames that were stamped before this machine was restarted, by a clock"
