@@ -119,6 +119,9 @@ class ChannelInfo:
         Whether a plugin computes it. `samples`, `oldest` and `newest` then describe its input.
     corrected : bool
         Whether it holds late or hidden samples, so that a window may differ from its frames.
+    revision : int
+        It changes with late samples, backfills, hiding and unhiding, so a window that you keep may
+        be out of date. It has no order, and may also change when the server restarts.
     """
 
     name: str
@@ -136,6 +139,7 @@ class ChannelInfo:
     rate: float | None
     computed: bool = False
     corrected: bool = False
+    revision: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -62,11 +62,27 @@ async def load_trace(client: WebClient, given: TraceWindow) -> LoadedTrace | Non
     # Large samples have no summaries. An overview would read them all too, and give few buckets.
     load = _from_samples if given.numbers > MAX_SUMMARIZED_NUMBERS else _from_overview
     try:
-        return await load(client, given)
+        loaded = await load(client, given)
     except NoPlugin:
         raise
     except NotFound:
         return None
+    return loaded and loaded._replace(trace=_with_hidden_marked(client, loaded.trace))
+
+
+def _with_hidden_marked(client: WebClient, trace: Trace) -> Trace:
+    """Mark the gaps that hiding has left, since irregular times alone would not show them.
+
+    This reads the ring's mask, because listing up to 100,000 spans for each load would be slow.
+    """
+    source, _, name = trace.name.partition("/")
+    ring = client.app_state.service.hub.rings.get(source)
+    if not ring or name not in ring.catalog.numbers:
+        return trace
+    if (mask := ring.hidden.mask(ring.catalog.numbers[name])) is None:
+        return trace
+    hiding = np.flatnonzero(mask.befores[:-1])
+    return traces.with_hidden_marked(trace, mask.edges[hiding], mask.edges[hiding + 1])
 
 
 async def _from_overview(client: WebClient, given: TraceWindow) -> LoadedTrace:

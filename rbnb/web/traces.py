@@ -102,6 +102,21 @@ def chained(parts: Sequence[Trace]) -> Trace:
     )
 
 
+def with_hidden_marked(trace: Trace, starts: Int64s, ends: Int64s) -> Trace:
+    """Mark each cell that follows one of these hidden stretches, which are in order of time.
+
+    A stretch that has visible samples within it has been filled again, and marks nothing.
+    """
+    first, last = trace.first, trace.last
+    if not len(starts) or len(first) < 2:
+        return trace
+    index = np.maximum(starts.searchsorted(first[1:]) - 1, 0)
+    start, end = starts[index], ends[index]
+    follows = (first[:-1] < start) & (start < first[1:]) & (last[:-1] < end) & (end <= last[1:])
+    marks = np.append(False, follows).astype(np.uint8)
+    return trace._replace(arrays=trace.arrays | {"hidden": marks})
+
+
 def events_of(series: Series) -> list[tuple[str, str]]:
     """Return the newest times and texts of a text channel, with long texts shortened."""
     if series.dtype != "text":

@@ -175,6 +175,7 @@ def decode_channel_info(message: pb.ChannelInfo) -> ChannelInfo:
         rate=plain_rate(message.rate) if message.HasField("rate") else None,
         computed=message.computed,
         corrected=message.corrected,
+        revision=message.revision,
     )
 
 

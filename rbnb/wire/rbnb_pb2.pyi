@@ -626,7 +626,7 @@ class ListChannelsRequest(_message.Message):
     def __init__(self, patterns: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ChannelInfo(_message.Message):
-    __slots__ = ("channel", "sample_count", "oldest", "newest", "rate", "computed", "corrected")
+    __slots__ = ("channel", "sample_count", "oldest", "newest", "rate", "computed", "corrected", "revision")
     CHANNEL_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_COUNT_FIELD_NUMBER: _ClassVar[int]
     OLDEST_FIELD_NUMBER: _ClassVar[int]
@@ -634,6 +634,7 @@ class ChannelInfo(_message.Message):
     RATE_FIELD_NUMBER: _ClassVar[int]
     COMPUTED_FIELD_NUMBER: _ClassVar[int]
     CORRECTED_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
     channel: Channel
     sample_count: int
     oldest: int
@@ -641,7 +642,8 @@ class ChannelInfo(_message.Message):
     rate: float
     computed: bool
     corrected: bool
-    def __init__(self, channel: _Optional[_Union[Channel, _Mapping]] = ..., sample_count: _Optional[int] = ..., oldest: _Optional[int] = ..., newest: _Optional[int] = ..., rate: _Optional[float] = ..., computed: bool = ..., corrected: bool = ...) -> None: ...
+    revision: int
+    def __init__(self, channel: _Optional[_Union[Channel, _Mapping]] = ..., sample_count: _Optional[int] = ..., oldest: _Optional[int] = ..., newest: _Optional[int] = ..., rate: _Optional[float] = ..., computed: bool = ..., corrected: bool = ..., revision: _Optional[int] = ...) -> None: ...
 
 class ResizeRingRequest(_message.Message):
     __slots__ = ("source", "limits")

@@ -3,6 +3,7 @@
 A damaged ring is still listed. Its times then come from the index, or are left out.
 """
 
+import zlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -139,7 +140,16 @@ def _describe_channel(view: ChannelView) -> pb.ChannelInfo:
         newest=_newest(view),
         rate=_rate(view),
         corrected=view.holds_late or view.scope.mask is not None,
+        revision=_revision(view),
     )
+
+
+def _revision(channel: ChannelView) -> int:
+    """Return a number that changes with all that a monitor cannot simply append to a window."""
+    ring, name = channel.ring, channel.name
+    hiding = 0 if channel.scope.mask is None else ring.revision
+    state = channel.number, hiding, ring.catalog.late.get(name), ring.catalog.backfilled.get(name)
+    return zlib.crc32(repr(state).encode())
 
 
 def _oldest(channel: ChannelView) -> int | None:

@@ -55,6 +55,9 @@ class Catalog(NamedTuple):
     # For each stored name that is not its channel's name: that name, or "" if it was dropped.
     aliases: Mapping[str, str] = MappingProxyType({})
     provenance: Mapping[str, Provenance] = MappingProxyType({})  # only in a mirror's copy
+    # For each channel, the end of the last block with a backfill of it. This only tells listings
+    # that something has changed, so it is not saved.
+    backfilled: Mapping[str, int] = MappingProxyType({})
 
     @classmethod
     def of(cls, channels: Iterable[tuple[str, str, Channel]]) -> "Catalog":
@@ -150,6 +153,7 @@ class Catalog(NamedTuple):
             self.stored_names,
             {stored: own for stored, own in aliases.items() if stored != own},
             moved(self.provenance),
+            moved(self.backfilled),
         )
 
     def provenance_of(self, name: str) -> Provenance:
@@ -231,6 +235,9 @@ class Catalog(NamedTuple):
         live, is_live = dict(self.live), ~block.flagged(BACKFILL)
         names = {name for track in block.tracks for name in map(self.name_of, track.names) if name}
         live |= {name: self.last_live(name) or (MIN_TIME, -1) for name in names}
+        backfilled = self.backfilled
+        if not is_live.all():
+            backfilled = {**backfilled, **dict.fromkeys(names, block.end)}
         for track in block.tracks:
             frames, bounds = track.layout
             for place in np.flatnonzero(is_live[as_array(frames)])[-1:].tolist():
@@ -239,7 +246,8 @@ class Catalog(NamedTuple):
                     live[name] = last if last[1] > live[name][1] else live[name]
         extents = catalog.extents
         return catalog._replace(
-            live={n: last for n, last in live.items() if last != extents[n][1:]}
+            live={n: last for n, last in live.items() if last != extents[n][1:]},
+            backfilled=backfilled,
         )
 
     def extended(self, tracks: Iterable[TrackExtent]) -> "Catalog":

@@ -7,18 +7,21 @@ from pydantic import BaseModel, Field, ValidationError
 
 from rbnb.client.opening_messages import monitoring
 from rbnb.model.errors import InvalidArgument
+from rbnb.model.info import fields_of
 from rbnb.model.times import FOREVER
 from rbnb.web import traces
 from rbnb.web.responses import ResponseParts, StreamedResponse
 from rbnb.web.streams import LocalStream, WebSocketSession
 from rbnb.web.trace_loader import TraceWindow, load_trace
 from rbnb.web.web_client import Authenticated, WebClient
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.messages import decode_channel_info, encode_channel
 
 router = APIRouter(prefix="/page")
 
 _MAX_LAG = 0.5  # seconds after which a live plot skips frames
 _LIGHT_BYTES = 1 << 20  # up to this size, samples are reduced on the event loop
-_DESCRIPTION = ("dtype", "shape", "unit", "attributes")  # the channel's fields for the page
+_DESCRIPTION = ("dtype", "shape", "unit", "attributes", "history")  # the fields for the page
 
 
 class _Credit(BaseModel):
@@ -41,7 +44,9 @@ async def trace(client: Authenticated, given: Annotated[TraceWindow, Query()]) -
         loaded = await load_trace(client, given)
         yield {"Content-Type": "application/octet-stream"}
         if loaded:
-            found = {key: getattr(loaded.channel, key) for key in _DESCRIPTION}
+            info = pb.ChannelInfo(channel=encode_channel(given.channel, loaded.channel))
+            listed = fields_of(decode_channel_info(info))
+            found = {key: listed[key] for key in _DESCRIPTION}
             yield traces.packed([loaded.trace], found=found)
         else:
             yield traces.packed([])
@@ -79,7 +84,8 @@ async def _live_message(client: WebClient, stream: LocalStream, width: int) -> b
 
     def packed() -> bytes:
         cells = [traces.of_series(each, width) for each in series]
-        return traces.packed(cells, skipped=any(batch.skipped != 0 for batch in batches))
+        skipped = any(batch.skipped != 0 for batch in batches)
+        return traces.packed(cells, skipped=skipped, late=any(batch.late for batch in batches))
 
     nbytes = sum(each.values.nbytes for each in series)
     return await client.work(packed, light=nbytes <= _LIGHT_BYTES)

@@ -155,7 +155,8 @@ export class ChannelTree {
     }
     const held = `${counted(channel.samples, "sample")} of ${type}${extentText(channel)}`;
     row.pick.title = joined("\n", channel.name, channel.description, held);
-    setText(row.extent, channel.samples ? joined(" · ", heldText(channel), rate) : "no samples");
+    const none = channel.allHidden ? "all hidden" : "no samples";
+    setText(row.extent, channel.samples ? joined(" · ", heldText(channel), rate) : none);
     setText(row.age, channel.samples ? ageText(between(channel.newest, this.connection.now)) : "");
     if (!channel.samples) setText(row.value, channel.unit ?? "");
     else if (channel.kind === "picture") setText(row.value, channel.mime ?? "blob");
@@ -208,7 +209,7 @@ export class ChannelTree {
       const values = Object.assign({}, ...(await this.connection.fetch("api/data", query)));
       due.forEach((row, index) => {
         row.fetched = stateOf(channels[index]);
-        setText(row.value, withUnit(valueText(values[row.channel.name]), row.channel.unit));
+        setText(row.value, withUnit(valueText(values[row.channel.name]), unitOfNewest(row.channel)));
       });
     } catch (error) {
       // A refusal means that a channel has gone, which the next listing will show.
@@ -234,8 +235,9 @@ const moreText = (count) =>
   count > 0 ? `And ${count.toLocaleString("en")} more: search to find them.` : "";
 const showsValue = ({ samples, computed, kind, numbers }) =>
   samples && !computed && kind !== "picture" && numbers <= MAX_NUMBERS_SHOWN;
+const unitOfNewest = ({ versions, newest }) => versions.find(({ last }) => newest <= last)?.unit;
 const stateOf = (channel) =>
-  `${channel.epoch} ${channel.newest} ${channel.samples} ${channel.unit}`;
+  `${channel.epoch} ${channel.newest} ${channel.samples} ${channel.revision} ${unitOfNewest(channel)}`;
 const heldText = ({ oldest, newest }) => lengthText(between(oldest ?? newest, newest), 2);
 const extentText = ({ oldest, newest }) =>
   oldest === null ? "" : `\nfrom ${iso(oldest)}\nto ${iso(newest)}`;

@@ -5,6 +5,7 @@ import { clamp } from "../base/numbers.js";
 import { earliest, latest, parseTime } from "../base/times.js";
 import { refusalText, sleep } from "./connection.js";
 import { MAX_LINES } from "./trace.js";
+import { versionsOf } from "./units.js";
 
 const SMALL_SERVER = 200; // channels
 const PERIOD_MS = 1000;
@@ -25,6 +26,7 @@ export class Catalog extends EventTarget {
   small = true; // true if the server has so few channels that all are refreshed
   wanted = () => []; // returns the sources whose channels must be current
   needsAll = false; // true during a search, which needs all channels, even if stale
+  listedAt = 0; // the moment at which the present listing was asked for
   #connection;
   #listed = new Map(); // for each source, what it was like when its channels were fetched
   #wake = () => {};
@@ -67,6 +69,7 @@ export class Catalog extends EventTarget {
       const { asked } = this.#refreshes;
       try {
         await this.#refresh();
+        this.listedAt = began;
         this.dispatchEvent(new Event("change"));
       } catch (error) {
         showNotice(refusalText(error));
@@ -126,11 +129,18 @@ function withTimes(info) {
   return { ...info, oldest: oldest && parseTime(oldest), newest: newest && parseTime(newest) };
 }
 
-/** Adds to a channel's listing how many `numbers` a sample has, and its `kind` of panel. */
+/**
+ * Adds to a channel's listing how many `numbers` a sample has, and its `kind` of panel.
+ *
+ * A channel whose samples are `allHidden` has no times, so it counts as having no samples.
+ */
 export function describeChannel(info, source) {
   const numbers = (info.shape ?? []).reduce((product, size) => product * size, 1);
   const kind =
     { text: "events", blob: "picture" }[info.dtype] ??
     (numbers > MAX_LINES ? "waterfall" : "lines");
-  return { ...withTimes(info), numbers, kind, epoch: source?.epoch };
+  const allHidden = info.samples > 0 && !info.newest;
+  const samples = allHidden ? 0 : info.samples;
+  const versions = versionsOf(info);
+  return { ...withTimes(info), samples, allHidden, versions, numbers, kind, epoch: source?.epoch };
 }

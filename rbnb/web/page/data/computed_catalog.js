@@ -156,11 +156,16 @@ export class ComputedCatalog extends EventTarget {
     if (info) {
       // A channel with no stored input is taken to have samples up to the present.
       const upToNow = { samples: 1, oldest: null, newest: connection.now };
-      const { samples, oldest, newest } = input ?? upToNow;
+      const { samples, oldest, revision } = input ?? upToNow;
+      // So is one whose input has late samples behind a stamp that lies ahead.
+      const isStray = input?.samples && input.corrected && connection.isFuture(input.newest);
+      const { newest } = input && !isStray ? input : upToNow;
       const before = catalog.channels.get(name);
       const moved = before?.newest === newest ? before.moved : before ? performance.now() : null;
       const channel = describeChannel(info, entry);
-      catalog.channels.set(name, { ...channel, samples, oldest, newest, moved });
+      // The plugin gives the units, so a change of the input's must have it asked again.
+      const version = JSON.stringify([revision, input?.unit, input?.history]);
+      catalog.channels.set(name, { ...channel, samples, oldest, newest, moved, revision: version });
     }
     this.dispatchEvent(new Event("change"));
   }

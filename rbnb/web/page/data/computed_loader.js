@@ -81,16 +81,17 @@ export class ComputedLoader extends EventTarget {
     }
   }
 
-  /** Returns the window to load. Its `filled` changes when the input has new samples in it. */
+  /** Returns the window to load. Its `filled` changes when the input may have changed in it. */
   #wanted(channel, points) {
     const window = windowOf(this.view, [channel], points, channel.epoch);
     const { mode, span, end } = window;
     if (mode === "playing") return window;
-    if (mode === "paused") return { ...window, filled: channel.newest <= end && channel.newest };
+    const { newest, revision } = channel;
+    if (mode === "paused") return { ...window, filled: `${newest <= end && newest} ${revision}` };
     const ahead = Math.min(span, SECOND); // for what has come since the input was listed
     return {
       ...window,
-      filled: channel.newest,
+      filled: `${newest} ${revision}`,
       slack: span / 2,
       points: Math.round(points * (1 + ahead / span)),
       end: bounded(later(end, ahead)),

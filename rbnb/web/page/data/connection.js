@@ -6,6 +6,7 @@ import { MILLISECOND, SECOND, between, later } from "../base/times.js";
 const TIMEOUT_MS = 8000;
 const MAX_RETRY_MS = 2000;
 const RECENT = 60 * SECOND;
+const MAX_CLOCK_LEAD = 5 * SECOND;
 const TOLERATED_SKEW = 5 * SECOND;
 
 /** The server or a plugin refused a request. Trying again at once will not help. */
@@ -39,6 +40,11 @@ export class Connection {
   /** Whether a channel whose newest sample has this time is probably still being written. */
   isRecent(time) {
     return between(time, this.now) < RECENT;
+  }
+
+  /** Whether this time lies further ahead than clocks usually differ. */
+  isFuture(time) {
+    return between(this.now, time) >= MAX_CLOCK_LEAD;
   }
 
   /**

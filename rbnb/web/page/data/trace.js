@@ -42,7 +42,7 @@ export function unpack(buffer) {
   return { ...head, traces };
 }
 
-function cellsOf({ first, last, count, min, max, exact, level, peak, gap }) {
+function cellsOf({ first, last, count, min, max, exact, level, peak, gap, hidden }) {
   const lanes = max.length / count.length;
   const of = (array, index) => array?.slice(index * lanes, (index + 1) * lanes);
   // For a few numbers, plain arrays are quicker.
@@ -57,6 +57,7 @@ function cellsOf({ first, last, count, min, max, exact, level, peak, gap }) {
     level: of(level, index),
     peak: of(peak, index),
     gap: gap && index ? gap[index] > 0 : null, // whether a gap comes before it, if known
+    hidden: hidden?.[index] > 0, // whether a hidden stretch does
     gapBefore: false,
   }));
 }
@@ -86,9 +87,16 @@ export class Trace {
     this.holdsLevel = isLoggedOnChange(this.cells, channel.rate);
     if (this.holdsLevel) for (const cell of this.cells) cell.gapBefore = false;
     this.longestStep = this.holdsLevel ? 0 : markGaps(this.cells, channel.rate, pixel);
+    this.cells.forEach((cell, at) => {
+      if (cell.hidden && cell.first - this.cells[at - 1]?.last > pixel / 2) cell.gapBefore = true;
+    });
   }
 
-  /** Appends a later trace, which may repeat this one's end. Cells within `width` are merged. */
+  /**
+   * Appends a later trace, which may repeat this one's end. Cells within `width` are merged.
+   *
+   * Cells from before its end are left out, so that it stays in order.
+   */
   extend(incoming, width) {
     if (!this.cells.length) this.origin = incoming.origin;
     for (const cell of incoming.#cellsSince(this.origin)) {
@@ -101,7 +109,7 @@ export class Trace {
   }
 
   /**
-   * Appends the monitor's events, except those that are here already.
+   * Appends the monitor's events, except those that are late or here already.
    *
    * The monitor may be behind the load, and its `first` message repeats earlier events.
    */
@@ -110,7 +118,7 @@ export class Trace {
     const known = (event) =>
       this.events.some((each) => each.time === event.time && each.text === event.text);
     const since = this.events.at(-1)?.time;
-    const fresh = events.filter((each) => !(suspect(each) && (each.time < since || known(each))));
+    const fresh = events.filter((each) => !(each.time < since || (suspect(each) && known(each))));
     this.events = [...this.events, ...fresh].slice(-MAX_EVENTS);
   }
 
@@ -127,6 +135,10 @@ export class Trace {
 
   dropBefore(before) {
     this.cells.splice(0, Math.max(this.indexAt(before) - CELLS_BEFORE, 0));
+  }
+
+  dropAfter(time) {
+    this.cells.length = this.#countUpTo(time);
   }
 
   /** Returns the index of the first cell that ends at or after this time. */
@@ -179,7 +191,7 @@ export class Trace {
     const [cell, next] = this.beside(time);
     const since = between(this.origin, time) - cell?.last;
     const lasts =
-      this.holdsLevel || since <= 0 || (next ? !next.gapBefore : since <= this.longestStep);
+      since <= 0 || (next ? !next.gapBefore : this.holdsLevel || since <= this.longestStep);
     return lasts ? cell : undefined;
   }
 
@@ -224,7 +236,7 @@ export class Trace {
   /** Returns copies of the cells, with their times counted from another origin. */
   #cellsSince(origin) {
     const shift = between(origin, this.origin);
-    return this.cells.map(({ first, last, count, min, max, exact, level, peak, gap }) => ({
+    return this.cells.map(({ first, last, count, min, max, exact, level, peak, gap, hidden }) => ({
       first: first + shift,
       last: last + shift,
       count,
@@ -234,6 +246,7 @@ export class Trace {
       level,
       peak: peak?.slice(),
       gap,
+      hidden,
       gapBefore: false,
     }));
   }

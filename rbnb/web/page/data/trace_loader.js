@@ -2,7 +2,7 @@
 
 import { showNotice } from "../base/dom.js";
 import { clamp } from "../base/numbers.js";
-import { MAX_TIME, SECOND, between, bounded, later } from "../base/times.js";
+import { MAX_TIME, between, bounded, later } from "../base/times.js";
 import { ComputedLoader } from "./computed_loader.js";
 import { refusalText, sleep } from "./connection.js";
 import { Monitor } from "./monitor.js";
@@ -11,14 +11,14 @@ import { fetchTrace, isUpToDate, windowOf } from "./trace_request.js";
 
 const MAX_BUFFERED = 2000;
 const LEAST_PLAY_PERIOD_MS = 50;
-const MAX_CLOCK_LEAD = 5 * SECOND;
 const FEW_LINES = 4; // more of them move smoothly only with cells of two pixels
 
 /**
  * Loads the stored channels' traces, and while live extends them from a `Monitor`.
  *
- * Whatever the monitor skips is loaded again, so no spike is lost. Computed channels are loaded by
- * a `ComputedLoader`, and `traces` has both kinds.
+ * Whatever the monitor skips is loaded again, so no spike is lost. Late samples, backfills and
+ * hiding change a channel's `revision` in the listing, so the window is loaded again too. Computed
+ * channels are loaded by a `ComputedLoader`, and `traces` has both kinds.
  */
 export class TraceLoader {
   traces = new Map();
@@ -29,7 +29,8 @@ export class TraceLoader {
   #points = MAX_POINTS;
   #monitor = null;
   #monitored = "";
-  // Each channel's newest time from the monitor, and when it arrived (null for the first message).
+  // For each channel, the `time` to follow and `at` which moment it arrived (null for the first
+  // message). Also when the monitor was last `heard` on it, and whether that was of a `future` time.
   #latest = new Map();
   #buffered = null; // what the monitor has brought during the load that is under way
   #stale = false;
@@ -37,7 +38,7 @@ export class TraceLoader {
   constructor(connection, view, catalog, computed) {
     Object.assign(this, { connection, view, catalog });
     this.#computed = new ComputedLoader(computed);
-    for (const part of [computed, this.#computed])
+    for (const part of [catalog, computed, this.#computed])
       part.addEventListener("change", () => this.#collectTraces());
   }
 
@@ -67,7 +68,7 @@ export class TraceLoader {
       .filter((channel) => channel.samples)
       .map(({ newest, moved }) => ({ time: newest, at: moved }));
     const known = [...this.#newest, ...inputs].sort((a, b) => between(a.time, b.time));
-    const sane = known.find((each) => age(each) > -MAX_CLOCK_LEAD);
+    const sane = known.find((each) => !this.connection.isFuture(each.time));
     return sane && (this.connection.isRecent(sane.time) || age(sane) < this.view.span)
       ? sane
       : known[0];
@@ -126,27 +127,66 @@ export class TraceLoader {
   }
 
   get #newest() {
-    const listed = (channel) => (channel.samples ? { time: channel.newest, at: null } : []);
-    return this.#channels.flatMap((channel) => this.#latest.get(channel.name) ?? listed(channel));
+    return this.#channels.flatMap((channel) => this.#newestOf(channel) ?? []);
+  }
+
+  /** Returns the sample to follow in a channel: the monitor's, unless the listing knows better. */
+  #newestOf({ name, samples, newest }) {
+    const latest = this.#latest.get(name);
+    if (!samples) return latest;
+    if (!latest) return { time: newest, at: null };
+    // The monitor tells of neither backfills nor hiding.
+    const isOutdated = latest.heard < this.catalog.listedAt && latest.time !== newest;
+    const isStray = this.connection.isFuture(newest) && !this.connection.isFuture(latest.time);
+    return isOutdated && !isStray ? { time: newest, at: null } : latest;
+  }
+
+  /**
+   * Notes the newest time of a trace from the monitor.
+   *
+   * Late samples are not followed, except back from the future. A jump into the future is followed
+   * only if the next samples are there too, since one such stamp is probably wrong.
+   */
+  #noteNewest({ name, newest: time }, { first, late }) {
+    const [channel, heard] = [this.catalog.channels.get(name), performance.now()];
+    const known = channel && this.#newestOf(channel);
+    const future = this.connection.isFuture(time);
+    const isBehind = late && time < known?.time;
+    const stays =
+      known && this.connection.isFuture(known.time)
+        ? future && isBehind
+        : isBehind || (future && this.#latest.get(name)?.future === false);
+    const followed = known && stays ? known : { time, at: first ? null : heard };
+    this.#latest.set(name, { ...followed, heard, future });
   }
 
   #wanted() {
     const window = windowOf(this.view, this.#channels, this.#points, this.#identity);
     const { mode, span, channels, points, end } = window;
+    window.key += ` ${channels.map(({ revision }) => revision)} `;
     // A paused window is loaded again if new samples arrive within it.
     if (mode === "paused")
       window.key += channels.map(({ newest }) => (newest <= end ? newest : ""));
     if (mode !== "live") return window;
     const liveEdge = this.liveEdge?.time;
-    // A channel is ahead of the window, so its monitor is of no use.
-    const ahead = this.#newest.some(({ time }) => time > liveEdge);
+    // A channel has samples far ahead of the window, which would make its cells too coarse.
+    const ahead =
+      this.#newest.some(({ time }) => time > liveEdge) ||
+      (!this.connection.isFuture(liveEdge ?? 0n) &&
+        channels.some(({ samples, newest }) => samples && this.connection.isFuture(newest)));
     return ahead
       ? { ...window, points: 2 * points, end: bounded(later(end, span)), slack: span / 2 }
       : { ...window, end: MAX_TIME };
   }
 
   #collectTraces() {
-    const traces = [...this.#stored.values(), ...this.#computed.traces];
+    // A channel that has gone, or has another type now, gets a panel that cannot draw its old trace.
+    const isListed = ({ name, dtype, numbers }) => {
+      const listed = this.catalog.channels.get(name);
+      return listed?.dtype === dtype && listed?.numbers === numbers;
+    };
+    const stored = this.loaded?.channels.filter(isListed) ?? [];
+    const traces = [...stored.map(({ name }) => this.#stored.get(name)), ...this.#computed.traces];
     this.traces = new Map(traces.map((trace) => [trace.name, trace]));
   }
 
@@ -155,10 +195,14 @@ export class TraceLoader {
     const minimumWait = sleep(window.mode === "playing" ? LEAST_PLAY_PERIOD_MS : 0);
     const traces = await Promise.all(window.channels.map((each) => this.#fetch(each, window)));
     await minimumWait;
-    window.channels.forEach(({ name, epoch }, index) => {
-      const same = this.loaded?.channels.some((each) => each.name === name && each.epoch === epoch);
+    window.channels.forEach(({ name, epoch, revision }, index) => {
+      const before = this.loaded?.channels.find((each) => each.name === name);
+      // After a correction, what is missing may have been hidden and not dropped.
+      const same = before?.epoch === epoch && before?.revision === revision;
       if (same && traces[index].truncated)
         traces[index].keepDropped(this.#stored.get(name), window.start);
+      // The monitor could append nothing to a sample from beyond the window.
+      if (window.mode === "live") traces[index].dropAfter(window.end);
     });
     [this.#stored, this.loaded] = [new Map(traces.map((trace) => [trace.name, trace])), window];
     this.#collectTraces();
@@ -179,14 +223,15 @@ export class TraceLoader {
     }
   }
 
-  #receive({ traces, skipped, first, refusal }) {
+  #receive({ traces, skipped, late, first, refusal }) {
     if (refusal) return showNotice(refusal.message);
-    const wentBack = traces.some(({ name, newest }) => newest < this.#latest.get(name)?.time);
+    // Time goes back with no late frame only if the ring has been cleared.
+    const wentBack =
+      !late && traces.some(({ name, newest }) => newest < this.#latest.get(name)?.time);
     if (first || skipped || wentBack || this.#buffered?.length > MAX_BUFFERED) this.#stale = true;
     if (this.#stale) this.#buffered &&= [];
-    const at = first ? null : performance.now();
     for (const incoming of traces) {
-      this.#latest.set(incoming.name, { time: incoming.newest, at });
+      this.#noteNewest(incoming, { first, late });
       this.#extend(incoming, first);
       this.#buffered?.push(incoming);
     }

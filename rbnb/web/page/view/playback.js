@@ -57,7 +57,10 @@ export class Playback {
     view.position = bounded(later(view.position ?? view.end, elapsed * MILLISECOND * view.speed));
     if (playable !== null) view.end = earliest(view.position, playable);
     const newest = this.catalog.extent(view.channels)?.newest ?? view.position;
-    if (view.position < newest) return;
+    // Late samples behind a stamp that lies ahead end at the present, and so does play.
+    const hasStray = (name) => this.catalog.channels.get(name)?.corrected;
+    const isAtPresent = this.connection.isFuture(view.position) && view.channels.some(hasStray);
+    if (view.position < newest && !isAtPresent) return;
     if (this.connection.isRecent(newest)) view.mode = "live";
     else view.show(later(newest, 1 - view.span));
   }

@@ -5,6 +5,7 @@
 import { createSpan, setText } from "../../base/dom.js";
 import { clamp, digitsFor, exactly, indexText, rounded, withUnit } from "../../base/numbers.js";
 import { isSample } from "../../data/gaps.js";
+import { unitsIn, unitsOf, unitsText } from "../../data/units.js";
 import { PICK_RADIUS_PIXELS } from "../cursor.js";
 import { Band } from "../renderers.js";
 import { shapesOf } from "./line_geometry.js";
@@ -17,6 +18,7 @@ const LARGEST = 1e300; // beyond this, the length of an axis is no longer a floa
 export class LinePanel extends Panel {
   #lanes = [];
   #offset = createSpan("scale");
+  #units = createSpan("scale");
   #range = { base: 0, low: 0, high: 1 };
 
   constructor(channels, actions, colours) {
@@ -41,7 +43,7 @@ export class LinePanel extends Panel {
         this.#lanes.push({ name, lane, band, setters, show });
       }
     }
-    this.legend.append(this.#offset);
+    this.legend.append(this.#units, this.#offset);
   }
 
   draw(scene) {
@@ -57,6 +59,14 @@ export class LinePanel extends Panel {
     });
     this.figure.setValueRange(low - base, high - base);
     setText(this.#offset, base ? `axis: value ${base < 0 ? "+" : "−"} ${Math.abs(base)}` : "");
+    setText(this.#units, this.names.flatMap((name) => this.#unitChange(scene, name)).join("; "));
+  }
+
+  /** Returns a note if the channel's unit changes within the window. */
+  #unitChange({ catalog, traces, view }, name) {
+    const units = unitsIn(catalog.channels.get(name), traces.get(name), view.start, view.end);
+    if (units.length < 2) return [];
+    return [`${this.names.length > 1 ? name : "unit"}: ${unitsText(units)}`];
   }
 
   updateReadout(scene, at) {
@@ -64,7 +74,10 @@ export class LinePanel extends Panel {
       const channel = scene.catalog.channels.get(name);
       const { cells, age } = at ? readAt(scene, name, at) : readLast(scene, name);
       if (!channel || !cells.length) show(NOTHING);
-      else show(withUnit(this.#text(cells, lane, channel.dtype, at), channel.unit), age);
+      else {
+        const unit = unitsText(unitsOf(channel, scene.traces.get(name), cells));
+        show(withUnit(this.#text(cells, lane, channel.dtype, at), unit), age);
+      }
     }
   }
 

@@ -71,6 +71,8 @@ export class Panel {
     let text = refusal ?? "";
     if (!this.names.some((name) => catalog.channels.has(name)))
       text ||= hint ?? "Waiting for this channel to appear.";
+    else if (!extent && this.names.some((name) => catalog.channels.get(name)?.allHidden))
+      text ||= "All its samples are hidden.";
     else if (!extent) text ||= "The ring holds no samples of it.";
     else if (elsewhere && lags) text ||= "While live, a computed channel needs a longer window.";
     else if (elsewhere) {

@@ -3,6 +3,7 @@
 import { createElement, createSpan, setText } from "../../base/dom.js";
 import { clamp, digitsFor, indexText, rounded, withUnit } from "../../base/numbers.js";
 import { between } from "../../base/times.js";
+import { unitsIn, unitsOf, unitsText } from "../../data/units.js";
 import { PICK_RADIUS_PIXELS } from "../cursor.js";
 import { NOTHING, Panel } from "./panel.js";
 import { lastCellOf } from "./value_age.js";
@@ -83,7 +84,8 @@ export class WaterfallPanel extends Panel {
     const dh = rows * perRow * Math.ceil(this.#numbers / lanes) * this.#bins.width;
     this.#set({ image: [ndarray(image, { dtype: "float32", shape: [rows, columns] })], dh: [dh] });
     if (this.#scale === UNSCALED) return;
-    const unit = catalog.channels.get(this.names[0])?.unit;
+    const channel = catalog.channels.get(this.names[0]);
+    const unit = unitsText(unitsIn(channel, traces.get(this.names[0]), view.start, view.end));
     setText(this.#ends[0], rounded(low, 3));
     setText(this.#ends[1], withUnit(rounded(high, 3), unit) + (logarithmic ? " (log)" : ""));
   }
@@ -108,7 +110,8 @@ export class WaterfallPanel extends Panel {
     for (let next = from; next <= to; next++)
       if (values[next] > values[lane] || Number.isNaN(values[lane])) lane = next;
 
-    const value = withUnit(rounded(values[lane], 4), catalog.channels.get(name)?.unit);
+    const unit = unitsText(unitsOf(catalog.channels.get(name), traces.get(name), [cell]));
+    const value = withUnit(rounded(values[lane], 4), unit);
     // Silence has no peak, and nor has a sample that is all NaN.
     if (!(values[lane] > -Infinity)) return this.#show(value, age);
     const where = this.#bins.text(lane * grouped + (cell.peak?.[lane] ?? 0));
