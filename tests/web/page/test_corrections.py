@@ -91,9 +91,9 @@ def test_a_hidden_stretch_is_a_gap_also_among_irregular_times(server, writer, ad
     admin.hide("lab", SECONDS + 4, SECONDS + 6)
     until(lambda: line(tab) == [0, 1, None, 4, 5, 6, 7])
     tab.page.mouse.move(*tab.point("lab/on", 10 / 20))
-    expect(tab.value("lab/on")).not_to_have_text("–")
+    expect(tab.value("lab/on")).not_to_have_text("\N{EN DASH}")
     tab.page.mouse.move(*tab.point("lab/on", 5 / 20))
-    expect(tab.value("lab/on")).to_have_text("–")
+    expect(tab.value("lab/on")).to_have_text("\N{EN DASH}")
 
 
 def test_a_window_has_the_units_of_its_own_time(server, writer, admin, tab):
@@ -147,7 +147,7 @@ def test_renamed_and_dropped_channels_leave_the_page(server, writer, admin, tab)
     for name in ("lab/x", "lab/wide"):
         expect(tab.button(name)).to_have_count(0)
         expect(tab.panel(name)).to_contain_text("Waiting for this channel")
-        expect(tab.value(name)).to_have_text("–")
+        expect(tab.value(name)).to_have_text("\N{EN DASH}")
     expect(tab.page.locator("#state")).to_have_text("no data")
     assert line(tab.settle()) == []
     writer.flush({"x": 7}, time=time.time())

@@ -209,7 +209,8 @@ export class ChannelTree {
       const values = Object.assign({}, ...(await this.connection.fetch("api/data", query)));
       due.forEach((row, index) => {
         row.fetched = stateOf(channels[index]);
-        setText(row.value, withUnit(valueText(values[row.channel.name]), unitOfNewest(row.channel)));
+        const text = valueText(values[row.channel.name]);
+        setText(row.value, withUnit(text, unitOfNewest(row.channel)));
       });
     } catch (error) {
       // A refusal means that a channel has gone, which the next listing will show.
@@ -237,7 +238,7 @@ const showsValue = ({ samples, computed, kind, numbers }) =>
   samples && !computed && kind !== "picture" && numbers <= MAX_NUMBERS_SHOWN;
 const unitOfNewest = ({ versions, newest }) => versions.find(({ last }) => newest <= last)?.unit;
 const stateOf = (channel) =>
-  `${channel.epoch} ${channel.newest} ${channel.samples} ${channel.revision} ${unitOfNewest(channel)}`;
+  [channel.epoch, channel.newest, channel.samples, channel.revision, unitOfNewest(channel)].join();
 const heldText = ({ oldest, newest }) => lengthText(between(oldest ?? newest, newest), 2);
 const extentText = ({ oldest, newest }) =>
   oldest === null ? "" : `\nfrom ${iso(oldest)}\nto ${iso(newest)}`;

@@ -30,7 +30,7 @@ export class TraceLoader {
   #monitor = null;
   #monitored = "";
   // For each channel, the `time` to follow and `at` which moment it arrived (null for the first
-  // message). Also when the monitor was last `heard` on it, and whether that was of a `future` time.
+  // message). Also when the monitor was last `heard` on it, and whether of a `future` time.
   #latest = new Map();
   #buffered = null; // what the monitor has brought during the load that is under way
   #stale = false;
@@ -180,7 +180,7 @@ export class TraceLoader {
   }
 
   #collectTraces() {
-    // A channel that has gone, or has another type now, gets a panel that cannot draw its old trace.
+    // A channel that has gone, or has a new type, gets a panel that cannot draw its old trace.
     const isListed = ({ name, dtype, numbers }) => {
       const listed = this.catalog.channels.get(name);
       return listed?.dtype === dtype && listed?.numbers === numbers;
