@@ -17,6 +17,7 @@ TOKENS = tokens(root={"admin": "*"}, reader={"read": "lab"}, writer={"write": "l
 with_tokens = pytest.mark.parametrize("config", [TOKENS], ids=[""])
 
 READS = ["/api/sources", "/api/channels", "/api/data/lab/x", "/api/data?channel=lab/x", "/metrics"]
+READS += ["/page/fates?channel=lab/x"]
 READS += ["/api/services", "/page/about", "/page/trace?channel=lab/x&start=0&end=9&points=9"]
 READS += ["/api/jobs", "/api/agents", "/api/status", "/api/hidden"]
 CHANGES = ["PATCH /api/sources/lab", "POST /api/sources/lab/clear", "DELETE /api/sources/lab"]

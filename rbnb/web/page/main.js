@@ -112,6 +112,7 @@ addEventListener("hashchange", openAddress);
 openAddress();
 listenForGestures(view, plotArea, cursor);
 catalog.wanted = () => [...tree.openSources, ...view.channels.map(sourceOf), ...computed.sources];
+catalog.plotted = () => view.channels;
 catalog.addEventListener("change", showDefaultPlots, { once: true });
 catalog.run();
 fillWelcomeExamples();

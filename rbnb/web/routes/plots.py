@@ -10,6 +10,8 @@ from rbnb.model.errors import InvalidArgument
 from rbnb.model.info import fields_of
 from rbnb.model.times import FOREVER
 from rbnb.web import traces
+from rbnb.web.arguments import Arguments
+from rbnb.web.fates import fate_of
 from rbnb.web.responses import ResponseParts, StreamedResponse
 from rbnb.web.streams import LocalStream, WebSocketSession
 from rbnb.web.trace_loader import TraceWindow, load_trace
@@ -20,6 +22,7 @@ from rbnb.wire.messages import decode_channel_info, encode_channel
 router = APIRouter(prefix="/page")
 
 _MAX_LAG = 0.5  # seconds after which a live plot skips frames
+_MAX_CHANNELS = 64  # in one view
 _LIGHT_BYTES = 1 << 20  # up to this size, samples are reduced on the event loop
 _DESCRIPTION = ("dtype", "shape", "unit", "attributes", "history")  # the fields for the page
 
@@ -29,6 +32,17 @@ class _Credit(BaseModel):
 
     channels: list[str] = []
     width: int = Field(ge=1, le=FOREVER)  # of a cell, in nanoseconds
+
+
+class _Missing(Arguments):
+    channel: list[str] = Field(max_length=_MAX_CHANNELS)
+
+
+@router.get("/fates")
+async def fates(client: Authenticated, given: Annotated[_Missing, Query()]) -> list[str | None]:
+    """For each of these channels that are not listed, give what `fate_of` finds."""
+    rings = client.app_state.service.hub.rings
+    return [fate_of(name, rings, client.caller) for name in given.channel]
 
 
 @router.get("/about")

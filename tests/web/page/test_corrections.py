@@ -37,6 +37,12 @@ def backfill(server, values, times, **more):
         source.flush({"x": values}, times=times)
 
 
+def await_listings(tab):
+    for _ in range(2):  # the first may have been under way
+        tab.page.wait_for_event("response", lambda reply: "api/channels" in reply.url)
+    tab.settle()
+
+
 def test_late_frames_appear_in_their_place_while_live(server, writer, tab):
     start = time.time() - 20
     writer.flush({"x": [0, 3], "log": ["a", "c"]}, times=[start, start + 6])
@@ -71,14 +77,10 @@ def test_corrections_show_and_nothing_else_is_loaded(server, writer, admin, tab,
     writer.flush({"x": 10}, time=start + 10)
     until(lambda: line(tab) == [0, -1, *range(2, 11)])
 
-    def two_listings():
-        for _ in range(2):
-            tab.page.wait_for_event("response", lambda reply: "api/channels" in reply.url)
-
-    two_listings()
+    await_listings(tab)
     requests = []
     tab.settle().page.on("request", lambda request: requests.append(request.url))
-    two_listings()
+    await_listings(tab)
     assert [url for url in requests if "page/trace" in url] == []
 
 
@@ -144,11 +146,41 @@ def test_renamed_and_dropped_channels_leave_the_page(server, writer, admin, tab)
     admin.rename("lab/x", "lab/y")
     admin.drop("lab/wide")
     expect(tab.button("lab/y")).to_be_visible()
-    for name in ("lab/x", "lab/wide"):
+    for name, fate in ("lab/x", "renamed to lab/y"), ("lab/wide", "dropped"):
         expect(tab.button(name)).to_have_count(0)
-        expect(tab.panel(name)).to_contain_text("Waiting for this channel")
-        expect(tab.value(name)).to_have_text("\N{EN DASH}")
+        expect(tab.panel(name)).to_contain_text(f"It was {fate}.")
+        expect(tab.value(name)).to_have_text(fate)
     expect(tab.page.locator("#state")).to_have_text("no data")
     assert line(tab.settle()) == []
     writer.flush({"x": 7}, time=time.time())
     tab.expect_live("lab/x", "7")
+
+
+def test_neither_a_stamp_in_the_future_nor_an_old_frame_moves_the_live_view(server, web, tab):
+    web.post("/api/data/lab", {"x": 1})
+    web.post("/api/data/lab", {"x": -1, "time": time.time() + 3000})
+    tab.open(f"{server.url}#plot=lab/x&span=120s")
+    tab.expect_live("lab/x", "1")
+    for value, ahead in (2, 3100), (3, -86400):
+        web.post("/api/data/lab", {"x": value})
+        tab.expect_live("lab/x", str(value))
+        web.post("/api/data/lab", {"x": -1, "time": time.time() + ahead})
+        await_listings(tab)
+        tab.expect_live("lab/x", str(value))
+
+
+def test_a_plot_says_what_has_become_of_its_channel(server, web, admin, tab):
+    web.post("/api/data/lab", {"tmep": 1, "junk": 2, "x": 3})
+    tab.open(f"{server.url}#plot=lab/tmep&plot=lab/x,lab/junk")
+    admin.rename("lab/tmep", "lab/t")
+    admin.rename("lab/t", "lab/temp")
+    admin.drop("lab/junk")
+    expect(tab.panel("lab/tmep")).to_contain_text("It was renamed to lab/temp.")
+    expect(tab.value("lab/junk")).to_have_text("dropped")
+    expect(tab.page.locator("#tree .pick .name")).to_have_text(["temp", "x"])
+    tab.panel("lab/tmep").get_by_role("button", name="Go there").click()
+    tab.expect_live("lab/temp", "1")
+    admin.rename("lab", "shed")
+    expect(tab.panel("lab/temp")).to_contain_text("It was renamed to shed/temp.")
+    admin.delete("shed")
+    expect(tab.panel("lab/temp")).to_contain_text("It was removed or renamed.")

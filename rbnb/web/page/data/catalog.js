@@ -25,6 +25,9 @@ export class Catalog extends EventTarget {
   channels = new Map(); // by name; ComputedCatalog adds the computed ones
   small = true; // true if the server has so few channels that all are refreshed
   wanted = () => []; // returns the sources whose channels must be current
+  plotted = () => []; // returns the names of the channels in the view
+  // For each plotted channel that has gone: its new name, "" if it was dropped, or else null.
+  fates = new Map();
   needsAll = false; // true during a search, which needs all channels, even if stale
   listedAt = 0; // the moment at which the present listing was asked for
   #connection;
@@ -97,6 +100,7 @@ export class Catalog extends EventTarget {
     const pattern = due.length > MAX_PATTERNS ? ["**", "_*/**"] : due.map((source) => source.name);
     const channels = due.length ? await this.#connection.fetch("api/channels", { pattern }) : [];
 
+    const stored = this.plotted().filter((name) => this.channels.get(name)?.computed === false);
     const renewed = new Set(due.map((source) => source.name));
     for (const [name, { computed }] of this.channels) {
       const orphaned = !computed && !sources.has(sourceOf(name));
@@ -109,6 +113,17 @@ export class Catalog extends EventTarget {
     this.sources = sources;
     const plugins = services.filter((each) => each.computes && !sources.has(each.context));
     this.plugins = new Map(plugins.map((plugin) => [plugin.context, plugin]));
+    // This is not awaited, so that "change" fires before the new listing can be drawn.
+    this.#findFates(stored).catch((error) => showNotice(refusalText(error)));
+  }
+
+  /** Asks what has become of the plotted channels that are missing. `stored` ones were listed. */
+  async #findFates(stored) {
+    const channel = this.plotted().filter((name) => this.covers(name) && !this.channels.has(name));
+    const known = new Set([...stored, ...this.fates.keys()]);
+    const found = channel.length ? await this.#connection.fetch("page/fates", { channel }) : [];
+    const fates = channel.map((name, index) => [name, found[index]]);
+    this.fates = new Map(fates.filter(([name, fate]) => fate !== null || known.has(name)));
   }
 
   /** Returns the source with an `epoch`, which changes when its ring is replaced or cleared. */

@@ -131,10 +131,15 @@ export class TraceLoader {
   }
 
   /** Returns the sample to follow in a channel: the monitor's, unless the listing knows better. */
-  #newestOf({ name, samples, newest }) {
+  #newestOf({ name, samples, oldest, newest }) {
     const latest = this.#latest.get(name);
     if (!samples) return latest;
-    if (!latest) return { time: newest, at: null };
+    if (!latest) {
+      // Until the monitor confirms it, a newest time in the future may be one wrong stamp.
+      const { connection } = this;
+      const isDoubtful = connection.isFuture(newest) && !connection.isFuture(oldest ?? 0n);
+      return { time: isDoubtful ? connection.now : newest, at: null };
+    }
     // The monitor tells of neither backfills nor hiding.
     const isOutdated = latest.heard < this.catalog.listedAt && latest.time !== newest;
     const isStray = this.connection.isFuture(newest) && !this.connection.isFuture(latest.time);
@@ -155,7 +160,7 @@ export class TraceLoader {
     const stays =
       known && this.connection.isFuture(known.time)
         ? future && isBehind
-        : isBehind || (future && this.#latest.get(name)?.future === false);
+        : isBehind || (future && !this.#latest.get(name)?.future);
     const followed = known && stays ? known : { time, at: first ? null : heard };
     this.#latest.set(name, { ...followed, heard, future });
   }

@@ -65,6 +65,7 @@ export class PlotArea {
     const scene = { view, catalog, pixel, loader, traces: loader.traces };
     const versions = [...loader.traces.values()].reduce((sum, trace) => sum + trace.version, 0);
     const state = [view.span, view.zone, view.mode, loader.traces, versions, catalog.sources];
+    state.push(catalog.fates);
     // While the connection is lost, redraw each second, so that the values' ages keep growing.
     const isLost = view.mode === "live" && loader.connection.lost;
     state.push(isLost && Math.floor(performance.now() / 1000));

@@ -29,6 +29,12 @@ export class Actions {
     if (narrowScreen.matches) showSidebar(false);
   }
 
+  /** Plots a channel under its new name, in place of the old one. */
+  follow(name, newName) {
+    this.view.add(newName, name);
+    this.view.remove(name);
+  }
+
   /** Zooms to all the samples that these channels have. */
   showAll(names) {
     const extent = this.catalog.extent(names);

@@ -9,7 +9,7 @@ import { unitsIn, unitsOf, unitsText } from "../../data/units.js";
 import { PICK_RADIUS_PIXELS } from "../cursor.js";
 import { Band } from "../renderers.js";
 import { shapesOf } from "./line_geometry.js";
-import { NOTHING, Panel } from "./panel.js";
+import { NOTHING, Panel, fateText } from "./panel.js";
 import { lastCellOf, offsetText } from "./value_age.js";
 
 const SAME_MOMENT_PIXELS = 1.5; // samples of two channels that are this close count as simultaneous
@@ -73,7 +73,8 @@ export class LinePanel extends Panel {
     for (const { name, lane, show } of this.#lanes) {
       const channel = scene.catalog.channels.get(name);
       const { cells, age } = at ? readAt(scene, name, at) : readLast(scene, name);
-      if (!channel || !cells.length) show(NOTHING);
+      if (!channel) show(fateText(scene.catalog, name) ?? NOTHING);
+      else if (!cells.length) show(NOTHING);
       else {
         const unit = unitsText(unitsOf(channel, scene.traces.get(name), cells));
         show(withUnit(this.#text(cells, lane, channel.dtype, at), unit), age);

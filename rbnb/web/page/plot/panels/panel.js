@@ -27,7 +27,6 @@ export class Panel {
     const properties = { className: `panel ${kind}`, ariaLabel: names.join(", ") };
     this.element = createElement("section", properties);
     this.element.append(this.legend, this.figure.element, this.#note);
-    this.#jump.onclick = () => actions.showAll(names);
   }
 
   /**
@@ -69,8 +68,10 @@ export class Panel {
       this.names.every((name) => catalog.channels.get(name)?.computed) &&
       loader.connection.isRecent(extent?.newest ?? 0n);
     let text = refusal ?? "";
-    if (!this.names.some((name) => catalog.channels.has(name)))
-      text ||= hint ?? "Waiting for this channel to appear.";
+    const isMissing = !this.names.some((name) => catalog.channels.has(name));
+    const [gone, fate] = [this.names[0], isMissing && fateText(catalog, this.names[0])];
+    if (fate) text = `It was ${fate}.`;
+    else if (isMissing) text ||= hint ?? "Waiting for this channel to appear.";
     else if (!extent && this.names.some((name) => catalog.channels.get(name)?.allHidden))
       text ||= "All its samples are hidden.";
     else if (!extent) text ||= "The ring holds no samples of it.";
@@ -82,6 +83,16 @@ export class Panel {
     } else if (hint && !this.names.some(shows)) text ||= hint;
     setText(this.#noteText, text);
     this.#note.hidden = !text;
-    this.#jump.hidden = !elsewhere || lags || Boolean(refusal);
+    const newName = fate && catalog.fates.get(gone);
+    this.#jump.hidden = !newName && (!elsewhere || lags || Boolean(refusal));
+    this.#jump.onclick = () =>
+      newName ? this.actions.follow(gone, newName) : this.actions.showAll(this.names);
   }
+}
+
+/** Says what has become of a channel that is no longer listed, if it ever was. */
+export function fateText({ fates }, name) {
+  if (!fates.has(name)) return undefined;
+  const fate = fates.get(name);
+  return fate ? `renamed to ${fate}` : fate === "" ? "dropped" : "removed or renamed";
 }
