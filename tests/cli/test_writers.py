@@ -1,7 +1,6 @@
 """Each command that writes, on a machine with a wrong clock, and with its server away."""
 
 import math
-import re
 import sys
 import time
 
@@ -117,9 +116,9 @@ def test_push_keeps_as_text_what_the_ring_refuses_later(server, source, sink, tm
         push.process.stdin.close()
         assert push.process.wait(30) == 0, push.said
         push.process.stdin = None
-    found = stored(sink)
-    assert re.fullmatch(r"20\S+Z open", *found.pop("x/unfit"))
-    assert found == {"x": [0], "y": [1]}
+    assert stored(sink) == {"x": [0], "y": [1], "x/unfit": ["open"]}
+    line = sink.request("lab/**")
+    assert line["lab/x/unfit"].times[0] == line["lab/y"].times[0]
 
 
 @pytest.mark.usefixtures("short_lease")
