@@ -44,7 +44,7 @@ class SourceInfo:
     ring_id: str
     frames: range
     bytes: int
-    disk_bytes: int
+    disk_bytes: int = field(default=0, compare=False)  # it changes in the background
     repeats: int
     channels: int
     oldest: np.datetime64 | None

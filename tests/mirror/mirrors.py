@@ -120,6 +120,7 @@ def contents(server, pattern="lab/**"):
     with stub_of(server) as stub, rbnb.Sink(server) as sink:
         for info in stub.ListChannels(pb.ListChannelsRequest(patterns=[pattern])):
             info.channel.name = name = info.channel.name.partition("/")[2]
+            info.ClearField("revision")  # it is opaque, and each ring has its own
             found["listing", name] = str(info)
         for hidden in (False, True):
             for name, each in sink.request(pattern, start=0, end=10_000, hidden=hidden).items():

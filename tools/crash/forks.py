@@ -6,10 +6,12 @@ like any other.
 """
 
 import multiprocessing
+import multiprocessing.util
 import os
 import runpy
 import signal
 import sys
+import tempfile
 import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -50,6 +52,7 @@ class _Process:
         self.returncode: int | None = None
         with _LOCK, theirs, ours:
             self._process = _CONTEXT.Process(target=_run, args=(words, theirs, output, log))
+            _use_short_socket_path()
             self._process.start()
             self.stdin = os.fdopen(os.dup(ours.fileno()), "wb", buffering=0)
 
@@ -82,3 +85,12 @@ def _run(words: list[str], commands: Connection, output: Path, log: Path) -> Non
             os.dup2(descriptor, number)
     sys.argv[:] = words
     runpy.run_module(words[0], run_name="__main__", alter_sys=True)
+
+
+def _use_short_socket_path() -> None:
+    """Keep the fork server's socket out of `TMPDIR`, since a socket's path can have 107 bytes."""
+    before, tempfile.tempdir = tempfile.tempdir, "/tmp"
+    try:
+        multiprocessing.util.get_temp_dir()  # made once, and removed at exit
+    finally:
+        tempfile.tempdir = before

@@ -161,7 +161,7 @@ def test_each_frame_keeps_its_own_mode(server, relay, sink, folder, way):
 @alone
 def test_bad_modes_are_refused_and_change_nothing(server, source, sink):
     for options, cause in [
-        ({"late": "keep"}, "late 'keep' is not 'refuse', 'merge' or 'replace'"),
+        ({"late": "sort"}, "late 'sort' is not 'refuse', 'merge' or 'replace'"),
         ({"late": True}, "late True is not"),
         ({"backfill": True, "late": "refuse"}, "a backfill takes late 'merge' or 'replace'"),
         ({"backfill": True, "takeover": True}, "cannot take over"),
@@ -170,8 +170,8 @@ def test_bad_modes_are_refused_and_change_nothing(server, source, sink):
             rbnb.Source("other", server, **options)
     source.flush({"x": 1}, time=5, late="merge")
     for _ in range(2):
-        with pytest.raises(rbnb.InvalidArgument, match="late 'keep' is not"):
-            source.flush({"x": 2}, time=6, late="keep")
+        with pytest.raises(rbnb.InvalidArgument, match="late 'sort' is not"):
+            source.flush({"x": 2}, time=6, late="sort")
     with pytest.raises(rbnb.InvalidFrame) as caught:
         source.flush({"x": 3}, time=4)
     assert "late=" not in cause_of(caught.value)

@@ -95,7 +95,7 @@ SPAN = {"channels": "lab", "start": 0, "end": 9}
         ("PATCH sources/lab", {"max_age": -(10**400)}, 400, "is negative"),
         ("PATCH sources/lab?previev=true", {"archive": 1}, 400, "'previev' is not an argument"),
         ("PATCH channels/lab/x", {"unit": 5}, 400, "unit: it should be a valid string"),
-        ("DELETE sources/lab/x", b"", 400, "may not hold '/'"),
+        ("DELETE sources/lab/x", b"", 400, "'lab/x' is a channel"),
         ("DELETE channels/lab/x%0A", b"", 400, "control character"),
         ("GET sources/lab/clear", b"", 405, "method not allowed"),
     ],
