@@ -95,7 +95,8 @@ class _Survey:
             self._times.searchsorted(self._highs, "right"),
         )
         if self._at_shared_times:
-            self._compare_in_order(FramedSamples.join(self._at_shared_times).sorted())
+            joined = FramedSamples.join(self._at_shared_times)
+            self._compare_in_order(joined.take(joined.order()))
         stored = np.append(0, self._is_stored.cumsum())
         is_stored = stored[stops] - stored[starts] == stops - starts
         return np.asarray(is_stored & ~self._differs & (self._visible == stops - starts))

@@ -238,3 +238,13 @@ def test_channels_that_are_replaced_together_share_the_work_on_their_mask(
             source.flush(dict.fromkeys(names if second < 10 else ["c0"], 1.0), time=second)
     assert len(calls) < 30  # each channel by itself would make 20 for each row
     assert (values(sink, "lab/c0"), values(sink, "lab/c1")) == ([1] * 12, [1] * 10 + [0, 0])
+
+
+def test_a_replace_is_a_repeat_if_its_values_at_one_time_lie_in_several_layers(server, sink):
+    # The first is in order. Of the late ones, the older lies in a higher layer than it would fit.
+    put(server, [5, 9], value=0)
+    for value in range(1, 6):
+        put(server, [5], value=value)
+    with rbnb.Source("lab", server, late="replace") as source:
+        source.flush({"x": [*range(6)]}, times=at([5] * 6))
+    assert (source.repeats, values(sink)) == (6, [*range(6), 0])
