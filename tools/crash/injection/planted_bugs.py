@@ -95,10 +95,10 @@ def lossy_copy() -> None:
 
     @around(consolidation, "read_selection")
     def read_selection(method: Hook, view: ChannelView, *args: Any) -> Any:
-        samples, mask = method(view, *args), view.scope.mask
+        (rest, samples), mask = method(view, *args), view.scope.mask
         if samples and mask and view.ring.name == CORRECTED:
-            return samples.keep(mask.visible(samples.timing.times, samples.frames()))
-        return samples
+            samples = samples.keep(mask.visible(samples.timing.times, samples.frames()))
+        return rest, samples
 
 
 def second_copy() -> None:
