@@ -10,6 +10,7 @@ import pytest
 import rbnb
 from rbnb.model.window import Window
 from rbnb.store import OverviewQuery, RequestQuery, spans_of
+from rbnb.store.compaction.compression import Seal
 from rbnb.store.ring import hidden, metadata
 from tests.store.archives import at, compact, store_of, values
 
@@ -241,10 +242,11 @@ def test_channels_that_are_replaced_together_share_the_work_on_their_mask(
 
 
 def test_a_replace_is_a_repeat_if_its_values_at_one_time_lie_in_several_layers(server, sink):
-    # The first is in order. Of the late ones, the older lies in a higher layer than it would fit.
-    put(server, [5, 9], value=0)
-    for value in range(1, 6):
-        put(server, [5], value=value)
+    (store := store_of(server)).compactor.close()
+    # A fragment that is not sorted goes to a higher layer than the sorted one after it.
+    for value, seconds in enumerate([(9, 5, 3), (5,)]):
+        put(server, seconds, value=value)
+        store.submit(Seal("lab")).result()
     with rbnb.Source("lab", server, late="replace") as source:
-        source.flush({"x": [*range(6)]}, times=at([5] * 6))
-    assert (source.repeats, values(sink)) == (6, [*range(6), 0])
+        source.flush({"x": [0, 1]}, times=at([5, 5]))
+    assert (source.repeats, values(sink)) == (2, [0, 0, 1, 0])
