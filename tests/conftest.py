@@ -170,6 +170,12 @@ def source(server):
 
 
 @pytest.fixture
+def admin(server):
+    with rbnb.Admin(server) as admin:
+        yield admin
+
+
+@pytest.fixture
 def small_blocks(monkeypatch):
     """Merge and seal after a few frames, so that short tests cross block boundaries."""
     monkeypatch.setattr(ring, "SEAL_BYTES", 200)

@@ -17,12 +17,6 @@ def late(server):
         yield source
 
 
-@pytest.fixture
-def admin(server):
-    with rbnb.Admin(server) as admin:
-        yield admin
-
-
 def ten(source, first, at=None, channels="x"):
     """Flush the ten bytes from `first` on, which are a second long and belong at that time."""
     counts = np.arange(first, first + 10, dtype="uint8")

@@ -15,12 +15,6 @@ NAMES = ["out.csv", "out.jsonl", "out.parquet", "out.npz", "out.wav", "out.flac"
 
 
 @pytest.fixture
-def admin(server):
-    with rbnb.Admin(server) as admin:
-        yield admin
-
-
-@pytest.fixture
 def force(source):
     """A second in volts, and then a second in kilonewtons."""
     for unit in ("V", "kN"):

@@ -54,12 +54,6 @@ def bring(cli):
     return lambda *arguments, **how: cli("import", *arguments, "--source", "lab", **how)
 
 
-@pytest.fixture
-def admin(server):
-    with rbnb.Admin(server) as admin:
-        yield admin
-
-
 @pytest.fixture(params=["one frame", "short frames"])
 def frames(request, monkeypatch):
     """Read tables whole, or about two rows at a time. Both must give the same."""

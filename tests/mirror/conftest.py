@@ -16,12 +16,6 @@ def home(tmp_path):
 
 
 @pytest.fixture
-def admin(server):
-    with rbnb.Admin(server) as admin:
-        yield admin
-
-
-@pytest.fixture
 def home_admin(home):
     with rbnb.Admin(home) as admin:
         yield admin

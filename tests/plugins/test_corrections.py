@@ -17,12 +17,6 @@ NOISE = np.random.default_rng(0).normal(size=3000)
 
 
 @pytest.fixture
-def admin(server):
-    with rbnb.Admin(server) as admin:
-        yield admin
-
-
-@pytest.fixture
 def built_in(serve):
     for name in builtin.NAMES:
         serve(name, builtin.handler_of(name))

@@ -12,12 +12,6 @@ from tests.oracle import contents, samples_of
 from tests.processes import until
 
 
-@pytest.fixture
-def admin(server):
-    with rbnb.Admin(server) as admin:
-        yield admin
-
-
 def write(server, times, name="lab", channel="x", **options):
     with rbnb.Source(name, server, **options) as source:
         for second in times:

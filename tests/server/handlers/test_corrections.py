@@ -3,16 +3,9 @@
 import math
 
 import numpy as np
-import pytest
 
 import rbnb
 from tests.oracle import contents
-
-
-@pytest.fixture
-def admin(server):
-    with rbnb.Admin(server) as admin:
-        yield admin
 
 
 def put(source, second, **values):

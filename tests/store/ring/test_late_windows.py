@@ -30,12 +30,6 @@ def window(sink, start, end):
     return sink.request("lab/x", start=start, end=end)["lab/x"]
 
 
-@pytest.fixture
-def admin(server):
-    with rbnb.Admin(server) as admin:
-        yield admin
-
-
 @pytest.mark.parametrize("blocks", ["one", "several"])
 def test_a_filled_hole_is_not_truncated_when_the_samples_around_it_have_gone(
     server, sink, admin, request, blocks

@@ -12,12 +12,6 @@ from tests.web.page.plots import SECONDS, at, of_kind
 
 
 @pytest.fixture
-def admin(server):
-    with rbnb.Admin(server) as admin:
-        yield admin
-
-
-@pytest.fixture
 def writer(server):
     with rbnb.Source("lab", server, late="merge") as source:
         yield source
