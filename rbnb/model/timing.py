@@ -347,14 +347,6 @@ class Timing:
         pairs = zip(self._starts[1:], pairwise(self.segments), strict=False)
         return [start for start, (before, after) in pairs if _is_gap(before, after)]
 
-    def is_valid(self) -> bool:
-        """Whether the times pass `check`."""
-        try:
-            self.check("")
-        except InvalidFrame:
-            return False
-        return True
-
     def check_range(self, channel: str) -> None:
         """Raise `InvalidFrame` if a time does not fit in int64."""
         low, high = self.limits

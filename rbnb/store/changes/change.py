@@ -10,7 +10,7 @@ from rbnb.model.limits import UNLIMITED
 from rbnb.store.archive.commit import Commit
 from rbnb.store.archive.disk_space import DiskSpace, Purpose, WrappingRing
 from rbnb.store.budget import MemoryBudget
-from rbnb.store.ring.ring import Ring
+from rbnb.store.ring.ring import SUMMARY_PARTS, Ring
 from rbnb.store.ring.table import RingTable, no_such_source
 from rbnb.system.clocks import ClockReading, read_clocks
 
@@ -143,7 +143,7 @@ class Expire(Change):
 
 def _disk_bytes(block: Block) -> int:
     size = block.nbytes + _FRAME_OVERHEAD * block.count
-    return size + size // 16  # the extra sixteenth is for its summaries
+    return size + size // SUMMARY_PARTS
 
 
 def _wrapping(ring: Ring, block: Block) -> WrappingRing | None:
