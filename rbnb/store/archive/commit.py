@@ -77,7 +77,7 @@ class Commit:
         packed = PackedBlock(block, stored.header, ready.body if ready else PackedBody(block))
         self.put_record(ring, packed, indexed=sealed)
         if sealed:
-            ring.index_block(self, stored, ready.summary if ready else summarize_block(block))
+            ring.indexes(self).add_block(stored, ready.summary if ready else summarize_block(block))
 
     def put_record(self, ring: Ring, packed: PackedBlock, *, indexed: bool) -> None:
         for key, part in cut(ring.number, packed.first, packed.sections(), self._part_bytes):

@@ -91,7 +91,7 @@ def add_damaged(commit: Commit, ring: Ring, first: int, tracks: list[TrackExtent
         low, high = (track.first_time, first), (track.last_time, track.last_frame)
         for name in filter(None, map(ring.catalog.name_of, track.names)):
             entry = LateEntry(low, high, first, track.last_frame, track.samples, 0)
-            ring.late_writer(commit, name).add(entry)
+            ring.indexes(commit).late(name).add(entry)
 
 
 def _tail_blocks(saved_ring: SavedRing, blocks: ArchiveBlocks) -> list[StoredBlock | DamagedFrames]:

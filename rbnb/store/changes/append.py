@@ -9,7 +9,7 @@ from rbnb.store.archive.commit import Commit
 from rbnb.store.archive.disk_space import Purpose
 from rbnb.store.changes.change import Change, ChangeContext
 from rbnb.store.late.resolution import LatePolicy, resolve
-from rbnb.store.ring.corrections import corrected_copy
+from rbnb.store.ring.corrections import corrected_copy, hiding
 from rbnb.store.ring.hidden import HiddenRange
 from rbnb.store.ring.metadata import ALWAYS, Period
 from rbnb.store.ring.ring import Correction, Ring
@@ -84,7 +84,7 @@ class Append(Change):
             ring = ring._replace(catalog=catalog)
         if self.channels or self.repeats or self.hidden:
             ring = self._described(ring)._replace(repeats=ring.repeats + self.repeats)
-            ring = ring.hiding(ring.new_spans(self.hidden, self.now))
+            ring = hiding(ring, self.hidden, self.now)
         writer = ring.writer if self.ring_id else self.writer
         if self.block is None:
             return ring._replace(writer=writer)
@@ -99,7 +99,7 @@ class Append(Change):
         assert self.block and self.policy
         done = replace(self, policy=None)
         ring = self._described(ring)
-        view = view_of(ring.hiding(ring.new_spans(self.hidden, self.now)))
+        view = view_of(hiding(ring, self.hidden, self.now))
         found = resolve(self.block, self.policy, view, self.hidden)
         ring.hidden.check_room(len(found.hidden) - len(self.hidden))
         self.report.repeats = found.repeats

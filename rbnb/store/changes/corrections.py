@@ -7,7 +7,7 @@ from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import not_found
 from rbnb.store.archive.disk_space import Purpose
 from rbnb.store.changes.change import Change, ChangeContext
-from rbnb.store.ring.corrections import corrected
+from rbnb.store.ring.corrections import corrected, hiding, new_spans
 from rbnb.store.ring.hidden import HiddenRange, HiddenSpans, StoredSpan
 from rbnb.store.ring.metadata import Period
 from rbnb.store.ring.ring import Ring
@@ -86,16 +86,16 @@ class Hide(_Correction):
     reason: str
 
     def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
-        ring = self._having(ring, *self.names)
-        return ring.hiding([self._next_span(ring)])
+        return hiding(self._having(ring, *self.names), [self._range], self.now)
 
     def span_in(self, ring: Ring) -> StoredSpan:
         """Return the span that this change has just made, even if the ring has forgotten it."""
-        return self._next_span(ring._replace(hidden=HiddenSpans((), ring.hidden.next_number - 1)))
+        before = ring._replace(hidden=HiddenSpans((), ring.hidden.next_number - 1))
+        return new_spans(before, [self._range], self.now)[0]
 
-    def _next_span(self, ring: Ring) -> StoredSpan:
-        hidden = HiddenRange(self.names, self.low, self.high, 0, self.reason)
-        return ring.new_spans([hidden], self.now)[0]
+    @property
+    def _range(self) -> HiddenRange:
+        return HiddenRange(self.names, self.low, self.high, 0, self.reason)
 
 
 @dataclass(frozen=True)

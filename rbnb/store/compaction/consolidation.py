@@ -219,7 +219,7 @@ class Consolidate(Change):
         if ring.catalog.numbers.get(self.channel) != self.number:
             return ring
         records = ring.records if ring.archived else MemoryKeyValues(ring.records)
-        index = ring.late_writer(context.commit if ring.archived else records, self.channel)
+        index = ring.indexes(context.commit if ring.archived else records).late(self.channel)
         if not all(map(index.holds, [*self.removed, *self.moved])):
             return ring
         growth = sum(len(each.copy) for each in self.added)

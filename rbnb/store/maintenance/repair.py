@@ -54,7 +54,7 @@ def rebuild_summaries(folder: Path, progress: Callable[[int], object]) -> int:
 
 def _rebuild(saved_ring: SavedRing, commit: Commit, progress: Callable[[int], object]) -> None:
     ring = saved_ring.ring
-    if copies := sum(ring.late_writer(commit, name).copy_bytes() for name in ring.catalog.late):
+    if copies := sum(ring.indexes(commit).late(name).copy_bytes() for name in ring.catalog.late):
         with suppress(DamagedFrames):
             whole = saved_ring.with_tail(commit.transaction)
             commit.save(whole._replace(saved_bytes=ring.saved_bytes + copies), whole)
@@ -69,7 +69,7 @@ def _rebuild(saved_ring: SavedRing, commit: Commit, progress: Callable[[int], ob
                 add_damaged(commit, ring, first, header.tracks)
             first = damage.end
             continue
-        ring.index_block(commit, stored, summarize_block(stored.block))
+        ring.indexes(commit).add_block(stored, summarize_block(stored.block))
         progress(stored.nbytes)
         first, size = stored.end, size + stored.nbytes
         if size >= _STEP_BYTES and not ring.catalog.late:

@@ -1,10 +1,37 @@
-"""Renaming and dropping channels, and removing hidden spans. A ring logs these for its mirrors."""
+"""Hiding and unhiding samples, and renaming and dropping channels.
+
+A ring logs these for its mirrors, except for hiding, which they learn of from the spans themselves.
+"""
+
+from collections.abc import Iterable
+from operator import attrgetter
 
 from rbnb.store.key_values import MemoryKeyValues
 from rbnb.store.layers.late_index import late_prefixes
+from rbnb.store.ring.hidden import HiddenRange, StoredSpan, span_id
 from rbnb.store.ring.ring import ArchiveWriter, Correction, Ring
+from rbnb.system.clocks import ClockReading
 
 MAX_LOGGED = 1_000
+
+
+def new_spans(ring: Ring, ranges: Iterable[HiddenRange], now: ClockReading) -> list[StoredSpan]:
+    """Return the spans that would hide these ranges, whose `before` counts from the ring's end."""
+    spans, numbers = list[StoredSpan](), ring.catalog.numbers
+    for each in sorted(ranges, key=attrgetter("before")):
+        names, low, high, before, reason, origin, created = each
+        if channels := tuple(numbers[name] for name in names if name in numbers):
+            number = ring.hidden.next_number + len(spans)
+            place = channels, low, high, ring.end + before
+            notes = reason, origin, created or now.wall
+            spans.append(StoredSpan(number, span_id(ring.id, number), *place, *notes))
+    return spans
+
+
+def hiding(ring: Ring, ranges: Iterable[HiddenRange], now: ClockReading) -> Ring:
+    """Return the ring with the spans that hide these ranges."""
+    spans = new_spans(ring, ranges, now)
+    return ring._replace(hidden=ring.hidden.adding(spans, ring.first)) if spans else ring
 
 
 def corrected(ring: Ring, kind: str, subject: str, new_name: str, disk: ArchiveWriter) -> Ring:
@@ -47,7 +74,7 @@ def corrected_copy(
 def _without_channel(ring: Ring, name: str, disk: ArchiveWriter) -> Ring:
     """Remove a channel with its indexes. Compression starts again, and removes its samples."""
     number, records = ring.catalog.numbers[name], ring.records
-    copies = ring.late_writer(disk if ring.archived else records, name).copy_bytes()
+    copies = ring.indexes(disk if ring.archived else records).late(name).copy_bytes()
     if ring.archived:
         disk.erase_channel(ring, name)
     else:

@@ -24,21 +24,19 @@ from rbnb.model.errors import Damaged
 from rbnb.model.limits import UNLIMITED, Limits, format_size
 from rbnb.model.timing import Timing
 from rbnb.store.key_values import MemoryKeyValues, WritableKeyValues
-from rbnb.store.layers.late_index import LateIndexWriter
 from rbnb.store.ring.arrival_clock import ArrivalClock
 from rbnb.store.ring.cache import Cache
 from rbnb.store.ring.catalog import Catalog
 from rbnb.store.ring.dropped import TimeRange, ranges_of
-from rbnb.store.ring.hidden import HiddenRange, HiddenSpans, StoredSpan, span_id
+from rbnb.store.ring.hidden import HiddenSpans
+from rbnb.store.ring.indexes import IndexWriter
 from rbnb.store.ring.stored_block import (
-    LATE_MARK,
     BlockHeader,
     StoredBlock,
     counted_bytes,
     summarize_block,
 )
 from rbnb.store.ring.stored_form import to_stored
-from rbnb.store.summary.summary import BlockSummary
 from rbnb.store.summary.tree import SummaryTreeWriter
 from rbnb.system.clocks import ClockReading
 
@@ -215,21 +213,6 @@ class Ring(NamedTuple):
         stored = StoredBlock(block, arrivals, self.cache.last_before(len(self.cache.tail)))
         return ring._added(stored, disk)._trimmed(disk)
 
-    def new_spans(self, ranges: Iterable[HiddenRange], now: ClockReading) -> list[StoredSpan]:
-        """Return the spans that would hide these ranges, whose `before` counts from `end`."""
-        spans, numbers = list[StoredSpan](), self.catalog.numbers
-        for each in sorted(ranges, key=attrgetter("before")):
-            names, low, high, before, reason, origin, created = each
-            if channels := tuple(numbers[name] for name in names if name in numbers):
-                number = self.hidden.next_number + len(spans)
-                place = channels, low, high, self.end + before
-                notes = reason, origin, created or now.wall
-                spans.append(StoredSpan(number, span_id(self.id, number), *place, *notes))
-        return spans
-
-    def hiding(self, spans: Sequence[StoredSpan]) -> "Ring":
-        return self._replace(hidden=self.hidden.adding(spans, self.first)) if spans else self
-
     def aged(self, now: ClockReading, disk: ArchiveWriter) -> "Ring":
         """Return the ring without the frames that are too old as of `now`."""
         ring = self._replace(clock=self.clock.advanced(now, self.limits.max_age))._trimmed(disk)
@@ -317,20 +300,8 @@ class Ring(NamedTuple):
         """Return the ring with no tail."""
         return self._sealed(None, disk) if self.cache.tail else self
 
-    def index_block(
-        self, records: WritableKeyValues, stored: StoredBlock, summary: BlockSummary
-    ) -> None:
-        """Add a newly sealed block to the summaries, and to the late layers of its channels."""
-        groups = summary.numbered(self.catalog.number_of)
-        SummaryTreeWriter(records, self.number).add(stored.block, groups)
-        for column in stored.places.by_name if stored.block.flags is not None else ():
-            if column[0] == LATE_MARK and (name := self.catalog.name_of(column)):
-                self.late_writer(records, name).add_block(stored.channel(column))
-
-    def late_writer(self, records: WritableKeyValues, name: str) -> LateIndexWriter:
-        return LateIndexWriter(
-            records, self.number, self.catalog.numbers[name], f"{self.name}/{name}"
-        )
+    def indexes(self, records: WritableKeyValues) -> IndexWriter:
+        return IndexWriter(records, self.name, self.number, self.catalog)
 
     def evicted(self, disk: ArchiveWriter) -> "Ring":
         """Free memory by dropping the sealed blocks from the cache.
@@ -369,7 +340,7 @@ class Ring(NamedTuple):
         if not self.archived:
             records = MemoryKeyValues(records)
             for stored in sealed:
-                self.index_block(records, stored, summarize_block(stored.block))
+                self.indexes(records).add_block(stored, summarize_block(stored.block))
         return self._replace(records=records, sealed_time_bytes=time_bytes)
 
     def _merged(

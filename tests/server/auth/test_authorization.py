@@ -15,7 +15,7 @@ from rbnb.config.server import read_config
 from rbnb.server.auth import authorization
 from rbnb.server.auth.authentication import Authenticator, hash_token
 from rbnb.server.rpc.listen_address import check_exposure
-from rbnb.store.ring import ring
+from rbnb.store.ring import corrections
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import resolve
 from rbnb.wire.transport import METHODS
@@ -80,7 +80,9 @@ RPCS = list(CALLS)
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    monkeypatch.setattr(ring, "span_id", lambda ring_id, number: "other" if number else "known")
+    monkeypatch.setattr(
+        corrections, "span_id", lambda ring_id, number: "other" if number else "known"
+    )
     server = Restartable(tmp_path / "data", config=CONFIG)
     for name in ("lab", "buoy-1"):
         with rbnb.Source(name, server, token=secret("root")) as source:
