@@ -25,9 +25,8 @@ from rbnb.store.encoding import doubled
 from rbnb.store.ring.arrival_clock import ArrivalClock
 from rbnb.store.ring.cache import Cache
 from rbnb.store.ring.catalog import Catalog, ChannelExtent
-from rbnb.store.ring.dropped import DroppedSamples, TimeRange
+from rbnb.store.ring.dropped import TimeRange
 from rbnb.store.ring.hidden import HiddenSpans, StoredSpan
-from rbnb.store.ring.provenance import Provenance
 from rbnb.store.ring.ring import Correction, Ring
 from rbnb.store.ring.stored_block import counted_bytes
 
@@ -105,16 +104,8 @@ def read_saved_ring(transaction: lmdb.Transaction, number: int) -> SavedRing:
             raise ChecksumError
     except ChecksumError:
         raise Damaged(f"ring {title}: its description is damaged, so it cannot be opened") from None
-    dropped = saved["dropped"]
-    catalog = Catalog.of(map(_read_channel, described))._replace(
-        extents={name: ChannelExtent(*extent) for name, extent in saved["extents"].items()},
-        dropped={name: DroppedSamples.from_record(fields) for name, fields in dropped.items()},
-        late=saved.get("late", {}),
-        live={name: tuple(last) for name, last in saved.get("live", {}).items()},
-        provenance={
-            n: Provenance.from_record(each) for n, each in saved.get("provenance", {}).items()
-        },
-    )
+    catalog = Catalog.of(map(_read_channel, described)).with_saved(saved)
+    extents = {name: ChannelExtent(*extent) for name, extent in saved["extents"].items()}
     ring = Ring(
         number=number,
         limits=Limits.from_record(head["limits"] | {"counts_times": "counts_times" in head}),
@@ -122,7 +113,7 @@ def read_saved_ring(transaction: lmdb.Transaction, number: int) -> SavedRing:
         has_wrapped=head.get("wrapped", False),
         sealed_time_bytes=head.get("time_bytes", 0),
         writer=bytes.fromhex(head["writer"]),
-        catalog=catalog,
+        catalog=catalog._replace(extents=extents),
         cache=Cache(head["end"]),
         annotations={name: head[name] for name in _ANNOTATIONS if name in head},
         hidden=HiddenSpans(tuple(map(StoredSpan.from_record, spans)), head.get("spans", [0, 0])[1]),

@@ -8,7 +8,7 @@ channel are in a column of their own, whose name has `LATE_MARK` in front.
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from types import MappingProxyType
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -68,6 +68,16 @@ class Catalog(NamedTuple):
             {name: number for number, (_, name, _) in enumerate(rows) if name},
             stored_names=tuple(stored for stored, _, _ in rows),
             aliases={stored: name for stored, name, _ in rows if stored != name},
+        )
+
+    def with_saved(self, record: Mapping[str, Any]) -> "Catalog":
+        """Take the fields that an archive's extents record and a log's checkpoint store alike."""
+        dropped, provenance = record["dropped"], record.get("provenance", {})
+        return self._replace(
+            dropped={name: DroppedSamples.from_record(each) for name, each in dropped.items()},
+            late=record.get("late", {}),
+            live={name: tuple(last) for name, last in record.get("live", {}).items()},
+            provenance={name: Provenance.from_record(each) for name, each in provenance.items()},
         )
 
     def stored_name(self, name: str) -> str:

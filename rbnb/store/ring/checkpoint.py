@@ -18,7 +18,6 @@ from rbnb.store.ring.cache import Cache
 from rbnb.store.ring.catalog import Catalog, ChannelExtent
 from rbnb.store.ring.dropped import DroppedSamples
 from rbnb.store.ring.hidden import HiddenSpans
-from rbnb.store.ring.provenance import Provenance
 from rbnb.store.ring.ring import Correction, Ring
 from rbnb.store.ring.view import RingView
 
@@ -64,17 +63,9 @@ def ring_from_checkpoint(
     channels: Iterable[tuple[str, Channel]],
 ) -> Ring:
     """Build an empty ring that goes on from the result of `checkpoint_of`."""
-    end, dropped = checkpoint["end"], checkpoint["dropped"]
-    catalog = Catalog.of((each, each, channel) for each, channel in channels)._replace(
-        extents={each: ChannelExtent(0, *last) for each, last in checkpoint["lasts"].items()},
-        dropped={each: DroppedSamples.from_record(fields) for each, fields in dropped.items()},
-        late=checkpoint.get("late", {}),
-        live={each: tuple(last) for each, last in checkpoint.get("live", {}).items()},
-        provenance={
-            each: Provenance.from_record(fields)
-            for each, fields in checkpoint.get("provenance", {}).items()
-        },
-    )
+    end = checkpoint["end"]
+    catalog = Catalog.of((each, each, channel) for each, channel in channels).with_saved(checkpoint)
+    extents = {each: ChannelExtent(0, *last) for each, last in checkpoint["lasts"].items()}
     return Ring(
         name,
         number,
@@ -85,7 +76,7 @@ def ring_from_checkpoint(
         end=end,
         clock=ArrivalClock.from_record(checkpoint),
         writer=checkpoint["writer"].encode(),
-        catalog=catalog,
+        catalog=catalog._replace(extents=extents),
         cache=Cache(end),
         hidden=HiddenSpans((), checkpoint.get("spans", 0)),
         corrections=tuple(Correction(*each) for each in checkpoint.get("corrections", ())),
