@@ -138,10 +138,12 @@ def hide(patterns: tuple[str, ...], reason: str, server: options.Endpoint, **win
 @options.server
 def unhide(span_id: str, server: options.Endpoint) -> None:
     """Undo a hidden span. `hidden` lists the ids."""
+    from rbnb.model.info import REPLACED
+
     with rbnb.Admin(server) as admin:
         span = admin.unhide(span_id)
     say(f"Undid the hiding of {_describe_span(span)}.")
-    if span.reason == "replaced":
+    if span.reason == REPLACED:
         say("The values that replaced these samples stay, so both now show side by side.")
 
 

@@ -19,15 +19,13 @@ from rbnb.importer.repeats import (
     count_repeats,
     first_within_run,
     has_ties,
-    joined,
     ranks_of,
-    taken,
     times_of,
 )
 from rbnb.importer.survey import ChannelSurvey, Frame, Survey, shown_value, size_of
 from rbnb.model.channel import MAX_FRAME_BYTES
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.series import Series, cut, timing_of
+from rbnb.model.series import Series, cut, joined, taken, timing_of
 from rbnb.model.times import MAX_TIME, MIN_TIME, format_time
 
 _ADVICE = (

@@ -18,13 +18,12 @@ from rbnb.importer.repeats import (
     has_ties,
     last_instant,
     ranks_of,
-    taken,
     times_of,
 )
 from rbnb.importer.ring_reader import RingReader
 from rbnb.importer.survey import Frame, shown_value
 from rbnb.model.errors import InvalidArgument, Overrun, with_hint
-from rbnb.model.series import Series, by_version, cut, timing_of
+from rbnb.model.series import Series, by_version, cut, taken, timing_of
 from rbnb.model.times import MAX_TIME, MIN_TIME, Int64s, format_time
 
 _ADVICE = (

@@ -11,13 +11,12 @@ import numpy as np
 import rbnb
 from rbnb.importer.file_group import FileGroup
 from rbnb.importer.overlap import Choice, RingComparison, SampleCounts, Twins
-from rbnb.importer.repeats import joined, taken
 from rbnb.importer.ring_reader import RingReader
 from rbnb.importer.survey import Frame, Survey
 from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument, InvalidFrame
 from rbnb.model.limits import UNLIMITED, Limits, LimitsRequest, format_size
-from rbnb.model.series import Series, cut
+from rbnb.model.series import Series, cut, joined, taken
 from rbnb.model.times import to_duration, to_time
 
 # Returns what to store of a frame, given its number and itself.

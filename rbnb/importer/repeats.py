@@ -3,14 +3,12 @@
 Each function takes series that are sorted by time, and have samples.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
-from rbnb.model.series import Series, channel_of, cut, timing_of
+from rbnb.model.series import Series, cut, timing_of
 from rbnb.model.times import Int64s
-from rbnb.model.timing import Timing, time_in
+from rbnb.model.timing import time_in
 
 Bools = NDArray[np.bool_]
 
@@ -36,24 +34,6 @@ def last_instant(series: Series) -> Series:
     """Return the samples that have the series' last time."""
     last = timing_of(series).last
     return between(series, last, last)
-
-
-def taken(series: Series, chosen: Int64s) -> Series:
-    """Return the samples with these indices."""
-    if not len(chosen):
-        return cut(series, 0, 0)
-    timing = timing_of(series).take(chosen)
-    return Series(series.name, channel_of(series), timing, series.values[chosen])
-
-
-def joined(parts: Sequence[Series]) -> Series:
-    """Return the samples of all parts, sorted by time, with the metadata of the first."""
-    if len(parts) == 1:
-        return parts[0]
-    timing = Timing.join(map(timing_of, parts))
-    values = np.concatenate([each.values for each in parts])
-    series = Series(parts[0].name, channel_of(parts[0]), timing, values)
-    return series if timing.is_sorted else taken(series, timing.to_array().argsort(kind="stable"))
 
 
 def ranks_of(series: Series) -> tuple[Int64s, Int64s]:

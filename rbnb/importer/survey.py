@@ -12,7 +12,7 @@ from rbnb.formats.recording import Recording
 from rbnb.model.channel import Channel, check_frame_size
 from rbnb.model.series import Series, channel_of, timing_of
 from rbnb.model.times import MAX_TIME, MIN_TIME, format_time
-from rbnb.model.timing import Run, Timing, anchor_of, going_back
+from rbnb.model.timing import going_back
 
 Frame = Mapping[str, Series]
 
@@ -141,13 +141,7 @@ def moved_frames(recording: Recording, shift: int) -> Iterator[Frame]:
 
 
 def _moved(series: Series, shift: int) -> Series:
-    timing = Timing(
-        Run(anchor_of(each) + shift, each.rate, each.first, each.count)
-        if isinstance(each, Run)
-        else each + shift
-        for each in timing_of(series).segments
-    )
-    return Series(series.name, channel_of(series), timing, series.values)
+    return Series(series.name, channel_of(series), timing_of(series).shifted(shift), series.values)
 
 
 def channel_lines(survey: Survey, source: str, *, values: bool = False) -> Iterator[str]:

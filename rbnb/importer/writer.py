@@ -9,6 +9,7 @@ from rbnb.importer.plan import ImportPlan
 from rbnb.importer.ring_reader import RingReader
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Denied, Error, SourceBusy
+from rbnb.model.info import REPLACED
 from rbnb.model.names import a_few
 from rbnb.model.times import as_datetime64
 from rbnb.system.context_manager import ClosedOnExit
@@ -61,7 +62,7 @@ class ImportWriter(ClosedOnExit):
         for (low, high), names in plan.to_hide.items():
             channels = [f"{self._ring.source}/{name}" for name in names]
             try:
-                self._admin.hide(channels, as_datetime64(low), as_datetime64(high + 1), "replaced")
+                self._admin.hide(channels, as_datetime64(low), as_datetime64(high + 1), REPLACED)
             except Denied as error:
                 raise Denied(
                     f"--replace must hide samples of {a_few(channels)} where the file's first or"

@@ -9,6 +9,8 @@ import numpy as np
 
 from rbnb.model.times import format_time
 
+REPLACED = "replaced"  # the reason of a hidden span whose samples a writer has replaced
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SourceInfo:

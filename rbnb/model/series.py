@@ -5,7 +5,7 @@ only when asked, so that making one stays cheap. The functions here give the res
 a series' private fields.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rbnb.model.channel import NUMBER_DTYPES, Channel
-from rbnb.model.times import format_time
+from rbnb.model.times import Int64s, format_time
 from rbnb.model.timing import Run, Timing, plain_rate
 
 
@@ -182,6 +182,24 @@ def by_version(series: Series) -> list[Series]:
     timing = series._timing
     bounds = [0, *(timing.count_before(until) for until, _ in history), len(series)]
     return [cut(series, start, stop) for start, stop in pairwise(bounds)]
+
+
+def taken(series: Series, chosen: Int64s) -> Series:
+    """Return the samples with these indices."""
+    if not len(chosen):
+        return cut(series, 0, 0)
+    timing = timing_of(series).take(chosen)
+    return Series(series.name, series._channel, timing, series.values[chosen])
+
+
+def joined(parts: Sequence[Series]) -> Series:
+    """Return the samples of all parts, sorted by time, with the metadata of the first."""
+    if len(parts) == 1:
+        return parts[0]
+    timing = Timing.join(map(timing_of, parts))
+    values = np.concatenate([each.values for each in parts])
+    series = Series(parts[0].name, parts[0]._channel, timing, values)
+    return series if timing.is_sorted else taken(series, timing.to_array().argsort(kind="stable"))
 
 
 def _next_time(timing: Timing, time: int) -> int | None:

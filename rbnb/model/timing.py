@@ -281,6 +281,15 @@ class Timing:
         segments += [times[done:]] if done < len(indices) else []
         return Timing.join([Timing(segments)])
 
+    def shifted(self, by: int) -> "Timing":
+        """Return the same times, `by` nanoseconds later. Runs stay runs."""
+        return Timing(
+            Run(anchor_of(each) + by, each.rate, each.first, each.count)
+            if isinstance(each, Run)
+            else each + np.int64(by)
+            for each in self.segments
+        )
+
     def at(self, index: int) -> int:
         """Return the time of the sample with this index."""
         place = bisect_right(self._starts, index) - 1

@@ -72,7 +72,7 @@ from rbnb.store.ring.arrival_clock import MAX_UNCONFIRMED
 from rbnb.store.ring.catalog import Catalog
 from rbnb.store.ring.channel_view import ChannelView
 from rbnb.store.ring.checkpoint import checkpoint_of
-from rbnb.store.ring.hidden import MAX_REASON_BYTES, MAX_SPANS, REPLACED, HiddenRange, StoredSpan
+from rbnb.store.ring.hidden import MAX_REASON_BYTES, MAX_SPANS, HiddenRange, StoredSpan
 from rbnb.store.ring.metadata import NEVER, Period
 from rbnb.store.ring.ring import Correction, Ring, new_ring_id
 from rbnb.store.ring.table import RingTable

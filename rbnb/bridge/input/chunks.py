@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 import rbnb
-from rbnb.model.series import timing_of, whole_channel_of
+from rbnb.model.series import taken, timing_of
 from rbnb.model.times import Int64s
 from rbnb.model.timing import Run, Timing, cut_segment
 
@@ -49,11 +49,10 @@ class SeriesSlice(NamedTuple):
 
     def take(self, indices: Int64s) -> "SeriesSlice":
         """Return the samples with these indices, which count from the slice's start."""
-        frames, series = self.sample_frames[indices], self.series
-        starts, indices = np.flatnonzero(np.diff(frames, prepend=-1)), indices + self.bounds[0]
-        timing, values = self.timing.take(indices), series.values[indices]
-        taken = rbnb.Series(series.name, whole_channel_of(series), timing, values)
-        return SeriesSlice(taken, frames[starts], np.append(starts, len(frames)))
+        frames = self.sample_frames[indices]
+        starts = np.flatnonzero(np.diff(frames, prepend=-1))
+        series = taken(self.series, indices + self.bounds[0])
+        return SeriesSlice(series, frames[starts], np.append(starts, len(frames)))
 
     def of_samples(self, start: int, stop: int) -> "SeriesSlice":
         """Return the part with the samples at these indices of the series."""

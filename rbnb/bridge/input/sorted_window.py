@@ -13,9 +13,9 @@ import numpy as np
 
 import rbnb
 from rbnb.bridge.input.chunks import SeriesSlice
-from rbnb.model.series import cut, timing_of, whole_channel_of
+from rbnb.model.series import cut, joined, timing_of
 from rbnb.model.times import FOREVER, MAX_TIME, MIN_TIME, Int64s, as_datetime64
-from rbnb.model.timing import Run, Timing
+from rbnb.model.timing import Run
 from rbnb.model.window import Window
 
 _SAMPLED_FRAMES = 9  # how many of a channel's frames show its usual size
@@ -80,7 +80,7 @@ class SortedWindow:
             new = {name: series for name, series in chunk.items() if len(series)}
             parts, before, waiting = [], waiting, {}
             for name in new | before:
-                series = _joined([each[name] for each in (before, new) if name in each])
+                series = joined([each[name] for each in (before, new) if name in each])
                 self.last_times[name], bounds = timing_of(series).last, self._bounds(series)
                 last = timing_of(series).segments[-1]
                 is_cut = isinstance(last, Run) and (last.first + last.count) % self._sizes[name]
@@ -116,10 +116,3 @@ class SortedWindow:
                     sizes[len(frame[name])] += 1
             self._sizes[name] = sizes.most_common(1)[0][0] if sizes else len(series)
         return self._sizes[name]
-
-
-def _joined(parts: Sequence[rbnb.Series]) -> rbnb.Series:
-    if len(parts) == 1:
-        return parts[0]
-    timing, values = Timing.join(map(timing_of, parts)), np.concatenate([p.values for p in parts])
-    return rbnb.Series(parts[0].name, whole_channel_of(parts[0]), timing, values)

@@ -26,11 +26,12 @@ from rbnb.jobs.queue.rights import stored_inputs
 from rbnb.model.block import BACKFILL, LATE
 from rbnb.model.clocks import TOLERANCE
 from rbnb.model.errors import Error
+from rbnb.model.info import REPLACED
 from rbnb.model.names import source_of
 from rbnb.model.patterns import Selection
 from rbnb.model.times import Int64s
 from rbnb.server.hub import Hub
-from rbnb.store import REPLACED, Catalog, DamagedFrames, Ring, Snapshot, StoredSpan
+from rbnb.store import Catalog, DamagedFrames, Ring, Snapshot, StoredSpan
 
 PERIOD_SECONDS = 1.0
 _STEP_BYTES = 1 << 20  # the most to read from a ring at once

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rbnb.model.errors import InvalidFrame, with_hint
+from rbnb.model.info import REPLACED
 from rbnb.model.times import MAX_TIME, MIN_TIME, Int64s
 
 MAX_SPANS = 100_000
 MAX_REASON_BYTES = 1024
-REPLACED = "replaced"  # the reason of a span that a frame has made
 
 
 class HiddenRange(NamedTuple):

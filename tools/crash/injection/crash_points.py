@@ -10,7 +10,7 @@ import threading
 import time
 from typing import Any
 
-from rbnb.store import REPLACED
+from rbnb.model.info import REPLACED
 from rbnb.store.archive import keys
 from rbnb.store.archive.commit import Commit
 from rbnb.store.compaction.compression import Compress

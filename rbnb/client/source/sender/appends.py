@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from rbnb.client.source.queue.outbox import Batch
 from rbnb.client.source.reports import UnstoredFrames
 from rbnb.client.source.sender.descriptions import Descriptions
 from rbnb.client.source.sender.recheck import Recheck
 from rbnb.model.block import Block, merge
 from rbnb.model.channel import Channel
-from rbnb.model.timing import Run, Timing, anchor_of
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_block
 from rbnb.wire.messages import encode_channel
@@ -101,17 +98,8 @@ def settled_block(batch: Batch, first: int, end: int) -> Block:
     if not (batch.provisional and (shift := batch.session.shift)):
         return block
     return block.with_tracks(
-        track._replace(timing=_shifted(track.timing, shift))
+        track._replace(timing=track.timing.shifted(shift))
         if track.names[0] in batch.provisional
         else track
         for track in block.tracks
-    )
-
-
-def _shifted(timing: Timing, shift: int) -> Timing:
-    return Timing(
-        Run(anchor_of(each) + shift, each.rate, each.first, each.count)
-        if isinstance(each, Run)
-        else each + np.int64(shift)
-        for each in timing.segments
     )
