@@ -7,6 +7,12 @@ import numpy as np
 import pytest
 
 import rbnb
+from rbnb.bridge.graph.spec import Module
+from rbnb.bridge.input.chunks import SeriesSlice
+from rbnb.bridge.input.sorted_window import SortedWindow
+from rbnb.bridge.input.time_order import TimeOrder
+from rbnb.bridge.report import Report
+from rbnb.model.window import Window
 from tests.bridge.programs import ECHO, KEEP, T0, fill, held, module, program, seconds, values
 from tests.processes import until
 
@@ -78,6 +84,22 @@ def test_a_filter_goes_on_after_a_stamp_that_is_ahead_also_when_run_again(start,
     stop(process)
     assert values(sink, "out/y") == values(sink, "lab/x")
     assert (held(sink, "out/y").times == held(sink, "lab/x").times).all()
+
+
+def test_frames_that_come_around_the_request_for_the_past_are_each_fed_once(late, sink):
+    now = int(time.time())
+    ten(late, 90, now + 3000)
+    with sink.subscribe("lab/x") as stream:
+        ten(late, 0, now - 9)
+        past = SortedWindow(sink, sink.channels("lab/x"), Window.parse(last=float("inf")))
+        ten(late, 10, now - 8)
+        parts = [part for some in past.slices(interleave=False) for part in some]
+        order = TimeOrder(Module(name="cat", program=None), Report("cat", print))
+        order.go_on_from(past, {"lab": sink.sources("lab")[0].frames.stop})
+        for frame in stream.get(30), stream.get(30):
+            parts += order.kept(frame, SeriesSlice.all_of(frame, batch=False))
+    fed = [value for part in parts for value in part.series.values]
+    assert fed == [*range(10), *range(90, 100), *range(10, 20)]
 
 
 @pytest.fixture

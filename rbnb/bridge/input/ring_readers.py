@@ -149,7 +149,7 @@ class LiveInputReader(InputReader):
         with suppress(StopIteration, rbnb.Closed):
             if self._past:
                 self._put_sorted(self._past)
-                self._order.go_on_from(self._past.last_times, self._past_ends)
+                self._order.go_on_from(self._past, self._past_ends)
             while True:
                 budget = self.stdin_queue.wait_until_drained() if self._monitors else _GATHER_BYTES
                 self._read_some(budget)

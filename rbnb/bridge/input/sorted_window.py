@@ -5,6 +5,7 @@ Taskbus module needs them as packets, and several channels take turns by them. S
 explicit time make a frame, and a run is cut into frames of the size that its channel usually has.
 """
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -13,6 +14,7 @@ import numpy as np
 
 import rbnb
 from rbnb.bridge.input.chunks import SeriesSlice
+from rbnb.model.clocks import TOLERANCE, returns_to_present
 from rbnb.model.series import cut, joined, timing_of
 from rbnb.model.times import FOREVER, MAX_TIME, MIN_TIME, Int64s, as_datetime64
 from rbnb.model.timing import Run
@@ -31,6 +33,8 @@ class SortedWindow:
     ) -> None:
         """Make the request, which fixes the window."""
         self.last_times: dict[str, int] = {}
+        self._now = time.time_ns()
+        self._present_times: dict[str, int] = {}  # the last times that are not ahead of the clock
         self.is_lone = len(channels) == 1
         self._sink = sink
         self._sizes: dict[str, int] = {}
@@ -70,6 +74,15 @@ class SortedWindow:
                 some = enumerate(owners[at : at + _SLICES_AT_ONCE].tolist(), at)
                 yield [part for n, owner in some if (part := slices[owner].of_frames(n, n + 1))]
 
+    def given_until(self, name: str, last: int, first: int) -> int:
+        """Return up to when a frame that begins at `first` may have been part of the answer.
+
+        That is `last`, the channel's last time, unless that is a stamp ahead of the clock which the
+        frame comes back from.
+        """
+        is_back = returns_to_present(last, first, self._now)
+        return self._present_times.get(name, MIN_TIME) if is_back else last
+
     def _whole_frames(self) -> Iterator[list[tuple[rbnb.Series, Int64s]]]:
         """Yield each chunk's series with the bounds of their frames.
 
@@ -82,6 +95,8 @@ class SortedWindow:
             for name in new | before:
                 series = joined([each[name] for each in (before, new) if name in each])
                 self.last_times[name], bounds = timing_of(series).last, self._bounds(series)
+                if present := timing_of(series).count_before(self._now + TOLERANCE + 1):
+                    self._present_times[name] = timing_of(series).at(present - 1)
                 last = timing_of(series).segments[-1]
                 is_cut = isinstance(last, Run) and (last.first + last.count) % self._sizes[name]
                 if is_cut and name in new:

@@ -9,6 +9,7 @@ import rbnb
 from rbnb.bridge.graph.payload_types import PayloadType
 from rbnb.bridge.graph.spec import Module
 from rbnb.bridge.input.chunks import SeriesSlice
+from rbnb.bridge.input.sorted_window import SortedWindow
 from rbnb.bridge.report import Report
 from rbnb.model.clocks import returns_to_present
 from rbnb.model.plurals import counted
@@ -28,15 +29,16 @@ class TimeOrder:
         self._report = report
         # By channel: the last time that was fed, or the series that ends with it.
         self._last: dict[str, int | rbnb.Series] = {}
+        self._past: SortedWindow | None = None
         self._past_ends: Mapping[str, int] = {}
         self._passed_over = 0
 
-    def go_on_from(self, last_times: Mapping[str, int], ends: Mapping[str, int]) -> None:
-        """Note that the channels were fed up to these times, by a request for the past.
+    def go_on_from(self, past: SortedWindow, ends: Mapping[str, int]) -> None:
+        """Note that the channels were fed all of a request for the past.
 
         The frames of each source before its end in `ends` may have been part of that.
         """
-        self._last, self._past_ends = {**last_times}, ends
+        self._last, self._past, self._past_ends = {**past.last_times}, past, ends
 
     def kept(self, frames: rbnb.ChannelMap, slices: Iterable[SeriesSlice]) -> Iterator[SeriesSlice]:
         """Yield what is to be fed of the slices of these frames."""
@@ -67,8 +69,9 @@ class TimeOrder:
         for place, number in enumerate(part.numbers.tolist()):
             start, stop = bounds[place : place + 2]
             first, skipped = times.item(start), 0
-            if max(number, first_frame) < past_end:
-                skipped = int(times[start:stop].searchsorted(last, "right"))
+            if self._past and max(number, first_frame) < past_end:
+                given = self._past.given_until(series.name, last, first)
+                skipped = int(times[start:stop].searchsorted(given, "right"))
             elif frames.backfill and frames.late and not takes_any:
                 skipped = self._pass_over(series.name, first, stop - start)
             elif not (takes_any or returns_to_present(last, first, now)):
