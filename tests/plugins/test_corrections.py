@@ -192,6 +192,30 @@ def test_a_continuous_run_goes_on_after_a_stamp_that_is_ahead(source, sink, runn
     assert seconds(live)[::100] == pytest.approx(sorted(starts), abs=0.01) and len(live) == 400
 
 
+def test_a_continuous_run_takes_a_frame_that_comes_just_after_its_request_for_the_past(
+    source, sink, running, monkeypatch
+):
+    def write(start):
+        source.flush({"x": np.ones(100)}, rate=10, time=start, late="merge")
+        source.sync()
+
+    def request_between_writes(self, *patterns, **window):
+        write(now - 20)
+        chunks = request(self, *patterns, **window)
+        write(now - 10)
+        return chunks
+
+    now, request = int(time.time()), rbnb.Sink.request_chunks
+    write(now + 3000)
+    write(now - 30)
+    monkeypatch.setattr(rbnb.Sink, "request_chunks", request_between_writes)
+    with running("oldest") as said:
+        live = stored(sink, 400)
+    starts = [now - 30, now - 20, now - 10, now + 3000]
+    assert seconds(live)[::100] == pytest.approx(starts, abs=0.01) and len(live) == 400
+    assert said == []
+
+
 def test_a_continuous_run_follows_a_new_unit(two_units, sink, running):
     with running("oldest"):
         assert stored(sink, 6000).units == ["V", "kN"]

@@ -68,6 +68,7 @@ class ContinuousTransform:
         self._bin_width: Any = None  # of the spectra that the target already has
         # The times of the target's newest sample at the start, and of the last input sample read.
         self._last_stored = self._last_read = MIN_TIME
+        self._last_present = MIN_TIME  # the last input that was not ahead of the clock
         # Samples before this time are dropped: a stream's first frame may hold some.
         self._input_start = MIN_TIME
         with ExitStack() as stack:
@@ -161,13 +162,15 @@ class ContinuousTransform:
             self._warn(f"{frame.source!r} dropped {frame.skipped:,} frames before they were read")
         series, last = frame[self._origin], self._last_read
         first, is_past = timing_of(series).first, (frame.frames or [0])[0] < self._first_live
-        if is_past and self._past:  # the request has given it, unless it came just afterwards
+        is_back = returns_to_present(last, first, time.time_ns())
+        # The request has given a frame of the past, unless that came just afterwards.
+        if is_past and self._past and not (is_back and first > self._last_present):
             series = _since(series, last + 1)
         elif frame.backfill and not is_past:
             return self._pass_over("a backfill", first)
         elif first < last and not frame.late:  # its ring was cleared
             raise going_back(series.name, first, last)
-        elif first < last and returns_to_present(last, first, time.time_ns()):
+        elif is_back:
             self._return_to_present()
         elif first < last:
             self._pass_over("late samples", first)
@@ -176,7 +179,10 @@ class ContinuousTransform:
 
     def _feed(self, given: rbnb.Series) -> None:
         if len(given):
-            self._last_read = timing_of(given).last
+            timing = timing_of(given)
+            self._last_read = timing.last
+            if present := timing.count_before(time.time_ns() + TOLERANCE + 1):
+                self._last_present = timing.at(present - 1)
             for series in self._processor.feed(_since(given, self._input_start)):
                 self._write(series)
 
