@@ -24,7 +24,7 @@ from rbnb.server.rpc.call import MAX_FIELDS
 from rbnb.store import Ring
 from rbnb.web.arguments import WriteArguments
 from rbnb.web.errors import TooLarge
-from rbnb.web.request_body import parse_json
+from rbnb.web.request_body import MAX_TIME_LENGTH, parse_json
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_block
 from rbnb.wire.zero_copy import field
@@ -32,7 +32,6 @@ from rbnb.wire.zero_copy import field
 # JSON for non-finite floats.
 _FLOATS = {None: math.nan, "NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _DIGITS = re.compile(r"(-?[0-9]{1,20})(?:\.0*)?")  # a whole number, as text
-_MAX_TIME_LENGTH = 64
 _MODES = {"merge": pb.LATE_MERGE, "replace": pb.LATE_REPLACE}
 
 
@@ -108,8 +107,8 @@ def _objects(body: bytes) -> list[dict[str, Any]]:
 
 def _time(given: Any) -> int | None:
     if isinstance(given, str):
-        if len(given) > _MAX_TIME_LENGTH:
-            raise InvalidFrame(f"a time can have {_MAX_TIME_LENGTH} characters")
+        if len(given) > MAX_TIME_LENGTH:
+            raise InvalidFrame(f"a time can have {MAX_TIME_LENGTH} characters")
         given = moment(given)
     return None if given is None else to_time(given)
 

@@ -18,6 +18,7 @@ from rbnb.web.web_client import WebClient
 MAX_BODY_BYTES = MAX_FIRST_BYTES
 # How long to wait for the next part of a body, whose sender may have lost power.
 BODY_TIMEOUT_SECONDS = 30
+MAX_TIME_LENGTH = 64  # the most characters of a time that a body gives as text
 
 
 async def read_body(

@@ -18,7 +18,7 @@ from rbnb.model.info import HiddenSpan, ResizePreview, SourceInfo, fields_of
 from rbnb.model.status import Status
 from rbnb.model.time_arguments import moment
 from rbnb.web.arguments import Arguments, ListArguments, NoArguments
-from rbnb.web.request_body import parse_json, read_body
+from rbnb.web.request_body import MAX_TIME_LENGTH, parse_json, read_body
 from rbnb.web.responses import json_list
 from rbnb.web.schemas import answers
 from rbnb.web.web_client import Authenticated, WebClient
@@ -40,7 +40,6 @@ router = APIRouter(prefix="/api")
 # These bodies are small enough to parse on the event loop.
 _MAX_BODY_BYTES = 256 << 10
 _TIME_FIELDS = {"since", "start", "end"}
-_MAX_TIME_LENGTH = 64
 
 _SourcePath = Annotated[str, Path(description="A source's name.")]
 # `admin_requests` checks the values of these types, and its errors say what each may be.
@@ -220,8 +219,8 @@ async def _parsed(client: WebClient, request: Request, kind: type[_Body]) -> _Bo
         if isinstance(content[name], float):  # parsed again, since a float loses nanoseconds
             content[name] = parse_json(text, parse_float=str)[name]
         if isinstance(content[name], str):
-            if len(content[name]) > _MAX_TIME_LENGTH:
-                raise InvalidArgument(f"{name}: a time can have {_MAX_TIME_LENGTH} characters")
+            if len(content[name]) > MAX_TIME_LENGTH:
+                raise InvalidArgument(f"{name}: a time can have {MAX_TIME_LENGTH} characters")
             content[name] = moment(content[name])
     try:
         return kind.model_validate(content)
