@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from rbnb.model.names import not_found
 from rbnb.model.patterns import Pattern
 
 _PROBE_SECONDS = 2
+_OPEN_SECONDS = 30
 
 
 def check_exact_names(sink: rbnb.Sink, patterns: Sequence[str]) -> None:
@@ -52,6 +54,31 @@ def channels_of(source: str, server: options.Endpoint) -> list[rbnb.ChannelInfo]
     """Return a source's channels, or None if the token may not read them."""
     with suppress(rbnb.Denied), rbnb.Sink(server) as sink:
         return sink.channels(f"{source}/**")
+    return None
+
+
+def newest_times(writer: rbnb.Source, server: options.Endpoint) -> dict[str, int] | None:
+    """Return the newest time of each channel of a writer's ring, or None if it cannot be asked.
+
+    This takes only the right to write, since the server tells them to any session that it opens. A
+    backfill's session that sends nothing changes nothing, once the writer has made the ring.
+    """
+    from rbnb.client.connection import Connection
+    from rbnb.wire import rbnb_pb2 as pb
+
+    deadline = time.monotonic() + _PROBE_SECONDS
+    while not writer.connected:  # one with a spool starts offline
+        if time.monotonic() > deadline:
+            return None
+        time.sleep(0.01)
+    opening = pb.WriteRequest(open=pb.Open(source=writer.name, backfill=True))
+    with (
+        suppress(rbnb.Error),
+        Connection(server, routing_source=writer.name) as connection,
+        connection.stream("Write", iter([opening]), _OPEN_SECONDS) as replies,
+    ):
+        for reply in replies:
+            return dict(reply.opened.last_times)
     return None
 
 

@@ -125,6 +125,10 @@ def push(
         stopped = stop_signals()
         channels = lookups.channels_of(writer.name, server) if can_ask else None
         readings = ReadingWriter(writer, channels, tally, stopped, backfill=backfill)
+        if not (port or backfill or rate):  # the lines may be a log that was pushed before
+            newest = lookups.newest_times(writer, server) if can_ask and channels is None else None
+            is_known = not has_backlog and (channels is not None or newest is not None)
+            readings.expect_repeats(newest or {}, is_known=is_known)
         if port:
             arrivals, live = serial.arrivals(tally, stopped), True
             advice = f"; a wrong --baud is the usual cause, and it is {baud}"

@@ -25,6 +25,10 @@ class TieDetector:
         self._newest = dict(newest)
         self._in_order: set[str] = set()  # the channels whose last reading was in order
 
+    def add_channels(self, newest: Mapping[str, int]) -> None:
+        """Learn the newest times of more of the ring's channels, before the first reading."""
+        self._newest |= newest
+
     def choose_mode(self, names: Collection[str], time: int, *, is_resent: bool = False) -> bool:
         """Set `mode` for a reading of these channels, and return whether it is their newest yet."""
         newest = max(times := [*map(self._newest.get, names, repeat(MIN_TIME))])

@@ -94,6 +94,7 @@ class ReadingWriter:
         self.texts: set[str] = set()  # channels known to hold text, whatever their first value is
         self._units = {name: each.unit for name, each in self._infos.items() if each.unit}
         self._ties = TieDetector({name: self.newest([name]) for name in self._infos})
+        self._warns_of_ties = False
         self._backfill = backfill
         self._tally = tally
         self._stopped = stopped
@@ -103,6 +104,15 @@ class ReadingWriter:
         self._refused = 0  # refused frames that have been handled
         self._unconfirmed = 0  # readings since the first that is unconfirmed
         self.date_of = WallClock(source).date_of
+
+    def expect_repeats(self, newest: Mapping[str, int], *, is_known: bool) -> None:
+        """Prepare for readings that may have been stored before. Call this before the first.
+
+        `newest` has the newest times of channels that could not be listed. Unless the ring's end
+        `is_known`, its last readings cannot be told from ties, and the first tie is reported.
+        """
+        self._ties.add_channels(newest)
+        self._warns_of_ties = not is_known
 
     def now(self) -> int:
         """Return the steady clock's time, to note an arrival by. The source makes it a date."""
@@ -326,6 +336,13 @@ class ReadingWriter:
             self.flush(frame, time=stamp, late=ties.mode)
             return
         is_newest = ties.choose_mode(frame, time, is_resent=is_resent)
+        if self._warns_of_ties and ties.mode == "keep":
+            self._warns_of_ties = False
+            self._tally.report(
+                f"lines share the time {format_time(time)}, and it is unknown where"
+                f" {self.source.name} ends, since the server is away or the spool has a backlog;"
+                " if this log was pushed before, the lines of its last time are stored twice"
+            )
         self.flush(frame, time=as_datetime64(time), late=ties.mode)
         if is_newest:
             ties.note_newest(frame, time)

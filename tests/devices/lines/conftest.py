@@ -67,10 +67,10 @@ def push(shared_server):
 
 @pytest.fixture
 def push_file(cli, tmp_path, monkeypatch):
-    def push_file(data, *arguments):
+    def push_file(data, *arguments, **how):
         (tmp_path / "lines").write_bytes(data)
         with (tmp_path / "lines").open() as file:
             monkeypatch.setattr(command, "sys", SimpleNamespace(stdin=file, exit=sys.exit))
-            return cli("push", "--source", "lab", *arguments)
+            return cli("push", "--source", "lab", *arguments, **how)
 
     return push_file

@@ -9,6 +9,7 @@ import pytest
 import rbnb
 from rbnb.cli import lookups
 from tests.devices.running import stored
+from tests.tokens import secret, tokens
 
 T0 = 1740830400
 
@@ -45,6 +46,29 @@ def test_equal_readings_with_a_coarse_stamp_are_all_kept_but_only_once(push_file
     for data in coarse + coarse, coarse:
         push_file(data)
         assert stored(sink) == {"v": [0] * 6 + [1] * 3}
+
+
+@pytest.mark.parametrize("flags", [[], ["--spool", "spool"]])
+def test_that_takes_no_right_to_read(push_file, flags):
+    config = tokens(station={"write": ["lab"]}, desk={"read": ["*"]})
+    with rbnb.Server(config=config) as server, rbnb.Sink(server, token=secret("desk")) as sink:
+        flags = [*flags, "--token", secret("station"), "--cache", 50]
+        for count in (9, 9, 12):
+            coarse = log(*((n // 3, n // 6) for n in range(count)))
+            result = push_file(coarse, *flags, server=server.address)
+            assert result.status == 0 and "twice" not in result.err
+            assert stored(sink) == {"v": [n // 6 for n in range(count)]}
+        assert sink.sources("lab")[0].cache == 50
+
+
+def test_shared_stamps_are_reported_if_the_rings_end_is_unknown(push_file, server, sink, tmp_path):
+    spool = "--spool", tmp_path / "spool"
+    server.stop()
+    assert "twice" not in push_file(log((0, 0), (1, 1)), *spool).err
+    assert push_file(log(*[(2, 2)] * 3), *spool).err.count("stored twice") == 1
+    server.start()
+    assert "stored twice" in push_file(log((3, 3), (3, 3)), *spool).err  # it has a backlog
+    assert stored(sink) == {"v": [0, 1, 2, 2, 2, 3, 3]}
 
 
 def test_each_channel_has_its_own_coarse_stamps(push_file, sink):
