@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import signal
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
@@ -13,13 +13,14 @@ import click
 
 import rbnb
 from rbnb.cli import options
-from rbnb.cli.lookups import frames_of
+from rbnb.cli.lookups import channels_of, frames_of
 from rbnb.cli.output import note, say, warn
 from rbnb.cli.tail import print_frame
 from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:
     from rbnb.client.replay.resumable_request import ResumableRequest
+    from rbnb.model.window import Span
 
 # A batch that is larger than this is written as one frame for each channel.
 _FRAME_BYTES = 2 << 20
@@ -55,10 +56,12 @@ def replay(
     **ring: Any,
 ) -> None:
     """Play the past at its own pace. With no window, all that the rings hold."""
-    from rbnb.client.replay.replay import ReplayFetcher, to_speed
+    from rbnb.client.replay.replay import ChunkSource, ReplayFetcher, to_speed
     from rbnb.client.replay.resumable_request import ResumableRequest, replay_window
     from rbnb.client.replay.retimer import Retimer
+    from rbnb.client.replay.whole_instants import WholeInstants
     from rbnb.client.sink import warn_of_expiry
+    from rbnb.model.names import writable_source_name
     from rbnb.model.patterns import Selection
     from rbnb.model.timing import to_rate
 
@@ -66,6 +69,7 @@ def replay(
     if aligned and last is None:
         raise click.UsageError("--aligned goes with --last")
     if target is not None:
+        target = writable_source_name(target)
         _check_target(target, selection.reaches, speed, loop, keep_times, as_json)
     elif keep_times or any(size is not None for size in ring.values()):
         raise click.UsageError("--keep-times and the ring's sizes go with --to")
@@ -84,14 +88,18 @@ def replay(
             # Original times may be in the future, since a ring has accepted them before. A loop's
             # times keep rising, so they are still checked.
             ring["allow_future"] = keep_times and not loop
+            names = _names_within(target, request.spans)
+            if keep_times:
+                spans = {f"{target}/{names[name]}": span for name, span in request.spans.items()}
+                ring |= {"late": "merge", "backfill": _is_backfill(target, spans, server)}
             source = stack.enter_context(rbnb.Source(target, server, **ring))
             first_frame = frames_of(source.name, server).stop
-            names = _names_within(source.name, request.spans)
             if not keep_times:
                 place = _new_start_time(sink, request, source, names.values(), speed)
                 if speed < math.inf:  # scale the times, and then play them in real time
                     scale, speed = to_rate(speed), 1
-        fetcher = ReplayFetcher(Retimer(request, place, scale, loop=loop), speed)
+        chunks: ChunkSource = Retimer(request, place, scale, loop=loop)
+        fetcher = ReplayFetcher(WholeInstants(chunks) if keep_times else chunks, speed)
         fetcher.start(_START_SECONDS)
         stream = stack.enter_context(rbnb.Stream(fetcher))
         if window.start is not None or last is not None:
@@ -104,7 +112,8 @@ def replay(
                 print_frame(frame, as_json, merged=True)
             samples += sum(map(len, frame.values()))
     if source and samples:
-        say(f"Replayed {counted(samples, 'sample')} into {source.name}.")
+        repeats = f"; repeats passed over: {source.repeats:,}" * bool(source.repeats)
+        say(f"Replayed {counted(samples, 'sample')} into {source.name}{repeats}.")
         if not loop and frames_of(source.name, server).start > first_frame:
             warn(
                 f"{source.name} has dropped the start of the replay;"
@@ -126,9 +135,8 @@ def _check_target(
 ) -> None:
     """Refuse a --to that the replay itself reads, or options that do not go with --to."""
     from rbnb.client.replay.retimer import SPEEDS
-    from rbnb.model.names import writable_source_name
 
-    if is_read(writable_source_name(target)):
+    if is_read(target):
         raise click.ClickException(
             f"--to {target} would feed the replay with itself, since a pattern matches that source:"
             " name another, or spell out the sources to replay"
@@ -150,6 +158,21 @@ def _names_within(target: str, channels: Collection[str]) -> dict[str, str]:
     example = f"{target}/{next(iter(channels))}"
     note(f"Sources share a channel's name, so all keep their source's, as in {example}.")
     return {name: name for name in channels}
+
+
+def _is_backfill(target: str, spans: Mapping[str, Span], server: options.Endpoint) -> bool:
+    """Return whether a replay ends before the newest sample of one of the target's channels.
+
+    As the ring's writer, it would then pass a unit of the past on to the next writer.
+    """
+    from rbnb.model.times import to_time
+
+    for info in channels_of(target, server) or ():
+        span = spans.get(info.name)
+        if span and info.newest is not None and span.high < to_time(info.newest):
+            note(f"{target} has later samples, so this is a backfill, which monitors pass over.")
+            return True
+    return False
 
 
 def _new_start_time(

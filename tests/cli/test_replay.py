@@ -15,7 +15,7 @@ import rbnb
 from rbnb.client.replay import retimer
 from rbnb.client.replay.resumable_request import ResumableRequest, replay_window
 from rbnb.model.patterns import Selection
-from rbnb.model.series import timing_of
+from rbnb.model.series import cut, timing_of
 from rbnb.model.timing import Timing
 from rbnb.wire.endpoint import resolve
 from tests.oracle import contents, nanoseconds
@@ -92,7 +92,57 @@ def test_times_can_be_kept(cli, sink, take):
     old, new = sink.request("lab/*", start=10.05, duration=9), whole(sink, "copy/*")
     assert contents(new) == contents(old)
     assert new["copy/mic"].runs == old["lab/mic"].runs
-    assert "time goes back" in cli(*arguments).error
+    assert cli(*arguments).out == "Replayed 151 samples into copy; repeats passed over: 151.\n"
+    assert contents(whole(sink, "copy/*")) == contents(old)
+    assert cli("replay", "lab", "--to", "copy", "--keep-times", "--speed", 50).status == 0
+    assert contents(whole(sink, "copy/*")) == contents(whole(sink, "lab/*"))
+
+
+def test_kept_times_fill_a_hole_beside_the_live_writer(cli, server, sink, take):
+    with rbnb.Source("copy", server) as live:
+        live.flush({"mic": np.int16(7)}, time=20)
+        live.sync()
+        result = cli("replay", "lab", "--to", "copy", "--keep-times", "--speed", "inf")
+    assert result.status == 0 and "this is a backfill" in result.err
+    copied = sink.request("copy/*", start=0, end=20)
+    assert contents(copied) == contents(whole(sink, "lab/*"))
+    assert copied["copy/mic"].runs == whole(sink, "lab/mic")["lab/mic"].runs
+
+
+@pytest.mark.parametrize("speed", ["inf", 1000])
+def test_equal_samples_at_one_time_are_merged_once(cli, server, sink, source, monkeypatch, speed):
+    source.flush({"x": [7] * 7}, times=[1, 2, 2, 2, 2, 3, 3])
+    source.flush({"y": [7] * 3}, times=[2, 2, 4])
+    source.sync()
+    with rbnb.Source("copy", server) as copy:
+        copy.flush({"x": 0, "y": 0}, time=9)
+    chunks = ResumableRequest.chunks
+
+    def sample_by_sample(request):
+        for chunk in chunks(request):
+            samples = [cut(each, at, at + 1) for each in chunk.values() for at in range(len(each))]
+            yield from ({one.name: one} for one in sorted(samples, key=lambda one: one.times[0]))
+
+    monkeypatch.setattr(ResumableRequest, "chunks", sample_by_sample)
+    for _ in range(2):
+        assert cli("replay", "lab", "--to", "copy", "--keep-times", "--speed", speed).status == 0
+        assert contents(sink.request("copy/*", start=0, end=9)) == contents(whole(sink, "lab/*"))
+
+
+@pytest.mark.parametrize("windows", [[(0, 4)] * 2, [(0, 4), (0, 2)], [(3, 4), (0, 3), (0, 4)]])
+def test_merged_samples_bring_their_units_and_no_more(cli, server, sink, source, windows):
+    units = ["V", "kN", "V", "mV"]
+    for second, unit in enumerate(units):
+        source.register("x", unit=unit)
+        source.flush({"x": second}, time=second)
+    source.sync()
+    for start, end in windows:
+        how = "--start", start, "--end", end, "--keep-times", "--speed", "inf"
+        assert cli("replay", "lab", "--to", "copy", *how).status == 0
+    with rbnb.Source("copy", server) as copy:
+        copy.flush({"x": 4}, time=4)
+    assert whole(sink, "copy")["copy/x"].values.tolist() == [*range(5)]
+    assert [sink.request("copy", start=at)["copy/x"].unit for at in range(5)] == [*units, "mV"]
 
 
 def test_a_window_longer_than_the_epoch_also_ends_now(cli, sink, source):
