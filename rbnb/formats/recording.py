@@ -35,7 +35,7 @@ class Recording(Protocol):
         """Remarks for the user on what was assumed. They are complete once the frames are read."""
 
     def frames(self) -> Iterator[Mapping[str, Series]]:
-        """Yield the frames in time order, the same ones at each call.
+        """Yield the frames, the same ones at each call. Each channel's are in time order.
 
         The keys are channel names without their source.
         """

@@ -1,4 +1,7 @@
-"""Finds repeats: samples that have the same time and the same value. All NaNs are alike.
+"""Finds repeats: samples that have the same time and the same value.
+
+As in the store, values are compared by their bits, except that all NaNs are alike. If the two
+differed, an import would leave out samples that the ring lacks, or send ones that it passes over.
 
 Each function takes series that are sorted by time, and have samples.
 """
@@ -73,15 +76,23 @@ def first_within_run(series: Series, times: Int64s) -> int | None:
     return None
 
 
+def _comparable(values: np.ndarray) -> np.ndarray:
+    """Return floats as integers with their bits, and with the same bits for every NaN."""
+    if values.dtype.kind == "c":
+        values = np.stack([values.real, values.imag], axis=-1)
+    if values.dtype.kind != "f":
+        return values
+    return np.where(np.isnan(values), values.dtype.type("nan"), values).view(f"u{values.itemsize}")
+
+
 def _equal(ours: np.ndarray, theirs: np.ndarray) -> Bools:
-    same = np.asarray(ours == theirs)
-    if ours.dtype.kind in "fc" and not same.all():
-        same |= np.isnan(ours) & np.isnan(theirs)
+    same = np.asarray(_comparable(ours) == _comparable(theirs))
     return np.asarray(same.all(axis=tuple(range(1, same.ndim))))
 
 
 def _kinds(times: Int64s, values: np.ndarray) -> Int64s:
     """Number the samples from 0 on, so that just the repeats get the same number."""
+    values = _comparable(values)
     if values.ndim == 1 and values.dtype != object:
         keys = np.unique(values, return_inverse=True)[1]
     else:

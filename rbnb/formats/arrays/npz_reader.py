@@ -1,6 +1,7 @@
 """Reads NPZ files for import, a little of each array at a time, so that memory stays bounded.
 
-It reads rbnb's own exports, and any other file that has exactly one array of times.
+It reads rbnb's own exports, and any other file that has exactly one array of times. Channels
+whose times go back are sorted first, as the rows of a table are.
 """
 
 import json
@@ -10,9 +11,10 @@ import tokenize
 import zipfile
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,16 +24,20 @@ from numpy.lib import format as npy
 from rbnb.formats.arrays.npz_writer import RUNS, VERSION
 from rbnb.formats.metadata import channel_from_metadata
 from rbnb.formats.recording import FRAME_BYTES, short_names
-from rbnb.model.channel import MAX_FRAME_BYTES, STRING_DTYPES, check_frame_size
+from rbnb.formats.tables.row_buffer import ParsedRows, RowBuffer, Samples
+from rbnb.formats.tables.row_order import sorted_rows
+from rbnb.model.channel import MAX_FRAME_BYTES, STRING_DTYPES, Channel, check_frame_size
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import channel_name
+from rbnb.model.plurals import counted
 from rbnb.model.samples import to_dtype
 from rbnb.model.series import Series
-from rbnb.model.times import MAX_TIME, MIN_TIME, Int64s, to_times
+from rbnb.model.times import MAX_TIME, Int64s, to_times
 from rbnb.model.timing import Run, Segment, Timing, cut_segment, to_rate
 
 _MIN_BUDGET = 4 << 10  # the least bytes that a channel may have in a frame
 _RUNS_AT_ONCE = 64
+_TIMES_AT_ONCE = 1 << 15
 _MAX_METADATA_BYTES = 512 << 20
 _MAX_HEADER_BYTES = 1 << 16
 
@@ -55,13 +61,17 @@ class NpzRecording:
                     del self._channels[name]
             if not self._channels:
                 raise InvalidArgument("it has no samples")
+            # The sorted samples of the channels that need it, which are taken out of `_channels`.
+            self._rows, self._row_channels = RowBuffer(), list[tuple[str, Channel]]()
+            by_times: dict[str, list[str]] = {}
+            for name, metadata in self._channels.items():
+                by_times.setdefault(_times_key(metadata), []).append(name)
+            for key, names in by_times.items():
+                self._sort(archive, key, names)
 
     def frames(self) -> Iterator[Mapping[str, Series]]:
         with self._opened() as archive:
-            cursors = [_ChannelCursor(archive, *each) for each in self._channels.items()]
-            total = sum(each.nbytes for each in cursors)
-            for each in cursors:
-                each.budget = max(FRAME_BYTES * each.nbytes // total, _MIN_BUDGET)
+            cursors = _cursors(archive, self._channels)
             while cursors:
                 # The frame ends at the earliest time at which a channel has used up its budget.
                 budget_end = min([each.budget_end() for each in cursors])
@@ -69,14 +79,54 @@ class NpzRecording:
                 size = 0
                 for each in cursors:
                     count, nbytes = each.count_until(budget_end)
-                    if frame and size + nbytes > MAX_FRAME_BYTES // 2:
+                    if frame and count and size + nbytes > MAX_FRAME_BYTES // 2:
                         yield frame
                         frame, size = {}, 0
                     if count:
                         frame[each.name], size = each.take(count), size + nbytes
-                if frame:
-                    yield frame
+                if not frame:  # sorted times always give one
+                    raise InvalidArgument("it has changed during the import: run the command again")
+                yield frame
                 cursors = [each for each in cursors if each.left]
+            for rows in self._rows.read(False):
+                yield from self._frames_of(rows)
+
+    def _sort(self, archive: zipfile.ZipFile, key: str, names: Sequence[str]) -> None:
+        """Move the channels that share an array of times to `_rows`, if those times go back."""
+        rises, falls = _steps(_ArrayReader(archive, key))
+        if not falls:
+            return
+        self.notes.append(
+            f"Time goes back on {counted(falls, 'row')} of {key!r}. Each row is stored at its own"
+            " time, and all are kept."
+        )
+        cursors = _cursors(archive, {name: self._channels.pop(name) for name in names})
+        unsorted, first = RowBuffer(), len(self._row_channels)
+        self._row_channels += [(each.name, each.channel) for each in cursors]
+        while cursors[0].left:
+            count = min([each.read_ahead() for each in cursors])
+            check_frame_size(sum(each.size_of(count) for each in cursors))
+            samples = {}
+            for index, each in enumerate(cursors, first):
+                times, values = each.take_arrays(count)
+                samples[index] = Samples(None, values)
+            unsorted.add(ParsedRows(np.zeros_like(times), times, np.ones(count, bool), samples))
+        # If the newest row is first, so it is among the rows of one time.
+        for rows in sorted_rows(unsorted.read(backward=falls > rises)).read(False):
+            self._rows.add(rows)
+
+    def _frames_of(self, rows: ParsedRows) -> Iterator[Mapping[str, Series]]:
+        """Cut sorted rows into frames, since sorting may have brought the large ones together."""
+        sizes = np.full(len(rows.times), 8)
+        for _, values in rows.samples.values():
+            sizes += [*map(len, values)] if values.dtype == object else values[:1].nbytes
+        starts = np.flatnonzero(np.diff((sizes.cumsum() - sizes) // FRAME_BYTES, prepend=-1))
+        for start, stop in pairwise([*starts, len(sizes)]):
+            timing, frame = Timing([rows.times[start:stop]]), {}
+            for index, (_, values) in rows.samples.items():
+                name, channel = self._row_channels[index]
+                frame[name] = Series(name, channel, timing, values[start:stop])
+            yield frame
 
     @contextmanager
     def _opened(self) -> Iterator[zipfile.ZipFile]:
@@ -157,7 +207,7 @@ class _ChannelCursor:
         key = metadata["key"]
         self.name, self.budget = channel_name(name), _MIN_BUDGET
         self._values = values = _ArrayReader(archive, key)
-        self._times = times = _ArrayReader(archive, metadata.get("times", f"{key}.times"))
+        self._times = times = _ArrayReader(archive, _times_key(metadata))
         self._offsets = None
         # The bytes of text or blobs that have been read ahead, and the samples taken.
         self._offset = self._done = 0
@@ -175,49 +225,60 @@ class _ChannelCursor:
                 f"{key!r} does not have one sample for each of {times.left:,} times"
             )
         check_frame_size(values.row_bytes)  # before a huge text is unpacked
-        self._channel = channel_from_metadata(name, dtype, values.shape[1:], metadata)
+        self.channel = channel_from_metadata(name, dtype, values.shape[1:], metadata)
         self._runs = _ArrayReader(archive, f"{key}.runs") if _has(archive, f"{key}.runs") else None
         self._next_runs: deque[tuple[int, Run]] = deque()
         self.left = times.left  # samples not yet taken
         self.nbytes = values.left * values.row_bytes + 8 * times.left
         self._ahead = self._sizes = np.empty(0, np.int64)  # the times and sizes read ahead
-        self._last = MIN_TIME
         self._within = 0  # how many of the samples read ahead fit in the budget
+
+    def read_ahead(self) -> int:
+        """Read ahead, and return how many samples fit in the channel's budget, or else 1."""
+        size = 8 + (0 if self._offsets else self._values.row_bytes)
+        if self._times.left and (wanted := self.budget // size + 1 - len(self._ahead)):
+            self._read_times(wanted)
+        self._within = max(int((self._sizes + 8).cumsum().searchsorted(self.budget, "right")), 1)
+        return self._within
 
     def budget_end(self) -> int:
         """Read ahead, and return the time up to which the channel's samples fit in its budget."""
-        size = 8 + (0 if self._offsets else self._values.row_bytes)
-        if self._times.left and (wanted := self.budget // size + 1 - len(self._ahead)):
-            self._read_ahead(wanted)
-        self._within = max(int((self._sizes + 8).cumsum().searchsorted(self.budget, "right")), 1)
-        return MAX_TIME if self._within == self.left else int(self._ahead[self._within - 1])
+        count = self.read_ahead()
+        return MAX_TIME if count == self.left else int(self._ahead[count - 1])
 
     def count_until(self, budget_end: int) -> tuple[int, int]:
         """Return the number of samples to take up to this time, and their size in bytes."""
         count = min(int(self._ahead.searchsorted(budget_end, "right")), self._within)
-        return count, int(self._sizes[:count].sum()) + 8 * count
+        return count, self.size_of(count) + 8 * count
+
+    def size_of(self, count: int) -> int:
+        """Return the bytes of the next `count` values."""
+        return int(self._sizes[:count].sum())
 
     def take(self, count: int) -> Series:
-        """Read the next `count` samples, whose times must have been read ahead."""
+        """Read the next `count` samples, whose times must be sorted and have been read ahead."""
+        timing = self._timing(self._ahead[:count])
+        return Series(self.name, self.channel, timing, self.take_arrays(count)[1])
+
+    def take_arrays(self, count: int) -> tuple[Int64s, np.ndarray]:
+        """Return the times and the values of the next `count` samples, which were read ahead."""
         if self._offsets:
             ends = self._sizes[:count].cumsum().tolist()
             check_frame_size(ends[-1])
             data = self._values.read(ends[-1]).tobytes()
             samples = [data[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-            text = self._channel.dtype == "text"
+            text = self.channel.dtype == "text"
             values = np.array([each.decode() for each in samples] if text else samples, object)
         else:
             values = self._values.read(count)
-            values = values.astype(object) if self._channel.dtype in STRING_DTYPES else values
-        timing = self._timing(self._ahead[:count])
+            values = values.astype(object) if self.channel.dtype in STRING_DTYPES else values
+        times = self._ahead[:count]
         self._ahead, self._sizes = self._ahead[count:], self._sizes[count:]
         self._done, self.left = self._done + count, self.left - count
-        return Series(self.name, self._channel, timing, values)
+        return times, values
 
-    def _read_ahead(self, count: int) -> None:
+    def _read_times(self, count: int) -> None:
         times = to_times(self._times.read(count))
-        Timing([np.append(self._last, times)]).check(self.name)
-        self._last = int(times[-1])
         sizes = np.full(len(times), self._values.row_bytes)
         if self._offsets:
             ends = self._offsets.read(count)
@@ -256,6 +317,31 @@ class _ChannelCursor:
                     run = Run(anchor, to_rate(Fraction(*terms)), first, count)
                     self._next_runs.append((index, run))
         return self._next_runs[0] if self._next_runs else None
+
+
+def _cursors(archive: zipfile.ZipFile, channels: Mapping[str, Any]) -> list[_ChannelCursor]:
+    """Return a cursor for each channel, with its share of a frame's bytes."""
+    cursors = [_ChannelCursor(archive, *each) for each in channels.items()]
+    total = sum(each.nbytes for each in cursors)
+    for each in cursors:
+        each.budget = max(FRAME_BYTES * each.nbytes // total, _MIN_BUDGET)
+    return cursors
+
+
+def _times_key(metadata: Mapping[str, Any]) -> str:
+    return str(metadata.get("times", f"{metadata['key']}.times"))
+
+
+def _steps(array: _ArrayReader) -> tuple[int, int]:
+    """Count how often a time in an array is later than the one before, and how often earlier."""
+    rises = falls = 0
+    times = np.empty(0, array.dtype)
+    while array.left:
+        times = np.concatenate([times[-1:], array.read(_TIMES_AT_ONCE)])
+        ticks = times.view(np.int64)
+        rises += int(np.count_nonzero(ticks[1:] > ticks[:-1]))
+        falls += int(np.count_nonzero(ticks[1:] < ticks[:-1]))
+    return rises, falls
 
 
 def _has(archive: zipfile.ZipFile, key: str) -> bool:

@@ -16,7 +16,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from rbnb.formats.recording import NoRows, short_names
-from rbnb.formats.tables.table import BadLine, Heading, Samples, TableRows, to_mask
+from rbnb.formats.tables.row_buffer import Samples
+from rbnb.formats.tables.table import BadLine, Heading, TableRows, to_mask
 from rbnb.formats.tables.value_column import drop_markers, numeric_markers, samples_of
 from rbnb.model.channel import NUMBER_DTYPES, Channel
 from rbnb.model.errors import InvalidArgument

@@ -10,7 +10,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from gzip import BadGzipFile
 from pathlib import Path
 
@@ -18,6 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from rbnb.formats.recording import NoRows
+from rbnb.formats.tables.channel_type import converted, stored_dtype
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.number_format import check_decimal_marks
 from rbnb.formats.tables.parquet import ParquetTable
@@ -203,8 +204,12 @@ class TableRecording:
         for index, cells in rows.cells.items():
             if (column := self._columns.get(index)) and cells.null_count < len(cells):
                 found = column.read(cells, rows.lines)
-                if len(found.values):
-                    samples[index] = found
+                if not len(found.values):
+                    continue
+                if (dtype := self._dtype(index)) and dtype != column.channel.dtype:
+                    name = f"{self.source}/{self._names[index]}"
+                    found = converted(found, dtype, rows.lines, name)
+                samples[index] = found
         self._filled.update(samples)
         return ParsedRows(rows.lines, times, zoned, samples)
 
@@ -244,8 +249,12 @@ class TableRecording:
             self._renames.append(f"No channel can be named {given!r}, so it is {name!r}.")
         return name
 
+    def _dtype(self, index: int) -> str | None:
+        return stored_dtype(self._columns[index].channel.dtype, self.types.get(self._names[index]))
+
     def _channel(self, index: int) -> Channel:
-        heading, channel = self._table.headings[index], self._columns[index].channel
+        heading = self._table.headings[index]
+        channel = replace(self._columns[index].channel, dtype=self._dtype(index))
         if index not in self._filled and isinstance(self._columns[index], ValueColumn):
             channel = Channel()  # later rows may show what it is
         described = Channel(unit=heading.unit, description=heading.description)

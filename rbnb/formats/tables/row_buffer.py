@@ -9,12 +9,18 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from rbnb.formats.tables.table import Samples
 from rbnb.model.errors import Error
 from rbnb.model.times import Int64s
 
 _MAX_MEMORY_BYTES = 32 << 20
 _ALIGNMENT = 16
+
+
+class Samples(NamedTuple):
+    """The samples that one column has in a chunk of rows."""
+
+    present: np.ndarray | None  # a mask of the rows that have a sample; None if all do
+    values: np.ndarray
 
 
 class ParsedRows(NamedTuple):

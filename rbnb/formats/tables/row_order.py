@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from rbnb.formats.tables.row_buffer import ParsedRows, RowBuffer
-from rbnb.formats.tables.table import Samples
+from rbnb.formats.tables.row_buffer import ParsedRows, RowBuffer, Samples
 from rbnb.model.times import Int64s
 
 

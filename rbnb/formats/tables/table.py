@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
+from rbnb.formats.tables.row_buffer import Samples
 from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import not_found
@@ -70,13 +71,6 @@ class TableRows(NamedTuple):
     def texts(self, row: int) -> list[str]:
         cells = (each[row].as_py() for each in self.cells.values())
         return ["" if each is None else str(each).strip() for each in cells]
-
-
-class Samples(NamedTuple):
-    """The samples that one column has in a chunk of rows."""
-
-    present: np.ndarray | None  # a mask of the rows that have a sample; None if all do
-    values: np.ndarray
 
 
 class Column(Protocol):

@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 
 from rbnb.formats.formula_escape import unescape_formula
 from rbnb.formats.tables.number_format import NUMBER, UNSUPPORTED_NUMBER, NumberFormat, bad_number
-from rbnb.formats.tables.table import BadLine, Samples, to_mask
+from rbnb.formats.tables.row_buffer import Samples
+from rbnb.formats.tables.table import BadLine, to_mask
 from rbnb.model.channel import Channel
 from rbnb.model.samples import EXACT_IN_FLOAT64
 from rbnb.model.times import Int64s
@@ -77,8 +78,8 @@ class ValueColumn:
         return None if marks or ambiguous or self._has_fractions else ""
 
     def expect(self, dtype: str | None) -> None:
-        """Start from the dtype of the ring's channel, which the cells alone might not show."""
-        if dtype in ("text", "int64", "uint64"):
+        """Start as text if the ring's channel is, which the cells alone might not show."""
+        if dtype == "text":
             self._dtype = dtype
 
     def notes(self, name: str) -> list[str]:

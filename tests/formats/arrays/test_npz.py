@@ -105,6 +105,30 @@ def test_small_frames_give_every_sample_once(tmp_path, seconds):
     assert len(parts) > 1 and len(Timing.join(parts).segments) == 1
 
 
+@settings(max_examples=25)
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=30))
+def test_times_in_any_order_are_sorted(tmp_path, seconds):
+    path, times, places = tmp_path / "out.npz", np.array(seconds, "M8[s]"), range(len(seconds))
+    steps = np.sign(np.diff(seconds))
+    order = sorted(places[::-1] if steps.sum() < 0 else places, key=seconds.__getitem__)
+    due = [seconds[at] * 10**9 for at in order]
+    channels = rbnb.ChannelMap()
+    channels.put("raw", [b"x" * at for at in places], times=np.sort(times))
+    channels.put("mic", [1, 2, 3], rate=2, time=0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(npz_reader, "FRAME_BYTES", 100)
+        patch.setattr(npz_reader, "_MIN_BUDGET", 20)
+        patch.setattr("rbnb.formats.tables.row_buffer._MAX_MEMORY_BYTES", 1000)
+        np.savez(path, t=times, xy=[[at, -at] for at in places], note=[*map(str, places)])
+        assert read(path) == {
+            "xy": (due, [[at, -at] for at in order]),
+            "note": (due, [*map(str, order)]),
+        }
+        channels.save(path)
+        edit(path, **{"raw.times": times})
+        assert read(path) == contents(channels) | {"raw": (due, [b"x" * at for at in order])}
+
+
 def test_another_programs_file_needs_one_array_of_times(path):
     np.savez_compressed(path, when=TIMES, x=np.arange(3, dtype=">i4"), note=["a", "", "c"])
     times = [0, 10**9, 2 * 10**9]
@@ -117,7 +141,7 @@ def test_another_programs_file_needs_one_array_of_times(path):
         ({"x": [1, 2, 3]}, "has no arrays of datetime64"),
         ({"t": TIMES}, "it has no samples"),
         ({"t": TIMES, "x": [1, 2]}, "'x' does not have one sample for each of 3 times"),
-        ({"t": TIMES[::-1], "x": [1, 2, 3]}, "time goes back"),
+        ({"t": np.array([2, 1, "NaT"], "M8[s]"), "x": [1, 2, 3]}, "NaT"),
         ({"t": TIMES, "x": [None] * 3}, "pickled objects"),
         ({"t": TIMES, "x": np.ones((2, 3)).T}, "stored by column"),
         ({"t": TIMES, "x": np.full(3, -1, "i4").view("U1")}, "is not Unicode"),

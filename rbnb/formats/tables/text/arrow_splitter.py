@@ -71,8 +71,7 @@ class ArrowSplitter:
         if quoted and (layout.padded or text.count('"') % 2):
             return None
         point = "," if "," in marks.values() else "."
-        # pyarrow would read 0x1F as a whole number.
-        whole = pa.string() if "x" in text or "X" in text else pa.int64()
+        whole = pa.int64() if "" in marks.values() and _suits_int64(text, point) else pa.string()
         by_mark = {point: pa.float64(), "": whole}
         types = {str(at): by_mark.get(marks.get(at, "?"), pa.string()) for at in range(self.width)}
         data = _squeezed(text.encode()) if layout.separator == " " else text.encode()
@@ -99,6 +98,16 @@ class ArrowSplitter:
         ):
             return None
         return columns[:named]
+
+
+def _suits_int64(text: str, point: str) -> bool:
+    """Whether a chunk has nothing like 0x1F, which pyarrow takes for a number, nor like -0.
+
+    A whole number has no sign at zero, so the value would depend on its place in the file.
+    """
+    if "x" in text or "X" in text:
+        return False
+    return not ("-" in text and pc.match_substring_regex(text, f"-0+([^0-9{point}]|$)").as_py())
 
 
 def _squeezed(data: bytes) -> bytes:

@@ -14,8 +14,9 @@ import pyarrow.compute as pc
 
 from rbnb.formats.recording import NoRows
 from rbnb.formats.tables.hints import Hints
+from rbnb.formats.tables.row_buffer import Samples
 from rbnb.formats.tables.stray_lines import StrayLines
-from rbnb.formats.tables.table import BadLine, Heading, Samples, TableRows, to_mask
+from rbnb.formats.tables.table import BadLine, Heading, TableRows, to_mask
 from rbnb.formats.tables.text.text_file import TextFile, lines_in
 from rbnb.formats.tables.value_column import MISSING, ValueColumn
 from rbnb.model.channel import MAX_CHANNELS, MAX_DIMENSIONS, Channel, check_channel_count
