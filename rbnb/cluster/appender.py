@@ -100,7 +100,7 @@ class Appender:
                 raise refusal
             if not (ring and change.needs_resolving(ring)):
                 return change, _in_order(change)
-            resolved = change.resolved(ring, snapshot.view_of)
+            resolved = change.resolved(ring, snapshot.view_of, self._local.sample_indexes)
         return resolved, Premise.of_resolved(resolved, ring)
 
 

@@ -29,6 +29,7 @@ from rbnb.store.budget import MemoryBudget
 from rbnb.store.changes.change import Change, ChangeContext
 from rbnb.store.compaction.compactor import Compactor
 from rbnb.store.interface import CommitListener, Store, StoreStatus
+from rbnb.store.late.index_cache import IndexCache
 from rbnb.store.late.resolution import LatePolicy
 from rbnb.store.ring.ring import SEAL_BYTES, Ring
 from rbnb.store.ring.table import RingTable
@@ -38,6 +39,7 @@ from rbnb.system.thread_pool import ThreadPool
 
 # `append_now` takes blocks up to this size.
 _QUICK_BYTES = 16 << 10
+_INDEX_PARTS = 2  # the indexes of jumbled samples may take half as much as the memory budget
 
 
 class _Queued(NamedTuple):
@@ -68,6 +70,7 @@ class LocalStore(Store):
         # Loading reads small, scattered records. With read-ahead, each would cost megabytes.
         self._archive = Archive(folder, readahead=False)
         self.budget = MemoryBudget(memory)
+        self.sample_indexes = IndexCache(memory // _INDEX_PARTS)
         self.space = DiskSpace(self._archive, max_disk)
         self.refused: dict[str, str] = {}  # for each ring whose frames find no room, the reason
         try:
@@ -86,7 +89,7 @@ class LocalStore(Store):
         self._queue: queue.SimpleQueue[_Queued | None] = queue.SimpleQueue()
         self._preparer = ThreadPool("rbnb-preparer", 1)
         self._thread = threading.Thread(target=self._write, name="rbnb-writer", daemon=True)
-        self.compactor = Compactor(self, log, compress=compress)
+        self.compactor = Compactor(self, self.sample_indexes, log, compress=compress)
         self._thread.start()
 
     def close(self) -> None:
@@ -245,7 +248,9 @@ class LocalStore(Store):
         """Apply changes in one transaction, publish the rings, and resolve the futures."""
         commit = Commit(self._archive, small_parts=small_parts)
         rings = self._rings.copy()
-        context = ChangeContext(commit, rings, self.space, self.budget, self.unopened)
+        context = ChangeContext(
+            commit, rings, self.space, self.budget, self.sample_indexes, self.unopened
+        )
         try:
             outcomes = [self._apply(queued, context) for queued in batch]
             names = {queued.change.name for queued in batch} | self.budget.evict(rings, commit)
@@ -259,6 +264,7 @@ class LocalStore(Store):
             commit.finish()
         except Exception as error:
             commit.abort()
+            self.sample_indexes.clear()
             wraps = self.space.is_wrapping
             self.space.end_commit(failed=True)
             self._retry(batch, error, wraps=wraps, small_parts=small_parts)

@@ -35,6 +35,7 @@ from rbnb.store import (
     spans_of,
 )
 from rbnb.store.compaction import consolidation
+from rbnb.store.late import search
 from rbnb.store.layers import samples
 from rbnb.store.query import request
 from rbnb.store.ring import ring
@@ -308,6 +309,9 @@ def test_the_store_answers_as_a_sorted_list_does(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(consolidation, "STEP_SAMPLES", [30, 1000][seed % 5 > 1])
     monkeypatch.setattr(samples, "MAX_AT_ONCE", 7)
     monkeypatch.setattr(request, "MIN_SHARE", 100)
+    if seed % 8 > 2:  # these index their samples at once
+        monkeypatch.setattr(search, "FREE_MISSES", 0)
+        monkeypatch.setattr(search, "BUILD_COST", 0.01)
     trial = Trial(tmp_path, seed)
     try:
         for step in trial.random.choices([*STEPS], [*STEPS.values()], k=120):

@@ -8,6 +8,7 @@ from rbnb.model.errors import SourceBusy, Unreachable
 from rbnb.store.archive.commit import Commit
 from rbnb.store.archive.disk_space import Purpose
 from rbnb.store.changes.change import Change, ChangeContext
+from rbnb.store.late.index_cache import IndexCache
 from rbnb.store.late.resolution import LatePolicy, resolve
 from rbnb.store.ring.corrections import corrected_copy, hiding
 from rbnb.store.ring.hidden import HiddenRange
@@ -74,7 +75,9 @@ class Append(Change):
     def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
         ring = self._writable(ring)
         if self.needs_resolving(ring):
-            return self.resolved(ring, context.commit.view).apply(ring, context)
+            return self.resolved(ring, context.commit.view, context.sample_indexes).apply(
+                ring, context
+            )
         context.reserve(self.name, self.demand(ring))
         if self.copying:
             ring = self._corrected(ring, self.copying, context.commit)
@@ -94,13 +97,15 @@ class Append(Change):
         policy, block = self.policy, self.block
         return bool(policy and block and not policy.is_needless(block, ring.catalog))
 
-    def resolved(self, ring: Ring, view_of: Callable[[Ring], RingView]) -> "Append":
+    def resolved(
+        self, ring: Ring, view_of: Callable[[Ring], RingView], sample_indexes: IndexCache
+    ) -> "Append":
         """Return the append without its repeats, and with all that it hides and relabels."""
         assert self.block and self.policy
         done = replace(self, policy=None)
         ring = self._described(ring)
         view = view_of(hiding(ring, self.hidden, self.now))
-        found = resolve(self.block, self.policy, view, self.hidden)
+        found = resolve(self.block, self.policy, view, sample_indexes, self.hidden)
         ring.hidden.check_room(len(found.hidden) - len(self.hidden))
         self.report.repeats = found.repeats
         periods = list(self.periods or ()) or [None] * len(self.channels)

@@ -10,6 +10,7 @@ from rbnb.model.limits import UNLIMITED
 from rbnb.store.archive.commit import Commit
 from rbnb.store.archive.disk_space import DiskSpace, Purpose, WrappingRing
 from rbnb.store.budget import MemoryBudget
+from rbnb.store.late.index_cache import IndexCache
 from rbnb.store.ring.ring import SUMMARY_PARTS, Ring
 from rbnb.store.ring.table import RingTable, no_such_source
 from rbnb.system.clocks import ClockReading, read_clocks
@@ -33,6 +34,7 @@ class ChangeContext(NamedTuple):
     rings: RingTable
     space: DiskSpace
     budget: MemoryBudget
+    sample_indexes: IndexCache
     damaged_numbers: Iterable[int]  # of the rings on disk that cannot be opened
 
     def free_number(self) -> int:

@@ -196,6 +196,7 @@ class MoveTimesBack(Change):
                 tracks.append(track._replace(timing=Timing([times])))
             return Block(block.first, block.count, tracks)
 
+        context.sample_indexes.clear()
         return self._existing(ring).rewritten(moved, context.commit)
 
 

@@ -19,6 +19,7 @@ from rbnb.store.compaction import consolidation
 from rbnb.store.compaction.compression import Seal, compressed, read_backlog
 from rbnb.store.compaction.consolidation import Consolidate, Position
 from rbnb.store.interface import Store
+from rbnb.store.late.index_cache import IndexCache
 from rbnb.store.ring.channel_view import ChannelView
 from rbnb.store.ring.ring import Ring
 from rbnb.store.snapshot import Snapshot
@@ -56,8 +57,15 @@ class _Progress:
 class Compactor:
     """Compacts the rings of a store. With `compress` false, it only consolidates."""
 
-    def __init__(self, store: Store, log: logging.Logger, *, compress: bool) -> None:
-        self._store, self._log, self._compress = store, log, compress
+    def __init__(
+        self, store: Store, sample_indexes: IndexCache, log: logging.Logger, *, compress: bool
+    ) -> None:
+        self._store, self._sample_indexes, self._log, self._compress = (
+            store,
+            sample_indexes,
+            log,
+            compress,
+        )
         self._changed: set[str] = set(store.rings)
         self._progress: dict[str, _Progress] = {}  # by ring id
         self._lock = threading.Lock()  # guards `_changed`
@@ -115,6 +123,7 @@ class Compactor:
                     return
             if self._changed:
                 self._woken.set()
+            self._sample_indexes.trim()
             if len(self._progress) > 2 * len(self._store.rings):
                 ids = {ring.id for ring in self._store.rings.values()}
                 self._progress = {id: each for id, each in self._progress.items() if id in ids}

@@ -9,4 +9,8 @@ it, so that every server ends up with the same frames.
 | `repeats` | Finds the samples that are stored already |
 | `replacement` | Finds what replacing frames must hide |
 | `lookup` | Finds the stored samples near some times, without reading the others |
+| `comparison` | Tells which samples are alike |
+| `search` | Uses an index in place of lookups, where samples arrive jumbled |
+| `sample_index` | That index, in memory |
+| `index_cache` | Bounds the memory of all indexes |
 """

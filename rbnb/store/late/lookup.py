@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from rbnb.model.times import Int64s
+from rbnb.model.timing import Timing
 from rbnb.store.layers.fragment import Fragment
 from rbnb.store.ring.channel_view import ChannelView
 
@@ -26,3 +29,9 @@ def fragments_near(
                 continue  # an expired one, which says nothing of those after it
             if not touches:
                 fragments = layer.forward((following, 0))
+
+
+def has_time_in(timing: Timing, lows: Int64s, highs: Int64s) -> bool:
+    """Return whether any of these times lies in one of these rising ranges."""
+    timing = timing if timing.is_sorted else Timing([np.sort(timing.times)])
+    return bool((timing.counts_before(lows) < timing.counts_before(highs + 1)).any())

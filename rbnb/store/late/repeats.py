@@ -1,103 +1,61 @@
 """Finding repeats: new samples that have the time and the value of a stored one.
 
-Values are compared by their bits, except that all NaNs are alike. Damage stops no writer: a sample
-that cannot be compared counts as new.
+Damage stops no writer: a sample that cannot be compared counts as new.
 """
 
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rbnb.model.column import Column, Strings, join_columns
+from rbnb.model.column import Column
 from rbnb.model.errors import Damaged
 from rbnb.model.times import Int64s
-from rbnb.store.late.lookup import fragments_near
+from rbnb.store.late.comparison import Bools, matches
+from rbnb.store.late.lookup import fragments_near, has_time_in
+from rbnb.store.late.search import Search
 from rbnb.store.ring.channel_view import ChannelView
 
-Bools = NDArray[np.bool_]
+
+def stored_already(view: ChannelView, column: Column, by_time: Search) -> Bools:
+    """Return for each of some sorted samples whether the view has one like it.
+
+    `by_time` is the search for their times.
+    """
+    found, places = np.zeros(len(column), bool), np.flatnonzero(by_time.possible)
+    if not len(places):
+        return found
+    by_value = by_time.of_values(view.name, places)
+    possible, is_held = by_value.sift(column.take(places))
+    if view.scope.mask is None:  # an index has the hidden samples too
+        found[places] = is_held
+    if len(places := places[possible & ~found[places]]):
+        new = by_time.lows[places], column.take(places)
+        found[places] = _read_and_match(view, *new, by_time, by_value)
+    return found
 
 
-def stored_already(view: ChannelView, times: Int64s, column: Column) -> Bools:
-    """Return for each of some sorted samples whether the view has one like it."""
+def _read_and_match(
+    view: ChannelView, times: Int64s, column: Column, by_time: Search, by_value: Search
+) -> Bools:
+    """Do `stored_already` by reading, and tell the searches what an index would have spared."""
     found = np.zeros(len(times), bool)
     with suppress(Damaged):
         for fragment, touches in fragments_near(view, times, times):
             if not touches:
                 continue
             start = int(times.searchsorted(fragment.first_time))
-            wanted = times[start : times.searchsorted(fragment.last_time, "right")]
+            stop = int(times.searchsorted(fragment.last_time, "right"))
+            wanted = times[start:stop]
             with suppress(Damaged):
                 # Most late samples have new times, and then no values need to be read.
-                timing = fragment.read_timing()
-                if (
-                    timing.is_sorted
-                    and (timing.counts_before(wanted) == timing.counts_before(wanted + 1)).all()
-                ):
+                if not has_time_in(timing := fragment.read_timing(), wanted, wanted):
+                    by_time.missed(timing.count)
                     continue
+                new, unmatched = (wanted, column.slice(start, stop)), timing.count
                 for stored in view.read(fragment, int(wanted[0]), int(wanted[-1])):
-                    low = int(times.searchsorted(stored.timing.first))
-                    high = int(times.searchsorted(stored.timing.last, "right"))
-                    if low < high:
-                        new = times[low:high], column.slice(low, high)
-                        found[low:high] |= matches(*new, stored.timing.times, stored.column)[0]
+                    is_repeat, is_repeated = matches(*new, stored.timing.times, stored.column)
+                    found[start:stop] |= is_repeat
+                    unmatched -= int(is_repeated.sum())
+                if unmatched:
+                    by_value.missed(unmatched)
     return found
-
-
-def matches(
-    times: Int64s, column: Column, other_times: Int64s, other_column: Column
-) -> tuple[Bools, Bools]:
-    """Compare two sorted sets of samples. Return for each sample whether the other set has it."""
-    if np.array_equal(times, other_times) and column.to_bytes() == other_column.to_bytes():
-        return np.ones(len(times), bool), np.ones(len(times), bool)  # as for a file sent twice
-    own, others = _shared(times, other_times), _shared(other_times, times)
-    found, other_found = np.zeros(len(times), bool), np.zeros(len(other_times), bool)
-    if len(own):
-        values = join_columns([column.take(own), other_column.take(others)])
-        kinds = _kinds(np.concatenate([times[own], other_times[others]]), values)
-        ours, theirs = kinds[: len(own)], kinds[len(own) :]
-        found[own], other_found[others] = np.isin(ours, theirs), np.isin(theirs, ours)
-    return found, other_found
-
-
-def in_earlier_frame(times: Int64s, column: Column, frames: Int64s) -> Bools:
-    """Return for each of some sorted samples whether an earlier frame has one like it."""
-    found, same = np.zeros(len(times), bool), times[1:] == times[:-1]
-    if same.any():
-        tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
-        kinds = _kinds(times[tied], column.take(tied))
-        _, firsts = np.unique(kinds, return_index=True)
-        found[tied] = frames[tied] > frames[tied][firsts][kinds]
-    return found
-
-
-def _shared(times: Int64s, others: Int64s) -> Int64s:
-    """Return the indices of the times that are among the others."""
-    return np.flatnonzero(others[others.searchsorted(times).clip(max=len(others) - 1)] == times)
-
-
-def _kinds(times: Int64s, column: Column) -> Int64s:
-    """Number the samples from 0 on. Those with equal times and values get the same number."""
-    values = _value_keys(column)
-    order = np.lexsort((values, times))
-    times, values = times[order], values[order]
-    kinds = np.empty(len(times), np.int64)
-    kinds[order] = np.append(0, ((times[1:] != times[:-1]) | (values[1:] != values[:-1])).cumsum())
-    return kinds
-
-
-def _value_keys(column: Column) -> NDArray[Any]:
-    """Return an integer for each sample, which is the same for equal values."""
-    if isinstance(column, Strings):
-        values = column.values(0, 0, len(column)).tolist()
-    else:
-        rows = np.ascontiguousarray(column.array[0]).reshape(len(column), -1)
-        rows = rows.view(rows.real.dtype) if rows.dtype.kind == "c" else rows
-        if rows.dtype.kind == "f":
-            rows = np.where(np.isnan(rows), rows.dtype.type("nan"), rows)
-        if (size := column.type.nbytes) in (1, 2, 4, 8):
-            return rows.view(f"u{size}")[:, 0]
-        values = [row.tobytes() for row in rows]
-    numbers: dict[object, int] = {}
-    return np.array([numbers.setdefault(value, len(numbers)) for value in values])

@@ -13,8 +13,9 @@ import numpy as np
 from rbnb.model.column import Column
 from rbnb.model.errors import Damaged
 from rbnb.model.times import Int64s
+from rbnb.store.late.comparison import Bools, matches
 from rbnb.store.late.lookup import fragments_near
-from rbnb.store.late.repeats import Bools, matches
+from rbnb.store.late.search import Search
 from rbnb.store.layers.fragment import Fragment
 from rbnb.store.layers.samples import FramedSamples
 from rbnb.store.ring.channel_view import ChannelView
@@ -31,29 +32,31 @@ class Replacement(NamedTuple):
 def replacement(
     view: ChannelView,
     frames: Int64s,
-    lows: Int64s,
-    highs: Int64s,
+    search: Search,
     times: Int64s,
     column: Column,
     converts: bool,
 ) -> Replacement:
     """Compare replacing frames with a channel.
 
-    The frames are given by their numbers in the block, and their first and last times. `times` and
-    `column` are all their samples, sorted. If they are in another unit, `converts` is true, and
-    none of them is a repeat.
+    The frames are given by their numbers in the block, and the search from their first to their
+    last times. `times` and `column` are all their samples, sorted. If they are in another unit,
+    `converts` is true, and none of them is a repeat.
     """
-    order = lows.argsort(kind="stable")
-    frames, lows, highs = frames[order], lows[order], highs[order]
+    order = search.lows.argsort(kind="stable")
+    frames, lows, highs = frames[order], search.lows[order], search.highs[order]
     overlaps = lows[1:] <= np.maximum.accumulate(highs)[:-1]
     tangled = np.append(overlaps, False) | np.append(False, overlaps)
     # Frames that overlap each other are rare. Each simply gets a span, up to its own number.
     spans = [*zip(*(each[tangled].tolist() for each in (lows, highs, frames)), strict=True)]
     replacing = frames[tangled]
-    frames, lows, highs = frames[~tangled], lows[~tangled], highs[~tangled]
+    surveyed = search.possible[order] & ~tangled
+    frames, lows, highs = frames[surveyed], lows[surveyed], highs[surveyed]
     if not len(frames):
         return Replacement(spans, frames, replacing)
     survey = _Survey(view, lows, highs, times, column)
+    for count in survey.missed:
+        search.missed(count)
     unchanged = survey.unchanged() & (not converts)
     hiding = np.flatnonzero(survey.holds & ~unchanged)
     # Two frames cannot share a span if anything that must stay visible lies between them.
@@ -77,9 +80,14 @@ class _Survey:
         self._is_stored = np.zeros(len(times), bool)  # for each new sample
         self._shared_times = times[1:][times[1:] == times[:-1]]  # those of several new samples
         self._at_shared_times = list[FramedSamples]()  # the visible samples there
-        for fragment, touches in fragments_near(view, lows, highs):
+        self.missed = list[int]()  # the sizes of the fragments that had no sample within a frame
+        # The newest come first, so that those which they have replaced can be passed over.
+        near = sorted(fragments_near(view, lows, highs), key=lambda each: -each[0].last_frame)
+        for fragment, touches in near:
             if not touches:
                 self.holds_before[highs.searchsorted(fragment.first_time)] = True
+                continue
+            if self._adds_nothing(view, fragment):
                 continue
             try:
                 self._note(view, fragment)
@@ -112,6 +120,16 @@ class _Survey:
         theirs = partners[paired], stored.column.take(paired)
         self._is_stored[own] = matches(own, self._column.take(own), *theirs)[0]
 
+    def _adds_nothing(self, view: ChannelView, fragment: Fragment) -> bool:
+        """Return whether a fragment is hidden here, and lies where samples are known to be held."""
+        if not (mask := view.scope.mask):
+            return False
+        lows, highs = self._lows, self._highs
+        low, high = max(fragment.first_time, int(lows[0])), min(fragment.last_time, int(highs[-1]))
+        start, stop = int(highs.searchsorted(low)), int(lows.searchsorted(high, "right"))
+        known = self.holds[start:stop].all() and self.holds_before[max(start, 1) : stop + 1].all()
+        return bool(known) and fragment.last_frame < mask.bounds(low, high)[0]
+
     def _note(self, view: ChannelView, fragment: Fragment) -> None:
         lows, highs, times = self._lows, self._highs, self._times
         low, high = int(lows[0]), int(highs[-1])
@@ -119,6 +137,7 @@ class _Survey:
         for samples in held:
             places, is_within = self._places(samples.timing.times)
             self.holds[places[is_within]] = self.holds_before[places[~is_within]] = True
+            self.missed += [] if is_within.any() else [len(samples)]
         for samples in view.read(fragment, low, high) if view.scope.mask else held:
             places, is_within = self._places(stored_times := samples.timing.times)
             np.add.at(self._visible, places[is_within], 1)

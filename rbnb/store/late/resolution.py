@@ -1,9 +1,9 @@
 """Resolving new frames: leaving out repeats, and working out what to hide and to relabel."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -14,8 +14,12 @@ from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, InvalidFrame, with_hint
 from rbnb.model.frame_layout import as_array
 from rbnb.model.times import MAX_TIME, MIN_TIME, Int64s, format_time
-from rbnb.store.late.repeats import Bools, in_earlier_frame, stored_already
+from rbnb.store.late.comparison import Bools, in_earlier_frame
+from rbnb.store.late.index_cache import IndexCache
+from rbnb.store.late.lookup import fragments_near, has_time_in
+from rbnb.store.late.repeats import stored_already
 from rbnb.store.late.replacement import replacement
+from rbnb.store.late.search import Search
 from rbnb.store.ring.catalog import Catalog
 from rbnb.store.ring.channel_view import ChannelView
 from rbnb.store.ring.hidden import HiddenRange
@@ -71,7 +75,11 @@ class Resolution(NamedTuple):
 
 
 def resolve(
-    block: Block, policy: LatePolicy, view: RingView, copied: Sequence[HiddenRange] = ()
+    block: Block,
+    policy: LatePolicy,
+    view: RingView,
+    indexes: IndexCache,
+    copied: Sequence[HiddenRange],
 ) -> Resolution:
     """Resolve a block whose frames are each sorted.
 
@@ -85,7 +93,10 @@ def resolve(
             # Channels stay together if they keep the same samples, as they usually do.
             groups: dict[bytes, tuple[Bools, list[str]]] = {}
             strictly = policy.compares_newest([track], catalog)
-            comparison = _Comparison(track, newest, policy.mode, replacing, strictly=strictly)
+            search = partial(Search, indexes, view, track.names)
+            comparison = _Comparison(
+                track, newest, policy.mode, replacing, search, strictly=strictly
+            )
             for name in track.names:
                 unit = policy.declared[name].unit if name in policy.declared else None
                 is_repeat, own_spans = comparison.compare(view.channel(name), unit)
@@ -113,8 +124,16 @@ class _Comparison:
     """Compares the channels of one new track with the ring. They all have the same newest time."""
 
     def __init__(
-        self, track: Track, newest: int, mode: LateMode, replacing: Bools, *, strictly: bool
+        self,
+        track: Track,
+        newest: int,
+        mode: LateMode,
+        replacing: Bools,
+        search: Callable[[Int64s, Int64s], Search],
+        *,
+        strictly: bool,
     ) -> None:
+        self._begin_search = search
         self._track, self._mode, self._replacing = track, mode, replacing
         self._places = Block(0, 0, [track]).places
         self._lows, self._highs = track.frame_times()
@@ -141,15 +160,13 @@ class _Comparison:
         if self._mode is LateMode.REPLACE:
             numbers = as_array(layout.frames)
             converts = unit is not None and _other_unit(view, unit, *self._track.timing.limits)
-            found = replacement(
-                view, numbers, self._lows, self._highs, times, column, bool(converts)
-            )
+            found = replacement(view, numbers, self._search, times, column, bool(converts))
             self._replacing[found.replacing] = True
             return np.isin(numbers, found.unchanged).repeat(layout.counts), found.spans
         if self._mode is LateMode.COPY:
-            is_repeat = stored_already(view, times, column)
+            is_repeat = stored_already(view, column, self._search)
         else:
-            is_repeat = stored_already(view.with_hidden(), times, column)
+            is_repeat = stored_already(view.with_hidden(), column, self._search)
             is_repeat |= in_earlier_frame(times, column, frames)
         if order is not None:
             is_repeat[order] = is_repeat.copy()
@@ -162,9 +179,18 @@ class _Comparison:
         """
         if not self._overlaps:
             with suppress(Damaged):
-                low, high = int(self._lows[0]), int(self._highs[-1])
-                return view.with_hidden().first_from(low, until=high) is None
+                whole = self._lows[:1], self._highs[-1:]
+                near = fragments_near(view, *whole)
+                return not any(has_time_in(each.read_timing(), *whole) for each, _ in near)
         return False
+
+    @cached_property
+    def _search(self) -> Search:
+        """The search for what a frame would replace, or else for each of the sorted samples."""
+        if self._mode is LateMode.REPLACE:
+            return self._begin_search(self._lows, self._highs)
+        _, times, _ = self._sorted
+        return self._begin_search(times, times)
 
     @cached_property
     def _sorted(self) -> tuple[Int64s | None, Int64s, Int64s]:

@@ -12,6 +12,7 @@ from rbnb.store.archive import keys
 from rbnb.store.changes.change import ChangeContext
 from rbnb.store.compaction import compactor, consolidation
 from rbnb.store.compaction.compactor import Compactor
+from rbnb.store.late.index_cache import IndexCache
 from tests.processes import until
 from tests.store.archives import LAB, at, flip, records, store_of, values
 
@@ -36,7 +37,9 @@ def layers(server, name):
 
 
 def test_closing_just_as_it_wakes_does_not_hang():
-    running = Compactor(SimpleNamespace(rings={}), logging.getLogger(), compress=True)
+    running = Compactor(
+        SimpleNamespace(rings={}), IndexCache(0), logging.getLogger(), compress=True
+    )
     closer, clear = threading.Thread(target=running.close, daemon=True), running._woken.clear
     has_woken, wake = threading.Event(), running._woken.set
 

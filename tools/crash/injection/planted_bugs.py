@@ -83,7 +83,8 @@ def torn_replace() -> None:
     def submit(method: Hook, store: LocalStore, change: Change) -> Any:
         if isinstance(change, Append) and change.name == CORRECTED and change.block:
             with store.snapshot() as snapshot:
-                resolved = change.resolved(snapshot.rings[CORRECTED], snapshot.view_of)
+                ring = snapshot.rings[CORRECTED]
+                resolved = change.resolved(ring, snapshot.view_of, store.sample_indexes)
             if resolved.hidden:
                 writer = change.expected
                 method(store, replace(resolved, block=None, writer=writer, repeats=0)).exception()
