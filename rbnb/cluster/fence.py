@@ -108,8 +108,8 @@ def after_renames(ring: Ring | None, premise: Premise) -> Ring | None:
     The first entry that knows of a rename closes the writer's session, which goes on under the old
     name. Servers hear of a rename at different moments, so it cannot be closed then.
     """
-    if ring and ring.writer and premise.renames > ring.annotations.get("renames", 0):
-        return ring._replace(writer=WriterState.decode(ring.writer)._replace(closed=True).encode())
+    if ring and premise.renames > ring.annotations.get("renames", 0):
+        return ring.without_writer()
     return ring
 
 

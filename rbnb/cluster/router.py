@@ -145,16 +145,24 @@ class ClusterRouter(Router):
         waits = isinstance(window, pb.WindowRequest) and window.wait > 0
         if concerned:
             await self._store.refresh(reaches)
-        if method == "Write" and first.open.ring_id in self._store.directory.former_names:
-            # The renamed ring knows which of a returning session's frames it has.
-            ids = self._store.directory.ids
-            await self._store.refresh(lambda name: ids.get(name) == first.open.ring_id)
+        if method == "Write":
+            await self._refresh_renamed(first.open)
         if concerned and (waits or method in ("Write", "Subscribe", "Monitor")):
             self._check_position(first.start if method == "Monitor" else first, reaches)
             with self._store.following(reaches):
                 yield
         else:
             yield
+
+    async def _refresh_renamed(self, opening: pb.Open) -> None:
+        """Refresh the renamed rings that may have some of a returning session's frames."""
+        ids, former_names = self._store.directory.ids, self._store.directory.former_names
+        if opening.resumes:
+            renamed = {each for each, names in former_names.items() if opening.source in names}
+        else:
+            renamed = former_names.keys() & {opening.ring_id}
+        if renamed:
+            await self._store.refresh(lambda name: ids.get(name) in renamed)
 
     def _check_position(self, request: Any, reaches: Callable[[str], bool]) -> None:
         """Have a sink try again if its position lies beyond the replica's end.

@@ -79,4 +79,4 @@ from rbnb.store.ring.table import RingTable
 from rbnb.store.ring.view import RingView
 from rbnb.store.snapshot import Snapshot
 from rbnb.store.summary.summary import MAX_SUMMARIZED_NUMBERS
-from rbnb.store.writer_state import Claim, WriterState
+from rbnb.store.writer_state import Advance, Claim, WriterState

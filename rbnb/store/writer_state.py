@@ -1,13 +1,19 @@
 """Which session writes a ring, and how far it has got.
 
 The writer state is committed together with the frames. So after any crash, a source that reconnects
-learns exactly which of its frames are stored, and none is lost or stored twice.
+learns exactly which of its frames are stored, and none is lost or stored twice. For the
+same reason, a ring keeps the `Sequences` of the sessions that do not have its lease.
 """
 
 import json
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+# For each session that has written a ring without its lease, or has lost it to a rename, and has
+# not closed: its id, and its number for its next frame. The latest to write is last.
+Sequences: TypeAlias = tuple[tuple[str, int], ...]
+_MAX_SEQUENCES = 32  # a cluster's logs depend on this number
 
 
 class Displaced(NamedTuple):
@@ -74,6 +80,23 @@ class WriterState(NamedTuple):
             closed=claim.closed,
             displaced=tuple(others[max(len(others) - claim.remembers, 0) :]),
         )
+
+
+class Advance(NamedTuple):
+    """How an append moves a session's entry in a ring's `Sequences`."""
+
+    session: str
+    first: int
+    end: int | None  # None as the session closes
+
+    def is_stale(self, sequences: Sequences) -> bool:
+        """Return whether another connection of the session has stored some of these frames."""
+        return dict(sequences).get(self.session, 0) > self.first
+
+    def applied(self, sequences: Sequences) -> Sequences:
+        others = tuple(each for each in sequences if each[0] != self.session)
+        own = () if self.end is None else ((self.session, self.end),)
+        return (others + own)[-_MAX_SEQUENCES:]
 
 
 @lru_cache(maxsize=4096)

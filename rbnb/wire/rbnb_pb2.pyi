@@ -161,7 +161,7 @@ class WriteRequest(_message.Message):
     def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., close: _Optional[_Union[Close, _Mapping]] = ..., clock: _Optional[_Union[ClockReport, _Mapping]] = ...) -> None: ...
 
 class Open(_message.Message):
-    __slots__ = ("source", "session", "limits", "takeover", "ring_id", "wait", "mirror", "append", "skips", "asked_before", "leaseless", "backfill")
+    __slots__ = ("source", "session", "limits", "takeover", "ring_id", "wait", "mirror", "append", "skips", "asked_before", "leaseless", "backfill", "resumes")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
@@ -174,6 +174,7 @@ class Open(_message.Message):
     ASKED_BEFORE_FIELD_NUMBER: _ClassVar[int]
     LEASELESS_FIELD_NUMBER: _ClassVar[int]
     BACKFILL_FIELD_NUMBER: _ClassVar[int]
+    RESUMES_FIELD_NUMBER: _ClassVar[int]
     source: str
     session: str
     limits: Limits
@@ -186,7 +187,8 @@ class Open(_message.Message):
     asked_before: bool
     leaseless: bool
     backfill: bool
-    def __init__(self, source: _Optional[str] = ..., session: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., takeover: bool = ..., ring_id: _Optional[str] = ..., wait: _Optional[int] = ..., mirror: _Optional[_Union[Mark, _Mapping]] = ..., append: bool = ..., skips: bool = ..., asked_before: bool = ..., leaseless: bool = ..., backfill: bool = ...) -> None: ...
+    resumes: bool
+    def __init__(self, source: _Optional[str] = ..., session: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., takeover: bool = ..., ring_id: _Optional[str] = ..., wait: _Optional[int] = ..., mirror: _Optional[_Union[Mark, _Mapping]] = ..., append: bool = ..., skips: bool = ..., asked_before: bool = ..., leaseless: bool = ..., backfill: bool = ..., resumes: bool = ...) -> None: ...
 
 class Mark(_message.Message):
     __slots__ = ("source", "lineage", "ring_id", "channels", "mirror", "next_frame", "not_before", "lost", "breaks", "lag_frames", "lag", "as_of", "limits", "correction_cursor", "selection")

@@ -128,6 +128,17 @@ def test_a_replica_from_a_checkpoint_knows_of_the_rename(server, eager_purges):
     assert replica_of(server.other, "rig") == replica_of(server, "rig")
 
 
+def test_a_replica_from_a_checkpoint_knows_how_far_a_backfill_has_got(server, eager_purges):
+    with rbnb.Source("lab", server, backfill=True) as card, rbnb.Admin(server) as admin:
+        card.flush({"x": 1}, time=1)
+        card.sync()
+        admin.clear("lab")
+        until(lambda: log_state(server, "lab")["messages"] <= 2)
+        assert replica_of(server.other, "lab") == replica_of(server, "lab")
+        ((_, sequence),) = store_of(server.other).rings["lab"].sequences
+    assert sequence == 1
+
+
 @pytest.mark.parametrize("backfill", [False, True], ids=["live", "backfill"])
 def test_a_writer_whose_server_has_not_heard_goes_on_in_a_new_ring(server, monkeypatch, backfill):
     with rbnb.Source("lab", server, backfill=backfill) as source:

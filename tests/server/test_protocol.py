@@ -1,6 +1,7 @@
 """The server as a client in another language meets it: through the proto alone."""
 
 import math
+import queue
 
 import grpc
 import pytest
@@ -94,6 +95,33 @@ def test_a_leaseless_session_stores_nothing_behind_a_refused_append(channel, sin
         write(channel, append(0), append(2, column(dtype="uint16")), append(4), leaseless=True)
     assert write(channel, append(0), leaseless=True) == [2]
     assert stored(sink) == {"x": [(10, 1), (20, 2)]}
+
+
+def test_a_leaseless_append_that_lingers_on_an_old_connection_is_refused(channel, sink):
+    replace = with_fields(append(0), late=pb.LATE_REPLACE)
+    requests = queue.SimpleQueue()
+    requests.put(pb.WriteRequest(open=pb.Open(source="lab", session="one", leaseless=True)))
+    old = rbnb_pb2_grpc.RingsStub(channel).Write(iter(requests.get, None))
+    next(old)
+    assert write(channel, replace, append(2, timing=times(14, 16)), leaseless=True) == [2, 4]
+    requests.put(replace)
+    requests.put(None)
+    with pytest.raises(grpc.RpcError, match="another connection has stored") as caught:
+        next(old)
+    assert caught.value.code() == grpc.StatusCode.UNAVAILABLE
+    assert stored(sink) == {"x": [(10, 1), (14, 1), (16, 2), (20, 2)]}
+
+
+def test_a_ring_remembers_the_last_leaseless_sessions_that_have_not_closed(channel):
+    def sequence_found(session, *requests):
+        opening = pb.WriteRequest(open=pb.Open(source="lab", session=str(session), leaseless=True))
+        first, *_ = rbnb_pb2_grpc.RingsStub(channel).Write(iter([opening, *requests]))
+        return first.opened.sequence
+
+    for session in range(33):
+        sequence_found(session, append(0))
+    sequence_found(32, pb.WriteRequest(close=pb.Close()))
+    assert [*map(sequence_found, range(33))] == [0, *[2] * 31, 0]
 
 
 BAD_APPENDS = {

@@ -85,15 +85,13 @@ def bursts(seed: object) -> Iterator[list[Step]]:
 
 def _frames(rng: random.Random, numbers: Iterator[int], recent: list[Step]) -> Iterator[Step]:
     """Yield a burst of frames from the live writer or from a backfill."""
-    backfill, has_replaced = rng.random() < 0.35, False
+    backfill = rng.random() < 0.35
     for _ in range(rng.choice([1, 1, 2, 3, 6])):
         number, draw = next(numbers), rng.random()
         if draw < 0.15 and recent:
             step = rng.choice(recent)._replace(number=number, action=Action.MERGE)
-        # A backfill that resent two overlapping replaces would store them again, to the same
-        # effect.
-        elif draw < 0.35 and not (backfill and has_replaced):
-            step, has_replaced = _new_frame(rng, number, Action.REPLACE, late=True), True
+        elif draw < 0.35:
+            step = _new_frame(rng, number, Action.REPLACE, late=True)
         else:
             step = _new_frame(rng, number, Action.MERGE, late=backfill or draw < 0.6)
         yield step._replace(backfill=backfill)

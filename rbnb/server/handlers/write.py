@@ -9,8 +9,8 @@ An append takes these steps:
 - The store checks its types, resolves any late frames against the ring, and commits it.
 - `write_acks` acknowledges it.
 
-A leaseless session writes beside the ring's writer. The ring stores no number for it, so its resent
-frames are recognised only as repeats.
+A leaseless session writes beside the ring's writer. The ring stores its number too, but apart from
+the writer state. Passing over repeats would not do: a resent replace would hide what came after it.
 """
 
 import asyncio
@@ -52,6 +52,7 @@ from rbnb.server.mirroring.destination import (
 )
 from rbnb.server.rpc.call import ServerCall
 from rbnb.store import (
+    Advance,
     Append,
     LateMode,
     LatePolicy,
@@ -83,6 +84,8 @@ async def write(
     """
     # An in-process session usually lasts for one HTTP request: too many to log.
     log = call.hub.log.debug if call.local else call.hub.log.info
+    if not 0 < len(request.open.session.encode()) <= _MAX_SESSION_BYTES:
+        raise InvalidArgument(f"a session id has from 1 to {_MAX_SESSION_BYTES} bytes")
     if request.open.leaseless or request.open.backfill:
         return await _write_leaseless(registry, call, request.open, source, log)
     ring, is_mirror = call.hub.rings.get(source), request.open.HasField("mirror")
@@ -147,8 +150,6 @@ async def _claim(
 ) -> Lease:
     """Get the source's lease: by taking it over if that is allowed, and else by waiting for it."""
     session = request.session
-    if not 0 < len(session.encode()) <= _MAX_SESSION_BYTES:
-        raise InvalidArgument(f"a session id has from 1 to {_MAX_SESSION_BYTES} bytes")
     wait = request.wait / SECOND if request.HasField("wait") else transport.LEASE_SECONDS
     wait = min(wait, transport.LEASE_SECONDS)
     if ring and _is_returning(request, ring):
@@ -218,6 +219,9 @@ class _WriteSession:
         assert ring is not None
         self._ring_id, self._stored_state = ring.id, ring.writer if lease else b""
         self._state = WriterState.decode(self._stored_state)
+        known = 0 if self._is_mirror else self._known_sequence(ring)
+        if known > (self._state.sequence or 0):
+            self._state = self._state._replace(sequence=known, ring_id=ring.id)
         self._metadata = SessionMetadata(ring, leaseless=not lease)
         mark = (decode_mark(self._state) or pb.Mark()) if self._is_mirror else None
         if mark is not None:
@@ -230,7 +234,7 @@ class _WriteSession:
                 for name, each in ring.catalog.channels.items()
             ],
             last_times=await _newest_times(self._hub, ring),
-            sequence=self._state.sequence or self._sequence_before_rename(),
+            sequence=self._state.sequence,
             arrival=ring.clock.last.wall,
             **clock_fields(self._hub.clock.read()),
             warnings=before.limits.grown(limits)[1] if before else (),
@@ -242,17 +246,18 @@ class _WriteSession:
         del ring, before
         await self._call.send(pb.WriteReply(opened=opened))
 
-    def _sequence_before_rename(self) -> int | None:
-        """Return how far the session got in its last ring, if that has another name now.
+    def _known_sequence(self, ring: Ring) -> int:
+        """Return how far the session has got, in this ring or in one that had its name before.
 
-        Otherwise the frames whose acks were lost would be stored in both rings.
+        Otherwise the frames whose acks were lost at a rename would be stored in both rings.
         """
         opening = self._opening
-        if self._lease and not self._is_mirror and opening.ring_id not in ("", self._ring_id):
-            for ring in self._hub.rings.values():
-                if ring.id == opening.ring_id and self._source in ring.former_names:
-                    return WriterState.decode(ring.writer).sequence_of(opening.session)
-        return None
+        known = ring.sequence_of(opening.session)
+        is_new = not (opening.ring_id or opening.resumes)
+        if is_new or (known and opening.ring_id == ring.id):  # these are spared the search
+            return known
+        renamed = (each for each in self._hub.rings.values() if self._source in each.former_names)
+        return max([known, *(each.sequence_of(opening.session) for each in renamed)])
 
     async def run(self) -> bool:
         """Serve the call. Return True if the client closed the session, False if it just left."""
@@ -299,7 +304,7 @@ class _WriteSession:
 
         `sequence` is the number of the next frame that the ring expects from the session. Frames
         with a lower number are resent ones. A higher number is a gap, which is allowed only if the
-        ring was restored from a backup or the session has announced that it skips frames.
+        ring was restored from a backup, or the session is leaseless or has said that it skips.
         """
         first, block, channels, mirror, allow_future, late, defer_ack = append
         if block and not allow_future:
@@ -314,12 +319,12 @@ class _WriteSession:
                     self._source,
                     first - sequence,
                 )
-            elif not self._opening.skips:
+            elif self._lease and not self._opening.skips:
                 raise InvalidFrame(f"an append starts at frame {first}, not at {sequence}")
             sequence = first
         if block is not None:  # drop the resent frames, which the ring has already
             block = block.slice(sequence) if block.end > sequence else None
-        sequence = block.end if block else sequence
+        start, sequence = sequence, block.end if block else sequence
         if sequence == self._state.sequence and not (channels or mirror):
             return PendingAck(None, sequence, 0, defer_ack)  # there is nothing new to store
         store, expected = self._hub.store, self._stored_state
@@ -349,11 +354,23 @@ class _WriteSession:
             and store.append_now(self._source, block, expected, writer, policy)
         ):
             return PendingAck(None, sequence, 0, defer_ack)
-        ring_id = "" if self._lease else self._ring_id
         change = Append(
-            self._source, expected, writer, ring_id, policy, periods, block=block, channels=changes
+            self._source,
+            expected,
+            writer,
+            "" if self._lease else self._ring_id,
+            policy,
+            periods,
+            advance=self._advance(start, sequence),
+            block=block,
+            channels=changes,
         )
         return self._submit(change, sequence, defer_ack)
+
+    def _advance(self, first: int, end: int | None) -> Advance | None:
+        """Return what the ring must note of a leaseless session. A local one never resends."""
+        is_noted = not (self._lease or self._call.local)
+        return Advance(self._opening.session, first, end) if is_noted else None
 
     def _submit(self, change: Append, sequence: int, defer_ack: bool) -> PendingAck:
         refusal = self._hub.refusal_of(self._hub.store.submit(change))
@@ -383,9 +400,13 @@ class _WriteSession:
         outcome, displaced = await self._acks.send(), self._displaced
         if isinstance(outcome, BaseException):
             raise displaced.result() if displaced.done() else outcome
-        if outcome and self._lease and not self._call.local:
-            closed = self._state._replace(closed=True).encode()
-            done = self._hub.store.submit(Append(self._source, self._stored_state, closed))
+        if outcome and not self._call.local and (self._lease or self._state.sequence is not None):
+            if advance := self._advance(self._state.sequence or 0, None):
+                closing = Append(self._source, ring_id=self._ring_id, advance=advance)
+            else:
+                closed = self._state._replace(closed=True).encode()
+                closing = Append(self._source, self._stored_state, closed)
+            done = self._hub.store.submit(closing)
             # The ring may be full or renamed. At worst, the next writer waits out the lease.
             with suppress(StorageFull, Unreachable):
                 await asyncio.wrap_future(done)

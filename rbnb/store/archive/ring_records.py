@@ -113,6 +113,7 @@ def read_saved_ring(transaction: lmdb.Transaction, number: int) -> SavedRing:
         has_wrapped=head.get("wrapped", False),
         sealed_time_bytes=head.get("time_bytes", 0),
         writer=bytes.fromhex(head["writer"]),
+        sequences=tuple(map(tuple, head.get("sequences", ()))),
         catalog=catalog._replace(extents=extents),
         cache=Cache(head["end"]),
         annotations={name: head[name] for name in _ANNOTATIONS if name in head},
@@ -198,6 +199,7 @@ def changed_records(ring: Ring, saved: Ring | None) -> Iterator[tuple[bytes, obj
     optional = _unless_empty(
         counts_times=limits.counts_times,
         former_names=ring.former_names,
+        sequences=ring.sequences,
         corrections=bool(ring.corrections),
         spans=hidden.next_number and (len(hidden.spans), hidden.next_number),
         late_times=catalog.late and _late_times(ring),

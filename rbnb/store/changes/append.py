@@ -15,6 +15,7 @@ from rbnb.store.ring.hidden import HiddenRange
 from rbnb.store.ring.metadata import ALWAYS, Period
 from rbnb.store.ring.ring import Correction, Ring
 from rbnb.store.ring.view import RingView
+from rbnb.store.writer_state import Advance
 
 
 @dataclass(slots=True)
@@ -49,7 +50,7 @@ class Append(Change):
 
     It is refused unless the ring's writer state equals `expected`. This check keeps out a writer
     that has been displaced, and stops the appends that were queued behind a refused one. A
-    leaseless session has no writer state, and gives the `ring_id` instead.
+    leaseless session has no writer state, and gives the `ring_id` and its `advance` instead.
 
     Each frame of the block must be sorted. Late frames are first `resolved` against the ring. A
     cluster does that before it logs the append, since its servers may not all hold the same past.
@@ -66,6 +67,7 @@ class Append(Change):
     hidden: Sequence[HiddenRange] = ()
     copying: Copying | None = None  # set for a mirror, whose `channels` need no `periods`
     repeats: int = 0  # that resolving has left out
+    advance: Advance | None = None  # None too for a leaseless session that never resends
     report: AppendReport = field(default_factory=AppendReport, compare=False)
 
     @property
@@ -88,6 +90,8 @@ class Append(Change):
         if self.channels or self.repeats or self.hidden:
             ring = self._described(ring)._replace(repeats=ring.repeats + self.repeats)
             ring = hiding(ring, self.hidden, self.now)
+        if self.advance:
+            ring = ring._replace(sequences=self.advance.applied(ring.sequences))
         writer = ring.writer if self.ring_id else self.writer
         if self.block is None:
             return ring._replace(writer=writer)
@@ -125,6 +129,7 @@ class Append(Change):
             "hidden": self.hidden,
             "copying": self.copying,
             "repeats": self.repeats,
+            "advance": self.advance,
         }
         record = {"after": self.expected.decode(), "writer": self.writer.decode()}
         return {**record, **{name: value for name, value in optional.items() if value}}
@@ -141,6 +146,7 @@ class Append(Change):
             "hidden": [HiddenRange(*each) for each in record.get("hidden", ())],
             "copying": Copying.from_record(record["copying"]) if "copying" in record else None,
             "repeats": record.get("repeats", 0),
+            "advance": Advance(*record["advance"]) if "advance" in record else None,
         }
 
     def _writable(self, ring: Ring | None) -> Ring:
@@ -149,6 +155,8 @@ class Append(Change):
             raise Unreachable(f"ring {self.name!r} was deleted or renamed")
         if not self.ring_id and ring.writer != self.expected:
             raise taken_over(self.name)
+        if self.advance and self.advance.is_stale(ring.sequences):
+            raise Unreachable(f"another connection has stored these frames in {self.name!r}")
         return ring
 
     def _described(self, ring: Ring) -> Ring:

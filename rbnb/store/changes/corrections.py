@@ -11,7 +11,6 @@ from rbnb.store.ring.corrections import corrected, hiding, new_spans
 from rbnb.store.ring.hidden import HiddenRange, HiddenSpans, StoredSpan
 from rbnb.store.ring.metadata import Period
 from rbnb.store.ring.ring import Ring
-from rbnb.store.writer_state import WriterState
 
 MAX_FORMER_NAMES = 8
 
@@ -119,7 +118,5 @@ class RenameRing(_Correction):
         ring = self._existing(ring)
         if self.new_name in context.rings:
             raise InvalidArgument(f"source {self.new_name!r} exists already")
-        # Its writer goes on under the old name, so the next one need not wait for it.
-        writer = ring.writer and WriterState.decode(ring.writer)._replace(closed=True).encode()
         former_names = (*ring.former_names[1 - MAX_FORMER_NAMES :], ring.name)
-        return ring._replace(name=self.new_name, writer=writer, former_names=former_names)
+        return ring.without_writer()._replace(name=self.new_name, former_names=former_names)

@@ -38,6 +38,7 @@ from rbnb.store.ring.stored_block import (
 )
 from rbnb.store.ring.stored_form import to_stored
 from rbnb.store.summary.tree import SummaryTreeWriter
+from rbnb.store.writer_state import Advance, Sequences, WriterState
 from rbnb.system.clocks import ClockReading
 
 # The tail (a ring's newest, small blocks) is merged into one sealed block at this size. The size is
@@ -96,6 +97,7 @@ class Ring(NamedTuple):
     has_wrapped: bool = False  # a limit has dropped frames since it was last resized or cleared
     clock: ArrivalClock = ArrivalClock()
     writer: bytes = b""  # an encoded `WriterState`, committed with the frames
+    sequences: Sequences = ()  # of its other sessions, likewise
     catalog: Catalog = Catalog()
     cache: Cache = Cache(0)
     # Its summaries and its late layers, if it has no archive.
@@ -125,6 +127,23 @@ class Ring(NamedTuple):
     def is_copy(self) -> bool:
         """Whether its writer state has a mirror's mark. This is quicker than decoding the state."""
         return b', "mirror": "' in self.writer
+
+    def sequence_of(self, session: str) -> int:
+        """Return the number of a session's next frame, or 0 if the ring does not know it."""
+        leased = WriterState.decode(self.writer).sequence_of(session)
+        return max(leased or 0, dict(self.sequences).get(session, 0))
+
+    def without_writer(self) -> "Ring":
+        """Return the ring after a rename, when the next writer need not wait for the present one.
+
+        That one goes on under the old name, and may yet ask which of its frames are stored here.
+        """
+        state, sequences = WriterState.decode(self.writer), self.sequences
+        if state.closed:
+            return self
+        if state.sequence and not state.mirror:
+            sequences = Advance(state.session, 0, state.sequence).applied(sequences)
+        return self._replace(writer=state._replace(closed=True).encode(), sequences=sequences)
 
     @property
     def is_unused(self) -> bool:

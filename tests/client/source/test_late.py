@@ -206,7 +206,7 @@ def test_a_backfill_whose_acks_were_lost_stores_each_sample_once(relay, source, 
             until(lambda: sink.channels("lab/x") and len(values(sink)) > number)  # noqa: B023
             relay.cut()
             card.sync()
-    assert (values(sink), card.repeats) == ([3, 2, 1, 0], 4)
+    assert (values(sink), card.repeats) == ([3, 2, 1, 0], 0)
 
 
 def test_a_replace_that_is_resent_does_not_hide_what_was_merged_after_it(relay, source, sink):

@@ -86,8 +86,8 @@ def torn_replace() -> None:
                 ring = snapshot.rings[CORRECTED]
                 resolved = change.resolved(ring, snapshot.view_of, store.sample_indexes)
             if resolved.hidden:
-                writer = change.expected
-                method(store, replace(resolved, block=None, writer=writer, repeats=0)).exception()
+                span = replace(resolved, block=None, repeats=0, advance=None)
+                method(store, replace(span, writer=change.expected)).exception()
         return method(store, change)
 
 

@@ -1,8 +1,7 @@
 """The source's side of the Write call: what to send and resend, and what each reply means.
 
 - Each call starts with the reply `opened`, which says how many of the session's frames are stored.
-  Only the rest are sent again, so no frame is lost or stored twice. The server keeps no such count
-  for a backfill, which resends all that has no ack. The server passes over the repeats.
+  Only the rest are sent again, so no frame is lost or stored twice.
 - Changes to channels are sent in their place among the frames. If the server may lack those that it
   has acknowledged, the call begins with their sum.
 - Frames that were queued before a connection are rechecked against what `opened` says of the ring.
@@ -233,6 +232,7 @@ class WriteProtocol:
         """Start on the oldest session that is left."""
         session = self._sessions[0]
         self._open.session, self._open.ring_id = session.id, ""
+        self._open.resumes = len(self._sessions) > 1
         # The first session may create the ring, which must then hold the frames of all sessions.
         # Concatenating their serialised `Limits` messages merges them.
         self._open.limits.ParseFromString(b"".join(each.limits for each in self._sessions))
@@ -307,6 +307,7 @@ class WriteProtocol:
         Returns false if it is the ring of the session's last call, with all that it had then.
         """
         is_other = self._open.ring_id != opened.ring_id
+        # A ring forgets a backfill if very many others write to it meanwhile.
         has_lost = opened.sequence < self._stored and not self._open.backfill
         if is_other and self._open.ring_id:
             log.warning(
@@ -440,11 +441,6 @@ class WriteProtocol:
             self._gather_until = now + min(max(self._pause, _BATCHING.pause(self)), 1)
         return append if append.ranges or append.changes else None
 
-    def _is_replacing(self) -> bool:
-        """Return whether the last frames that were sent replace others, and have no ack yet."""
-        last = next((each for each in reversed(self._in_flight) if each.ranges), None)
-        return last is not None and last.ranges[0][0].late == "replace"
-
     def _add_changes(self, batch: Batch, append: PendingAppend) -> bool:
         """Begin an append with a batch's next changes, and return whether frames may follow."""
         if append.ranges or append.changes:
@@ -470,9 +466,6 @@ class WriteProtocol:
             return True
         if append.ranges and batch.late != append.ranges[0][0].late:
             append.is_cut_short = True
-            return False
-        if self._open.backfill and batch.late != "replace" and self._is_replacing():
-            # If both were resent, the replace would hide these frames, which would then be repeats.
             return False
         room, is_old = self._policy.append_bytes, batch.id <= self._last_old_id
         if append.ranges and (append.size + batch.size > room or is_old != bool(append.recheck)):
