@@ -120,7 +120,7 @@ def test_a_replace_does_not_read_what_earlier_ones_have_hidden(server, sink, rea
 
 def test_an_indexed_sample_that_has_expired_is_stored_again(server, sink, reads):
     frames = jumbled()
-    merge(server, [*frames, *frames[:20]], cache=1, archive=FRAMES)
+    merge(server, [*frames, *jumbled(seed=2)[:30]], cache=1, archive=FRAMES)
     merge(server, [np.array([COUNT]), frames[0], frames[-1]])
     assert sorted(values(sink)) == sorted([*np.delete(frames, 1, 0).flat, COUNT])
 
@@ -135,23 +135,22 @@ def test_an_index_forgets_the_frames_of_a_commit_that_failed(server, sink, reads
             raise failures.pop()
         finish(commit)
 
-    def append(numbers):
+    def append(numbers, expected, writer):
         numbers = np.sort(numbers)
         column = Numbers(("x",), SampleType("float64"), numbers[np.newaxis].astype(float))
         track = Track(FrameLayout.even(1, len(numbers)), Timing([numbers * SECOND]), (column,))
         block = Block(0, 1, [track])
-        return store.submit(Append("lab", ring_id=lab.id, block=block))
+        return store.submit(Append("lab", expected, writer, block=block))
 
     with store._changing:
         monkeypatch.setattr(Commit, "finish", failing)
-        # These share a commit, in which the second indexes the first. Then each is tried alone, the
-        # first fails again, and the second gets its frame's number.
-        append(frames[0])
+        append(frames[0], lab.writer, lab.writer)
         until(store._queue.empty)
-        lost, kept = append(frames[-2]), append([*frames[-1], *frames[5]])
-    assert lost.exception()
-    assert kept.result().end == lab.end + 1
-    merge(server, frames[-2:])
+        # These share a commit, in which the second indexes the first.
+        lost = [append(frames[-2], lab.writer, b"next"), append(frames[-1], b"next", b"next")]
+    assert all(each.exception() for each in lost)
+    # The first of these takes the number of the frame that was indexed, and needs no search.
+    merge(server, [frames[-1][:1], *frames[-2:]])
     assert values(sink) == [*range(COUNT)]
 
 
