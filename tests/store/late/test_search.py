@@ -146,10 +146,10 @@ def test_an_index_forgets_the_frames_of_a_commit_that_failed(server, sink, reads
         monkeypatch.setattr(Commit, "finish", failing)
         append(frames[0], lab.writer, lab.writer)
         until(store._queue.empty)
-        # These share a commit, in which the second indexes the first.
-        lost = [append(frames[-2], lab.writer, b"next"), append(frames[-1], b"next", b"next")]
+        # These share a commit, in which the second indexes the first. That needs no search.
+        lost = [append(frames[-2][:1], lab.writer, b"next"), append(frames[-1], b"next", b"next")]
     assert all(each.exception() for each in lost)
-    # The first of these takes the number of the frame that was indexed, and needs no search.
+    # The first of these takes the number of the frame that was indexed.
     merge(server, [frames[-1][:1], *frames[-2:]])
     assert values(sink) == [*range(COUNT)]
 
