@@ -150,7 +150,7 @@ def test_an_index_forgets_the_frames_of_a_commit_that_failed(server, sink, reads
         lost = [append(frames[-2][:1], lab.writer, b"next"), append(frames[-1], b"next", b"next")]
     assert all(each.exception() for each in lost)
     # The first of these takes the number of the frame that was indexed.
-    merge(server, [frames[-1][:1], *frames[-2:]])
+    merge(server, [frames[-1][:1], frames[-1], frames[-2]])
     assert values(sink) == [*range(COUNT)]
 
 
