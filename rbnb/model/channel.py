@@ -24,6 +24,7 @@ MAX_BLOCK_FRAMES = 1 << 18
 MAX_RUNS = 100_000  # runs of samples at a steady rate, in one frame
 MAX_METADATA_BYTES = 4096
 MAX_VERSIONS = 1_000  # of one channel's metadata
+MIXED_UNIT = "mixed"  # of a stretch of time whose samples have different units
 # The attribute in which `rbnb mqtt` notes its progress. It changes all the time, and says nothing
 # of the samples, so it has no history.
 MQTT_NOTE = "mqtt_packets"

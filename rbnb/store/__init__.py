@@ -48,7 +48,7 @@ from rbnb.store.checking import CheckReport, check_archive
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.forecast import Forecast, forecast_ring, seconds_until_full
 from rbnb.store.interface import CommitListener, Store, StoreStatus
-from rbnb.store.late.resolution import LateMode, LatePolicy
+from rbnb.store.late.policy import LateMode, LatePolicy
 from rbnb.store.local import LocalStore
 from rbnb.store.maintenance.backup import back_up, compact_archive
 from rbnb.store.maintenance.repair import erase_unopened, rebuild_summaries

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 from rbnb.model.block import Block
 from rbnb.store.archive.disk_space import DiskUsage
 from rbnb.store.changes.change import Change
-from rbnb.store.late.resolution import LatePolicy
+from rbnb.store.late.policy import LatePolicy
 from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.table import RingTable
 from rbnb.store.snapshot import Snapshot

@@ -30,7 +30,7 @@ from rbnb.store.changes.change import Change, ChangeContext
 from rbnb.store.compaction.compactor import Compactor
 from rbnb.store.interface import CommitListener, Store, StoreStatus
 from rbnb.store.late.index_cache import IndexCache
-from rbnb.store.late.resolution import LatePolicy
+from rbnb.store.late.policy import LatePolicy
 from rbnb.store.ring.ring import SEAL_BYTES, Ring
 from rbnb.store.ring.table import RingTable
 from rbnb.store.snapshot import Snapshot

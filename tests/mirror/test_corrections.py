@@ -281,6 +281,48 @@ def test_older_data_keeps_its_units_and_its_names(server, home, mirror, admin, c
     assert "'lab/x' was dropped at its origin, but not in the copy: it holds" in said(caplog)
 
 
+@pytest.mark.parametrize("emptied", ["clear", "delete"])
+def test_an_origin_that_starts_over_earlier_in_another_unit(
+    server, home, mirror, admin, meanwhile, emptied
+):
+    put(server, {10: 10, 12: 12, 14: 14, 30: 30}, unit="V")
+    mirror()
+    arrives(home, [10, 12, 14, 30])
+    with meanwhile():
+        getattr(admin, emptied)("lab")
+        put(server, {1: 1}, unit="kN")
+        put(server, {2: 2}, unit="N")
+        put(server, {11: 11, 13: 13})
+        put(server, {20: 20})
+    until(lambda: held(home) == [1, 2, 10, 11, 12, 13, 14, 20, 30])
+    assert units(server, [1, 2, 11, 20]) == ["kN", "N", "N", "N"]
+    assert units(home, [1, 2, 12, 20, 30]) == ["kN", "N", "mixed", "N", "V"]
+    # How far "mixed" reaches depends on which frames have come together.
+    assert {*units(home, [10, 14])} <= {"V", "mixed"}
+    assert {*units(home, [11, 13])} <= {"N", "mixed"}
+
+
+def test_a_channel_is_still_renamed_after_its_origin_was_cleared(server, home, mirror, admin):
+    put(server, {1: 1})
+    mirror()
+    arrives(home, [1])
+    admin.clear("lab")
+    admin.rename("lab/x", "lab/y")
+    arrives(home, [1], "lab/y")
+
+
+def test_a_backfill_relabels_nothing_that_only_the_copy_holds(server, home, mirror, admin):
+    mirror(limits=LimitsRequest(archive=100))
+    for time in (10, 20, 30):
+        put(server, {time: time}, unit="V", cache=1, archive=2)
+        until(lambda time=time: time in held(home))
+    put(server, {15: 15}, unit="kN", backfill=True)
+    put(server, {5: 5}, unit="N", backfill=True)
+    put(server, {40: 40})
+    arrives(home, [5, 10, 15, 20, 30, 40])
+    assert units(home, [5, 10, 15, 20, 30, 40]) == ["N", "V", "kN", "V", "V", "V"]
+
+
 def test_other_data_protects_a_channel_only_while_it_is_held(server, home, mirror, admin):
     write(home, [0], archive=2)
     write(server, [1, 2])

@@ -65,7 +65,7 @@ def _checked_correction(message: pb.Correction) -> Correction:
         subject = channel_name(message.subject)
     elif kind == "unhide":
         subject = _checked_id(message.subject)
-    elif kind != "missed":
+    elif kind not in ("clear", "missed"):
         raise InvalidFrame(f"a correction cannot be of the kind {kind[:40]!r}")
     return Correction(message.number, kind, subject, new_name)
 
@@ -119,13 +119,15 @@ class CopySession:
         self._mark, self._is_unproven = mark, False
         self._note_loss(before, mark)
         if correction and correction.kind in ("rename", "drop"):
-            self._described.pop(correction.subject, None)
+            self._described = {n: c for n, c in self._described.items() if n != correction.subject}
+        if channels:  # a new dict, since appends that are under way refer to the old one
+            self._described = {**self._described, **dict(channels)}
         report, ring = AppendReport(), self._call.hub.rings.get(self._source)
         if ring and hidden and len(ring.hidden.spans) + len(hidden) > MAX_SPANS:
             hidden = hidden[: max(MAX_SPANS - len(ring.hidden.spans), 0)]
             report.warnings = self._warn_of_spans()
         return {
-            "policy": LatePolicy(LateMode.COPY),
+            "policy": LatePolicy(LateMode.COPY, self._described),
             "channels": self._with_lacking(channels, block, ring),
             "hidden": hidden,
             "copying": Copying(
@@ -138,7 +140,6 @@ class CopySession:
         self, channels: Sequence[tuple[str, Channel]], block: Block | None, ring: Ring | None
     ) -> Sequence[tuple[str, Channel]]:
         """Add the descriptions of those of the block's channels that the ring has lost."""
-        self._described.update(channels)
         if ring and ring.catalog.provenance is not self._provenance:
             self._provenance = ring.catalog.provenance
             self._lacking = self._described.keys() - self._provenance.keys()

@@ -9,7 +9,8 @@ from rbnb.store.archive.commit import Commit
 from rbnb.store.archive.disk_space import Purpose
 from rbnb.store.changes.change import Change, ChangeContext
 from rbnb.store.late.index_cache import IndexCache
-from rbnb.store.late.resolution import LatePolicy, resolve
+from rbnb.store.late.policy import LatePolicy
+from rbnb.store.late.resolution import resolve
 from rbnb.store.ring.corrections import corrected_copy, hiding
 from rbnb.store.ring.hidden import HiddenRange
 from rbnb.store.ring.metadata import ALWAYS, Period
@@ -65,7 +66,7 @@ class Append(Change):
     # version 1 this is None, and every change holds for all time.
     periods: Sequence[Period | None] | None = ()
     hidden: Sequence[HiddenRange] = ()
-    copying: Copying | None = None  # set for a mirror, whose `channels` need no `periods`
+    copying: Copying | None = None  # set for a mirror
     repeats: int = 0  # that resolving has left out
     advance: Advance | None = None  # None too for a leaseless session that never resends
     report: AppendReport = field(default_factory=AppendReport, compare=False)
@@ -82,7 +83,7 @@ class Append(Change):
             )
         context.reserve(self.name, self.demand(ring))
         if self.copying:
-            ring = self._corrected(ring, self.copying, context.commit)
+            ring = self._corrected(self._disowned(ring), self.copying, context.commit)
         elif self.ring_id and self.block and ring.is_copy:
             changes = zip(self.channels, self.periods or (), strict=False)
             catalog = ring.catalog.with_foreign(self.block.renumbered(ring.end), changes)
@@ -107,7 +108,7 @@ class Append(Change):
         """Return the append without its repeats, and with all that it hides and relabels."""
         assert self.block and self.policy
         done = replace(self, policy=None)
-        ring = self._described(ring)
+        ring = self._described(self._disowned(ring))
         view = view_of(hiding(ring, self.hidden, self.now))
         found = resolve(self.block, self.policy, view, sample_indexes, self.hidden)
         ring.hidden.check_room(len(found.hidden) - len(self.hidden))
@@ -162,15 +163,24 @@ class Append(Change):
     def _described(self, ring: Ring) -> Ring:
         """Return the ring with this append's metadata, and with the types of its block."""
         if self.copying:
-            catalog = ring.catalog.described_by_origin(self.channels)
+            # The origin's descriptions have no periods. Those that resolving has added follow them.
+            own = [*filter(None, self.periods or ())]
+            count = len(self.channels) - len(own)
+            catalog = ring.catalog.described_by_origin(self.channels[:count])
+            catalog = catalog.described(self.channels[count:], own)
         else:
             periods = [ALWAYS] * len(self.channels) if self.periods is None else self.periods
-            catalog = ring.catalog.described(self.channels, periods)
+            catalog = ring.catalog
+            if self.ring_id and self.block:  # starting over later would undo its own metadata
+                catalog = catalog.ready_for(self.block)
+            catalog = catalog.described(self.channels, periods)
         return ring._replace(catalog=catalog.typed(self.block) if self.block else catalog)
 
+    def _disowned(self, ring: Ring) -> Ring:
+        disowns = self.copying and self.copying.disowns
+        return ring._replace(catalog=ring.catalog.disowned()) if disowns else ring
+
     def _corrected(self, ring: Ring, copying: Copying, commit: Commit) -> Ring:
-        if copying.disowns:
-            ring = ring._replace(catalog=ring.catalog.disowned())
         if copying.correction:
             ring, warning = corrected_copy(ring, copying.correction, copying.first_held, commit)
             if warning:

@@ -14,6 +14,7 @@ from rbnb.store.archive.disk_space import Purpose
 from rbnb.store.changes.append import Append
 from rbnb.store.changes.change import Change, ChangeContext, Demand
 from rbnb.store.ring.checkpoint import ring_from_checkpoint
+from rbnb.store.ring.corrections import corrected
 from rbnb.store.ring.ring import Ring, new_ring_id
 from rbnb.store.writer_state import Claim
 
@@ -104,9 +105,16 @@ class Clear(Change):
     """Drop all frames of a ring, and keep its channels and limits."""
 
     kind = "clear"
+    tells_mirrors: bool = True  # an entry of a log of version 1 did not, and must replay alike
 
     def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
+        if self.tells_mirrors:
+            return corrected(self._existing(ring), "clear", "", "", context.commit)
         return self._existing(ring).cleared(context.commit)
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> dict[str, Any]:
+        return {"tells_mirrors": record.get("tells_mirrors", False)}
 
 
 @dataclass(frozen=True)

@@ -1,68 +1,30 @@
 """Resolving new frames: leaving out repeats, and working out what to hide and to relabel."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from enum import Enum, auto
 from functools import cached_property, partial
-from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
-from rbnb.model.block import BACKFILL, REPLACEMENT, Block, Track
+from rbnb.model.block import REPLACEMENT, Block, Track
 from rbnb.model.channel import Channel
-from rbnb.model.errors import Damaged, InvalidFrame, with_hint
+from rbnb.model.errors import Damaged
 from rbnb.model.frame_layout import as_array
-from rbnb.model.times import MAX_TIME, MIN_TIME, Int64s, format_time
+from rbnb.model.times import Int64s
 from rbnb.store.late.comparison import Bools, in_earlier_frame
 from rbnb.store.late.index_cache import IndexCache
+from rbnb.store.late.labels import other_unit, relabelled
 from rbnb.store.late.lookup import fragments_near, has_time_in
+from rbnb.store.late.policy import LateMode, LatePolicy
 from rbnb.store.late.repeats import stored_already
 from rbnb.store.late.replacement import replacement
 from rbnb.store.late.search import Search
-from rbnb.store.ring.catalog import Catalog
 from rbnb.store.ring.channel_view import ChannelView
 from rbnb.store.ring.hidden import HiddenRange
 from rbnb.store.ring.metadata import Period
 from rbnb.store.ring.stored_form import by_newest_time
 from rbnb.store.ring.view import RingView
-
-
-class LateMode(Enum):
-    """What an append does with samples that are not later than their channel's newest."""
-
-    KEEP = auto()  # passes over the repeats that are earlier than the newest
-    MERGE = auto()  # passes over all repeats
-    REPLACE = auto()
-    # For a mirror. Its origin has resolved the frames already, but the copy may hold samples that
-    # the origin does not. So this is like KEEP, except that a replacement is stored whole, and that
-    # a hidden sample has no repeats: the copy must show what the origin shows.
-    COPY = auto()
-
-
-class LatePolicy(NamedTuple):
-    """How a writer wants its frames resolved."""
-
-    mode: LateMode = LateMode.KEEP
-    # The metadata that a leaseless session has given. It holds for the stretches that it writes.
-    declared: Mapping[str, Channel] = MappingProxyType({})
-    leaseless: bool = False
-
-    @property
-    def is_strict(self) -> bool:
-        """Whether a sample at its channel's newest time must be resolved too."""
-        return self.mode in (LateMode.MERGE, LateMode.REPLACE)
-
-    def is_needless(self, block: Block, catalog: Catalog) -> bool:
-        """Return whether resolving would leave this block as it is."""
-        strictly = self.compares_newest(block.tracks, catalog)
-        return not self.declared and catalog.is_in_order(block, strictly=strictly)
-
-    def compares_newest(self, tracks: Iterable[Track], catalog: Catalog) -> bool:
-        """Return whether a sample of these tracks at its channel's newest time may be a repeat."""
-        if self.mode is LateMode.COPY:  # as when a restored backup is copied over the same data
-            return any(catalog.ends_foreign(name) for track in tracks for name in track.names)
-        return self.is_strict
 
 
 class Resolution(NamedTuple):
@@ -117,7 +79,7 @@ def resolve(
     if hidden and repeats:  # a frame of only repeats is not stored, so the later ones move up
         filled = np.asarray(block.filled_frames())
         hidden = [each._replace(before=int(filled.searchsorted(each.before))) for each in hidden]
-    return Resolution(block.compacted(), repeats, hidden, _described(block, policy, view))
+    return Resolution(block.compacted(), repeats, hidden, relabelled(block, policy, view))
 
 
 class _Comparison:
@@ -159,7 +121,7 @@ class _Comparison:
         layout = self._track.layout
         if self._mode is LateMode.REPLACE:
             numbers = as_array(layout.frames)
-            converts = unit is not None and _other_unit(view, unit, *self._track.timing.limits)
+            converts = other_unit(view, unit, Period(*self._track.timing.limits))
             found = replacement(view, numbers, self._search, times, column, bool(converts))
             self._replacing[found.replacing] = True
             return np.isin(numbers, found.unchanged).repeat(layout.counts), found.spans
@@ -200,61 +162,3 @@ class _Comparison:
             return None, times, frames
         order = times.argsort(kind="stable")
         return order, times[order], frames[order]
-
-
-def _described(
-    block: Block, policy: LatePolicy, view: RingView
-) -> list[tuple[str, Channel, Period]]:
-    """Return the changes of metadata that late frames bring to their own times.
-
-    They bring what their session has declared. A leased writer's frames bring a change that it has
-    just made, which no sample has yet.
-    """
-    changes, catalog = [], view.ring.catalog
-    for track in block.tracks:
-        low, high = track.timing.limits
-        for name in track.names:
-            channel, change = catalog.channels[name], policy.declared.get(name)
-            is_fresh = channel.history and channel.history[-1][0] == catalog.from_now(name).low
-            if is_fresh and not policy.leaseless and policy.mode is not LateMode.COPY:
-                # Once a frame in order has the change, late ones are labelled by their times.
-                is_taken = high >= channel.history[-1][0] and policy.mode is not LateMode.REPLACE
-                change = None if is_taken else channel.metadata
-            versions = channel.during(low, high).versions if change else ()
-            if change and any(each.updated(name, change) != each for _, each in versions):
-                # In a copy, the mirror is the live writer, whatever the session calls itself.
-                is_backfill = bool(block.flagged(BACKFILL)[0]) or view.ring.is_copy
-                own = view.channel(name)
-                changes.append(
-                    (name, *_own_change(own, change, Period(low, high), policy.mode, is_backfill))
-                )
-    return changes
-
-
-def _other_unit(view: ChannelView, unit: str, low: int, high: int) -> str | None:
-    """Return a unit other than this one that samples from `low` to `high` have, if there is any."""
-    units = view.channel.of_samples(low, high, view.first_from).units
-    return next((each for each in units if each != unit), None)
-
-
-def _own_change(
-    view: ChannelView, change: Channel, times: Period, mode: LateMode, is_backfill: bool
-) -> tuple[Channel, Period]:
-    """Return what new samples at these times may relabel: the gap in which they lie.
-
-    If stored samples lie among them, they bring only their unit, which must be that of those.
-    """
-    low, high = times
-    if mode is not LateMode.REPLACE and view.first_from(low, until=high) is not None:
-        if change.unit is None or not (other := _other_unit(view, change.unit, low, high)):
-            return Channel(unit=change.unit), times
-        cause = (
-            f"channel {view.name!r} has samples in {other!r} from {format_time(low)} to"
-            f" {format_time(high)}, so it cannot take others in {change.unit!r} among them"
-        )
-        raise with_hint(InvalidFrame(cause), "; convert them, or replace the stored ones")
-    view = view.with_hidden()
-    before, after = view.last_until(low - 1), view.first_from(high + 1)
-    # What comes after a backfill is the live writer's, whose metadata it must leave alone.
-    last = after - 1 if after is not None else high if is_backfill else MAX_TIME
-    return change, Period(MIN_TIME if before is None else before + 1, last)

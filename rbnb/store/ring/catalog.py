@@ -193,6 +193,14 @@ class Catalog(NamedTuple):
         }
         return self._replace(provenance=records)
 
+    def keeping_metadata(self) -> "Catalog":
+        """Keep the origin from changing the metadata of all samples so far."""
+        records = {
+            name: self.provenance_of(name).keeping((MIN_TIME, extent.last_time))
+            for name, extent in self.extents.items()
+        }
+        return self._with_provenance(records)
+
     def with_foreign(
         self, block: Block, changes: Iterable[tuple[tuple[str, Channel], Period | None]]
     ) -> "Catalog":
@@ -272,8 +280,7 @@ class Catalog(NamedTuple):
             for name in names:
                 if (extent := extents.get(name)) is None:
                     extents[name] = ChannelExtent(samples, last_time, last_frame)
-                    if name in self.dropped and first_time <= self.dropped[name].last_time:
-                        catalog = catalog._started_over(name)
+                    catalog = catalog._starting_at(name, first_time)
                     continue
                 held, time, frame = extent
                 extents[name] = ChannelExtent(
@@ -284,11 +291,21 @@ class Catalog(NamedTuple):
         catalog = catalog._replace(late={**self.late, **late}) if late else catalog
         return Catalog(catalog.channels, catalog.numbers, extents, *catalog[3:])
 
-    def _started_over(self, name: str) -> "Catalog":
-        """Forget the past of a cleared channel that starts over at an earlier time.
+    def ready_for(self, block: Block) -> "Catalog":
+        """Let the cleared channels of a new block start over now, before it is added."""
+        catalog = self
+        for track in block.tracks:
+            for name in (each for each in track.names if each not in self.extents):
+                catalog = catalog._starting_at(name, track.timing.limits[0])
+        return catalog
+
+    def _starting_at(self, name: str, time: int) -> "Catalog":
+        """Forget the past of a cleared channel, if it starts over at an earlier time.
 
         Otherwise a window of its new samples would count as truncated, or have an old unit.
         """
+        if name not in self.dropped or time > self.dropped[name].last_time:
+            return self
         channels, channel = self.channels, self.channels[name]
         if channel.history and not self.provenance_of(name).digest:  # a copy has its origin's
             channels = {**channels, name: channel.with_versions(channel.versions[-1:])}

@@ -5,7 +5,7 @@ from dataclasses import replace
 from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
-from rbnb.model.channel import MAX_VERSIONS, MQTT_NOTE, Channel
+from rbnb.model.channel import MAX_VERSIONS, MIXED_UNIT, MQTT_NOTE, Channel
 from rbnb.model.times import MAX_TIME, MIN_TIME
 
 _Versions: TypeAlias = list[tuple[int, Channel]]
@@ -77,7 +77,7 @@ def _limited(versions: _Versions) -> _Versions:
         pairs = range(len(versions) - 2)  # the newest version stays as it is
         at = next((i for i in pairs if versions[i][1].unit == versions[i + 1][1].unit), 0)
         (_, older), (until, newer) = versions[at : at + 2]
-        unit = newer.unit if older.unit == newer.unit else "mixed"
+        unit = newer.unit if older.unit == newer.unit else MIXED_UNIT
         shared = {
             key: value if older.attributes.get(key) == value else None
             for key, value in newer.attributes.items()

@@ -75,7 +75,7 @@ class Correction(NamedTuple):
     """An entry of a ring's log of corrections, from which its mirrors learn of them."""
 
     number: int
-    kind: str  # "rename", "drop" or "unhide"
+    kind: str  # "rename", "drop", "unhide" or "clear"
     subject: str  # the channel's former name, or the id of the span
     new_name: str = ""
 

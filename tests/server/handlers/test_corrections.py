@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pytest
 
 import rbnb
 from tests.oracle import contents
@@ -123,6 +124,21 @@ def test_a_backfill_does_not_take_the_unit_that_the_live_writer_has_just_set(ser
     with rbnb.Source("lab", server, backfill=True) as card:
         card.flush({"x": 3}, time=3)
     assert units_of(sink, start=0, end=9) == ["V"]
+
+
+@pytest.mark.parametrize("unit", ["V", "N"])
+def test_a_backfill_into_a_cleared_ring_has_its_own_unit(server, source, sink, admin, unit):
+    for time, each in [(10, "V"), (20, "kN")]:
+        source.register("x", unit=each)
+        source.flush({"x": 1}, time=time)
+    source.sync()
+    admin.clear("lab")
+    with rbnb.Source("lab", server, backfill=True) as card:
+        card.register("x", unit=unit)
+        card.flush({"x": 1}, time=10)
+    source.flush({"x": 1}, time=30)
+    source.sync()
+    assert units_of(sink, start=0, end=40) == [unit, "kN"]
 
 
 def test_a_channel_that_has_started_over_keeps_its_history_across_a_restart(server, sink):

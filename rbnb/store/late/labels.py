@@ -1,0 +1,112 @@
+"""Working out what metadata late frames bring to their own times, and how far around them.
+
+Metadata holds for stretches of time. New samples may relabel only the gap in which they lie, so
+that no other sample changes its unit.
+"""
+
+from rbnb.model.block import BACKFILL, Block
+from rbnb.model.channel import MIXED_UNIT, Channel
+from rbnb.model.errors import InvalidFrame, with_hint
+from rbnb.model.times import MAX_TIME, MIN_TIME, format_time
+from rbnb.model.window import overlaps
+from rbnb.store.late.policy import LateMode, LatePolicy
+from rbnb.store.ring.channel_view import ChannelView
+from rbnb.store.ring.metadata import Period
+from rbnb.store.ring.view import RingView
+
+
+def relabelled(
+    block: Block, policy: LatePolicy, view: RingView
+) -> list[tuple[str, Channel, Period]]:
+    """Return the changes of metadata that a block's samples need."""
+    changes = list[tuple[str, Channel, Period]]()
+    # In a copy, the mirror is the live writer, whatever the session calls itself.
+    is_backfill = bool(block.flagged(BACKFILL)[0]) or view.ring.is_copy
+    for track in block.tracks:
+        times = Period(*track.timing.limits)
+        for name in track.names:
+            if policy.mode is LateMode.COPY:
+                found = _from_origin(view, name, policy, times)
+            else:
+                found = _from_writer(view, name, policy, times, is_backfill)
+            changes += [(name, *each) for each in found]
+    return changes
+
+
+def other_unit(view: ChannelView, unit: str | None, times: Period) -> str | None:
+    """Return a unit other than this one that samples at these times have, if there is any."""
+    units = view.channel.of_samples(*times, view.first_from).units if unit is not None else ()
+    return next((each for each in units if each != unit), None)
+
+
+def _from_writer(
+    ring: RingView, name: str, policy: LatePolicy, times: Period, is_backfill: bool
+) -> list[tuple[Channel, Period]]:
+    """Label samples with what their session has declared.
+
+    A leased writer's frames bring a change that it has just made, which no sample has yet.
+    """
+    catalog, replaces = ring.ring.catalog, policy.mode is LateMode.REPLACE
+    channel, change = catalog.channels[name], policy.declared.get(name)
+    is_fresh = channel.history and channel.history[-1][0] == catalog.from_now(name).low
+    if is_fresh and not policy.leaseless:
+        # Once a frame in order has the change, late ones are labelled by their times.
+        is_taken = times.high >= channel.history[-1][0] and not replaces
+        change = None if is_taken else channel.metadata
+    if not (change and _differs(name, channel, change, times)):
+        return []
+    view = ring.channel(name)
+    if replaces or view.first_from(times.low, until=times.high) is None:
+        return [(change, _gap_around(view, times, is_backfill))]
+    # Among stored samples they bring only their unit, which must be that of those.
+    if other := other_unit(view, change.unit, times):
+        cause = (
+            f"channel {name!r} has samples in {other!r} from {format_time(times.low)} to"
+            f" {format_time(times.high)}, so it cannot take others in {change.unit!r} among them"
+        )
+        raise with_hint(InvalidFrame(cause), "; convert them, or replace the stored ones")
+    return [(Channel(unit=change.unit), times)]
+
+
+def _from_origin(
+    ring: RingView, name: str, policy: LatePolicy, times: Period
+) -> list[tuple[Channel, Period]]:
+    """Label an origin's samples at the times for which a copy keeps metadata of its own.
+
+    A mirror's frames cannot be refused. So among samples in another unit, neither unit holds.
+    """
+    catalog, changes, start = ring.ring.catalog, list[tuple[Channel, Period]](), MIN_TIME
+    if name not in policy.declared or not overlaps(catalog.provenance_of(name).kept, *times):
+        return []
+    view = ring.channel(name)
+    for until, version in policy.declared[name].versions:
+        own = Period(max(times.low, start), min(times.high, until - 1))
+        if own.low <= own.high and _differs(name, view.channel, version, own):
+            low, high = _gap_around(view, own, is_backfill=True)
+            low, high = max(low, start), min(high, until - 1)
+            if (first := view.first_from(own.low, until=own.high)) is None:
+                changes.append((version, Period(low, high)))
+            else:
+                among = Period(first, view.last_until(own.high) or 0)
+                around = Period(low, among.low - 1), Period(among.high + 1, high)
+                changes += [(version, each) for each in around if each.low <= each.high]
+                if other_unit(view, version.unit, among):
+                    changes.append((Channel(unit=MIXED_UNIT), among))
+        start = until
+    return changes
+
+
+def _differs(name: str, channel: Channel, change: Channel, times: Period) -> bool:
+    return any(each.updated(name, change) != each for _, each in channel.during(*times).versions)
+
+
+def _gap_around(view: ChannelView, times: Period, is_backfill: bool) -> Period:
+    """Widen some times up to the nearest samples, also dropped ones, which a mirror may hold."""
+    (low, high), view = times, view.with_hidden()
+    earlier = [min(last, low - 1) for first, last in view.dropped_times if first < low]
+    later = [max(first, high + 1) for first, last in view.dropped_times if last > high]
+    earlier += [] if (before := view.last_until(low - 1)) is None else [before]
+    later += [] if (after := view.first_from(high + 1)) is None else [after]
+    # What comes after a backfill is the live writer's, whose metadata it must leave alone.
+    last = min(later) - 1 if later else high if is_backfill else MAX_TIME
+    return Period(max(earlier, default=MIN_TIME - 1) + 1, last)
