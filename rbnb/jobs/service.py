@@ -76,7 +76,8 @@ class JobsService:
         self._queue.restore(self._hub.clock.age_of)
         for trigger in self._triggers:
             await trigger.open()
-        works = [self._housekeeping, self._watcher.run, self._late_frames.run]
+        works = [self._housekeeping, self._watcher.run]
+        works += [self._late_frames.run, self._late_frames.refresh_replicas]
         works += [each.run for each in self._triggers]
         self._tasks = [asyncio.create_task(self._restart_on_failure(work)) for work in works]
         await asyncio.sleep(0)  # let the triggers begin

@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 import rbnb
+from rbnb.jobs.queue import late_frames
 from tests.conftest import Restartable
 from tests.jobs.scripted_agent import ScriptedAgent
 from tests.processes import until
@@ -51,3 +52,20 @@ def test_a_job_takes_the_right_on_the_input_of_another_servers_plugin(cluster_se
         with pytest.raises(rbnb.Denied, match="no read right on source 'vault'"):
             jobs.add("work", channels="double/vault/x")
         assert jobs.add("work", channels="double/rig/x").id == 1
+
+
+def test_a_backfill_through_another_server_is_reported_to_a_finished_job(
+    cluster_server, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(late_frames, "REFRESH_SECONDS", 0.05)
+    monkeypatch.setattr(late_frames, "PERIOD_SECONDS", 0.05)
+    with rbnb.Source("lab", cluster_server) as source:
+        source.flush({"x": [0, 9]}, times=[0, 9])
+    third = Restartable(tmp_path / "third", config={"cluster": cluster_server.cluster})
+    with closing(third._server), rbnb.Jobs(third) as jobs, closing(ScriptedAgent(third)) as agent:
+        jobs.add("work", channels="lab/x", start=0, end=5)
+        job = agent.run()
+        assert "late" not in jobs.get(job).reason
+        with rbnb.Source("lab", cluster_server, backfill=True) as card:
+            card.flush({"x": 3}, time=3)
+        until(lambda: "late" in jobs.get(job).reason)

@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import cache, cached_property, partial
 from itertools import chain
 from operator import attrgetter
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -27,13 +27,13 @@ from rbnb.model.block import BACKFILL, LATE
 from rbnb.model.clocks import TOLERANCE
 from rbnb.model.errors import Error
 from rbnb.model.info import REPLACED
-from rbnb.model.names import source_of
 from rbnb.model.patterns import Selection
 from rbnb.model.times import Int64s
 from rbnb.server.hub import Hub
 from rbnb.store import Catalog, DamagedFrames, Ring, Snapshot, StoredSpan
 
 PERIOD_SECONDS = 1.0
+REFRESH_SECONDS = 5.0
 _STEP_BYTES = 1 << 20  # the most to read from a ring at once
 
 
@@ -79,6 +79,9 @@ class _Windows:
             yield self.attempts[place], int(ranks[near][highs[near] >= starts[place]].max())
 
 
+_BySource: TypeAlias = dict[str | None, list[_Windows]]
+
+
 class LateFrameSearch:
     """Polls the rings, and calls `on_missed` with each job that lacks samples, and their source."""
 
@@ -100,10 +103,26 @@ class LateFrameSearch:
             if self._repository.jobs:
                 await self._search()
 
+    async def refresh_replicas(self) -> NoReturn:
+        """Keep the rings that jobs have read up to date. In a cluster, nothing else may do so."""
+        while True:
+            await asyncio.sleep(REFRESH_SECONDS)
+            if self._repository.jobs:
+                await self._refresh()
+
+    async def _refresh(self) -> None:
+        by_source = self._readers(time.time_ns())
+        with suppress(Error):  # the cluster reports its own problems
+            await self._hub.store.refresh(lambda name: bool(_reading(by_source(), name)))
+
+    def _readers(self, now: int) -> Callable[[], _BySource]:
+        """Return a function that groups the jobs, once, if that turns out to be needed."""
+        return cache(partial(_by_source, self._repository.jobs.values(), now))
+
     async def _search(self) -> None:
         """Compare what the rings have got since the last search with the jobs."""
         now, rings, has_searched = time.time_ns(), self._hub.rings, False
-        by_source = cache(partial(_by_source, self._repository.jobs.values(), now))
+        by_source = self._readers(now)
         for ring in rings.values():
             if not (ring.catalog.late or ring.catalog.live or ring.hidden.spans):
                 continue
@@ -112,8 +131,7 @@ class LateFrameSearch:
             spans = spans[bisect_left(spans, place.span, key=attrgetter("number")) :]
             if not (spans or _unordered(ring.catalog, place.frame)):
                 continue
-            groups = chain(by_source().get(ring.name, ()), by_source().get(None, ()))
-            if reading := [each for each in groups if each.selection.reaches(ring.name)]:
+            if reading := _reading(by_source(), ring.name):
                 has_searched = True
                 with suppress(Error):  # as for patterns that cost too much; the job reports that
                     await self._search_ring(ring, reading, spans)
@@ -143,7 +161,12 @@ class LateFrameSearch:
                 self._on_missed(job, ring.name)
 
 
-def _by_source(jobs: Iterable[Job], now: int) -> dict[str | None, list[_Windows]]:
+def _reading(by_source: _BySource, source: str) -> list[_Windows]:
+    groups = chain(by_source.get(source, ()), by_source.get(None, ()))
+    return [each for each in groups if each.selection.reaches(source)]
+
+
+def _by_source(jobs: Iterable[Job], now: int) -> _BySource:
     """Group the jobs that could miss samples, by each source that they name, or else None."""
     groups = defaultdict[tuple[str, ...], list[_Attempt]](list)
     for job in jobs:
@@ -153,9 +176,9 @@ def _by_source(jobs: Iterable[Job], now: int) -> dict[str | None, list[_Windows]
             groups[stored_inputs(job)].append(_Attempt(job, job.attempts, started))
     found = defaultdict[str | None, list[_Windows]](list)
     for patterns, attempts in groups.items():
-        windows, sources = _Windows(patterns, attempts), set(map(source_of, patterns))
-        is_wild = any(mark in source for source in sources for mark in ("*", "?", "..."))
-        for source in [None] if is_wild else sources:
+        windows = _Windows(patterns, attempts)
+        sources = {pattern.source for pattern in windows.selection.patterns}
+        for source in [None] if None in sources else sources:
             found[source].append(windows)
     return found
 
