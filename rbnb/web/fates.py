@@ -18,7 +18,7 @@ def fate_of(channel: str, rings: Mapping[str, Ring], caller: Caller) -> str | No
         return None
     # A name can be used again, so only its last rename or drop counts, and those that follow.
     present = name
-    for _, kind, subject, new_name in ring.corrections:
+    for _, kind, subject, new_name, *_ in ring.corrections:
         if kind in ("rename", "drop") and subject in (name, present):
             present = new_name
     if not present:

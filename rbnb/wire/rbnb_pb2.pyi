@@ -766,16 +766,20 @@ class HiddenSpan(_message.Message):
     def __init__(self, id: _Optional[str] = ..., source: _Optional[str] = ..., channels: _Optional[_Iterable[str]] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., reason: _Optional[str] = ..., before_frame: _Optional[int] = ..., created: _Optional[int] = ..., number: _Optional[int] = ...) -> None: ...
 
 class Correction(_message.Message):
-    __slots__ = ("number", "kind", "subject", "new_name")
+    __slots__ = ("number", "kind", "subject", "new_name", "low", "high")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     SUBJECT_FIELD_NUMBER: _ClassVar[int]
     NEW_NAME_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
     number: int
     kind: str
     subject: str
     new_name: str
-    def __init__(self, number: _Optional[int] = ..., kind: _Optional[str] = ..., subject: _Optional[str] = ..., new_name: _Optional[str] = ...) -> None: ...
+    low: int
+    high: int
+    def __init__(self, number: _Optional[int] = ..., kind: _Optional[str] = ..., subject: _Optional[str] = ..., new_name: _Optional[str] = ..., low: _Optional[int] = ..., high: _Optional[int] = ...) -> None: ...
 
 class StatusRequest(_message.Message):
     __slots__ = ()

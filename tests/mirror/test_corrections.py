@@ -317,10 +317,15 @@ def test_a_backfill_relabels_nothing_that_only_the_copy_holds(server, home, mirr
         put(server, {time: time}, unit="V", cache=1, archive=2)
         until(lambda time=time: time in held(home))
     put(server, {15: 15}, unit="kN", backfill=True)
+    until(lambda: 15 in held(home))
     put(server, {5: 5}, unit="N", backfill=True)
+    until(lambda: 5 in held(home))
     put(server, {40: 40})
     arrives(home, [5, 10, 15, 20, 30, 40])
     assert units(home, [5, 10, 15, 20, 30, 40]) == ["N", "V", "kN", "V", "V", "V"]
+    put(server, {19: 19, 21: 21}, unit="K", backfill=True)
+    until(lambda: 21 in held(home))
+    assert units(home, [10, 15, 19, 20, 21, 30]) == ["V", "kN", "K", "mixed", "K", "V"]
 
 
 def test_other_data_protects_a_channel_only_while_it_is_held(server, home, mirror, admin):

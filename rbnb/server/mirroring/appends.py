@@ -65,7 +65,13 @@ def _checked_correction(message: pb.Correction) -> Correction:
         subject = channel_name(message.subject)
     elif kind == "unhide":
         subject = _checked_id(message.subject)
-    elif kind not in ("clear", "missed"):
+    elif kind == "reuse":
+        low, high = max(message.low, MIN_TIME), min(message.high, MAX_TIME)
+        if high < low:
+            raise InvalidFrame("the times of a correction cannot end before they start")
+        subject = message.subject and channel_name(message.subject)
+        return Correction(message.number, kind, subject, "", low, high)
+    elif kind != "missed":
         raise InvalidFrame(f"a correction cannot be of the kind {kind[:40]!r}")
     return Correction(message.number, kind, subject, new_name)
 

@@ -9,9 +9,10 @@ from rbnb.store.archive.commit import Commit
 from rbnb.store.archive.disk_space import Purpose
 from rbnb.store.changes.change import Change, ChangeContext
 from rbnb.store.late.index_cache import IndexCache
+from rbnb.store.late.labels import reused
 from rbnb.store.late.policy import LatePolicy
 from rbnb.store.late.resolution import resolve
-from rbnb.store.ring.corrections import corrected_copy, hiding
+from rbnb.store.ring.corrections import corrected_copy, hiding, reusing
 from rbnb.store.ring.hidden import HiddenRange
 from rbnb.store.ring.metadata import ALWAYS, Period
 from rbnb.store.ring.ring import Correction, Ring
@@ -66,6 +67,7 @@ class Append(Change):
     # version 1 this is None, and every change holds for all time.
     periods: Sequence[Period | None] | None = ()
     hidden: Sequence[HiddenRange] = ()
+    reused: Sequence[tuple[str, int, int]] = ()  # the arguments for `reusing`
     copying: Copying | None = None  # set for a mirror
     repeats: int = 0  # that resolving has left out
     advance: Advance | None = None  # None too for a leaseless session that never resends
@@ -91,6 +93,8 @@ class Append(Change):
         if self.channels or self.repeats or self.hidden:
             ring = self._described(ring)._replace(repeats=ring.repeats + self.repeats)
             ring = hiding(ring, self.hidden, self.now)
+            for each in self.reused:
+                ring = reusing(ring, *each)
         if self.advance:
             ring = ring._replace(sequences=self.advance.applied(ring.sequences))
         writer = ring.writer if self.ring_id else self.writer
@@ -119,6 +123,7 @@ class Append(Change):
             block=found.block,
             repeats=found.repeats,
             hidden=found.hidden,
+            reused=reused(found.described, view),
             channels=[*self.channels, *((name, change) for name, change, _ in found.described)],
             periods=[*periods, *(period for _, _, period in found.described)],
         )
@@ -128,6 +133,7 @@ class Append(Change):
             "ring_id": self.ring_id,
             "periods": list(self.periods or ()) or [None] * len(self.channels),
             "hidden": self.hidden,
+            "reused": self.reused,
             "copying": self.copying,
             "repeats": self.repeats,
             "advance": self.advance,
@@ -145,6 +151,7 @@ class Append(Change):
             "policy": None,
             "periods": periods and [each and Period(*each) for each in periods],
             "hidden": [HiddenRange(*each) for each in record.get("hidden", ())],
+            "reused": [*map(tuple, record.get("reused", ()))],
             "copying": Copying.from_record(record["copying"]) if "copying" in record else None,
             "repeats": record.get("repeats", 0),
             "advance": Advance(*record["advance"]) if "advance" in record else None,

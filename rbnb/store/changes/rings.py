@@ -8,13 +8,13 @@ import numpy as np
 
 from rbnb.model.block import Block
 from rbnb.model.limits import FORMER_DEFAULTS, Limits, LimitsRequest
-from rbnb.model.times import MIN_TIME
+from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.timing import Timing
 from rbnb.store.archive.disk_space import Purpose
 from rbnb.store.changes.append import Append
 from rbnb.store.changes.change import Change, ChangeContext, Demand
 from rbnb.store.ring.checkpoint import ring_from_checkpoint
-from rbnb.store.ring.corrections import corrected
+from rbnb.store.ring.corrections import reusing
 from rbnb.store.ring.ring import Ring, new_ring_id
 from rbnb.store.writer_state import Claim
 
@@ -108,9 +108,8 @@ class Clear(Change):
     tells_mirrors: bool = True  # an entry of a log of version 1 did not, and must replay alike
 
     def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
-        if self.tells_mirrors:
-            return corrected(self._existing(ring), "clear", "", "", context.commit)
-        return self._existing(ring).cleared(context.commit)
+        ring = self._existing(ring).cleared(context.commit)
+        return reusing(ring, "", MIN_TIME, MAX_TIME) if self.tells_mirrors else ring
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> dict[str, Any]:

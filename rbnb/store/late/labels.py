@@ -4,6 +4,8 @@ Metadata holds for stretches of time. New samples may relabel only the gap in wh
 that no other sample changes its unit.
 """
 
+from collections.abc import Iterable
+
 from rbnb.model.block import BACKFILL, Block
 from rbnb.model.channel import MIXED_UNIT, Channel
 from rbnb.model.errors import InvalidFrame, with_hint
@@ -31,6 +33,23 @@ def relabelled(
                 found = _from_writer(view, name, policy, times, is_backfill)
             changes += [(name, *each) for each in found]
     return changes
+
+
+def reused(
+    changes: Iterable[tuple[str, Channel, Period]], ring: RingView
+) -> list[tuple[str, int, int]]:
+    """Return the channels and the times at which these changes would relabel dropped samples.
+
+    A mirror's copy may still hold those, so it must be told.
+    """
+    found = []
+    for name, change, period in changes:
+        view = ring.channel(name)
+        if overlaps(dropped := view.dropped_times, *period) and _differs(
+            name, view.channel, change, period
+        ):
+            found.append((name, max(period.low, dropped[0][0]), min(period.high, dropped[-1][1])))
+    return found
 
 
 def other_unit(view: ChannelView, unit: str | None, times: Period) -> str | None:
@@ -101,12 +120,9 @@ def _differs(name: str, channel: Channel, change: Channel, times: Period) -> boo
 
 
 def _gap_around(view: ChannelView, times: Period, is_backfill: bool) -> Period:
-    """Widen some times up to the nearest samples, also dropped ones, which a mirror may hold."""
-    (low, high), view = times, view.with_hidden()
-    earlier = [min(last, low - 1) for first, last in view.dropped_times if first < low]
-    later = [max(first, high + 1) for first, last in view.dropped_times if last > high]
-    earlier += [] if (before := view.last_until(low - 1)) is None else [before]
-    later += [] if (after := view.first_from(high + 1)) is None else [after]
+    """Widen some times up to the nearest samples."""
+    view = view.with_hidden()
+    before, after = view.last_until(times.low - 1), view.first_from(times.high + 1)
     # What comes after a backfill is the live writer's, whose metadata it must leave alone.
-    last = min(later) - 1 if later else high if is_backfill else MAX_TIME
-    return Period(max(earlier, default=MIN_TIME - 1) + 1, last)
+    last = after - 1 if after is not None else times.high if is_backfill else MAX_TIME
+    return Period(MIN_TIME if before is None else before + 1, last)

@@ -193,11 +193,12 @@ class Catalog(NamedTuple):
         }
         return self._replace(provenance=records)
 
-    def keeping_metadata(self) -> "Catalog":
-        """Keep the origin from changing the metadata of all samples so far."""
+    def keeping_metadata(self, channel: str, low: int, high: int) -> "Catalog":
+        """Keep the origin from relabelling the samples at these times. "" means all channels."""
         records = {
-            name: self.provenance_of(name).keeping((MIN_TIME, extent.last_time))
+            name: self.provenance_of(name).keeping((low, min(high, extent.last_time)))
             for name, extent in self.extents.items()
+            if channel in ("", name) and low <= extent.last_time
         }
         return self._with_provenance(records)
 

@@ -1,4 +1,4 @@
-"""Hiding and unhiding samples, renaming and dropping channels, and clearing a ring.
+"""Hiding and unhiding samples, and renaming and dropping channels.
 
 A ring logs these for its mirrors, except for hiding, which they learn of from the spans themselves.
 """
@@ -41,15 +41,17 @@ def corrected(ring: Ring, kind: str, subject: str, new_name: str, disk: ArchiveW
         ring = ring._replace(hidden=ring.hidden.keeping(spans))
     elif kind == "rename":
         ring = ring._replace(catalog=ring.catalog.renamed(subject, new_name))
-    elif kind == "drop":
-        ring = _without_channel(ring, subject, disk)
     else:
-        ring = ring.cleared(disk)
-    return _logged(ring, kind, subject, new_name)
+        ring = _without_channel(ring, subject, disk)
+    return _logged(ring, Correction(ring.next_correction, kind, subject, new_name))
 
 
-def _logged(ring: Ring, kind: str, subject: str = "", new_name: str = "") -> Ring:
-    entry = Correction(ring.next_correction, kind, subject, new_name)
+def reusing(ring: Ring, name: str, low: int, high: int) -> Ring:
+    """Tell mirrors to keep the metadata of these times, for one channel or, given "", for all."""
+    return _logged(ring, Correction(ring.next_correction, "reuse", name, "", low, high))
+
+
+def _logged(ring: Ring, entry: Correction) -> Ring:
     return ring._replace(corrections=(*ring.corrections[1 - MAX_LOGGED :], entry))
 
 
@@ -60,13 +62,13 @@ def corrected_copy(
 
     Foreign samples stand in its way unless their frames lie before `first_held`.
     """
-    (_, kind, subject, new_name), catalog = correction, ring.catalog
+    (_, kind, subject, new_name, low, high), catalog = correction, ring.catalog
     if kind == "unhide":
         # This is logged even with no such span, so that a cluster's servers all count alike.
         return corrected(ring, kind, ring.hidden.id_of_copy(subject), "", disk), ""
-    if kind == "clear":
-        # The origin may now use the same times again, with other metadata.
-        return _logged(ring._replace(catalog=catalog.keeping_metadata()), kind), ""
+    if kind == "reuse":
+        ring = ring._replace(catalog=catalog.keeping_metadata(subject, low, high))
+        return reusing(ring, subject, low, high), ""
     if subject not in catalog.channels:
         return ring, ""
     if catalog.provenance_of(subject).foreign_frame >= first_held:
