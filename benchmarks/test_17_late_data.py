@@ -31,12 +31,15 @@ def test_late_data(benchmark, stack, folder, report, count, shown):
 
     def ring(order):
         server = stack.enter_context(ServerProcess(folder()))
-        began = time.perf_counter()
-        with rbnb.Source("bench", server.address, archive="all", cache=1, late="merge") as source:
-            for numbers in ORDERS[order](count).reshape(-1, FRAME):
-                source.flush({"x": values[numbers]}, times=first + numbers)
-        writing[order] = [time.perf_counter() - began]
-        wait_until_idle(server)
+        for timings in (writing, repeating):
+            began = time.perf_counter()
+            with rbnb.Source(
+                "bench", server.address, archive="all", cache=1, late="merge"
+            ) as source:
+                for numbers in ORDERS[order](count).reshape(-1, FRAME):
+                    source.flush({"x": values[numbers]}, times=first + numbers)
+            timings[order] = [time.perf_counter() - began]
+            wait_until_idle(server)
         sink = stack.enter_context(rbnb.Sink(server.address))
 
         def window(start, size):
@@ -60,7 +63,7 @@ def test_late_data(benchmark, stack, folder, report, count, shown):
             statistics.median(overview() for _ in range(5)),
         )
 
-    writing = {}
+    writing, repeating = {}, {}
     runs = alternate(benchmark, {order: ring(order) for order in ORDERS}, 7)
     for order in ("newest first", "jumbled"):
         for at, title in enumerate(
@@ -71,5 +74,6 @@ def test_late_data(benchmark, stack, folder, report, count, shown):
                 for name, each in ((ours.NAME, order), ("in order",) * 2)
             }
             report(f"{title} {shown} samples, {order}", "ms", rivals, ("at most", 2))
-        rivals = {ours.NAME: writing[order], "in order": writing["in order"]}
-        report(f"Writing {shown} samples, {order}", "s", rivals)
+        for title, timings in (("Writing", writing), ("Repeating", repeating)):
+            rivals = {ours.NAME: timings[order], "in order": timings["in order"]}
+            report(f"{title} {shown} samples, {order}", "s", rivals)

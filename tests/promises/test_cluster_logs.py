@@ -85,8 +85,8 @@ def test_version_2(nats):
     with rbnb.Server(config=cluster_with(2, nats)) as server, rbnb.Admin(server) as admin:
         assert everything(server) == {
             "site/load": (load, ["kN", "N", "MN"], False),
-            "lab/x": ([(1, 1)], [], False),
-            "bench/z": ([(6, 6), (10, 10)], ["mm"], True),
+            "lab/x": ([(0, 0)], [], False),
+            "bench/z": ([(4, 4), (10, 10)], ["cm", "mm"], True),
             "bench/early": ([], [], True),
         }
         assert everything(server, hidden=True)["site/load"][0] == sorted(load + hidden)
@@ -98,4 +98,13 @@ def test_version_2(nats):
         ]
         with rbnb.Sink(server) as sink:
             listed = [(each.name, each.frames, each.repeats) for each in sink.sources()]
-        assert listed == [("bench", range(7, 9), 1), ("lab", range(1), 0), ("site", range(16), 1)]
+        assert listed == [
+            ("bench", range(8, 10), 1),
+            ("lab", range(1, 2), 0),
+            ("site", range(16), 1),
+        ]
+        logged = {
+            name: [each.kind for each in ring.corrections]
+            for name, ring in server._hub.rings.items()
+        }
+        assert (logged["bench"], logged["lab"]) == (["rename", "reuse"], ["reuse"])
