@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -71,7 +72,9 @@ def newest_times(writer: rbnb.Source, server: options.Endpoint) -> dict[str, int
         if time.monotonic() > deadline:
             return None
         time.sleep(0.01)
-    opening = pb.WriteRequest(open=pb.Open(source=writer.name, backfill=True))
+    opening = pb.WriteRequest(
+        open=pb.Open(source=writer.name, session=secrets.token_hex(16), backfill=True)
+    )
     with (
         suppress(rbnb.Error),
         Connection(server, routing_source=writer.name) as connection,

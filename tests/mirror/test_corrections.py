@@ -28,6 +28,7 @@ from tests.mirror.mirrors import (
     write,
 )
 from tests.processes import until
+from tests.store.archives import store_of
 from tools.relay import Relay
 
 
@@ -283,7 +284,7 @@ def test_older_data_keeps_its_units_and_its_names(server, home, mirror, admin, c
 
 @pytest.mark.parametrize("emptied", ["clear", "delete"])
 def test_an_origin_that_starts_over_earlier_in_another_unit(
-    server, home, mirror, admin, meanwhile, emptied
+    server, home, mirror, admin, meanwhile, emptied, caplog
 ):
     put(server, {10: 10, 12: 12, 14: 14, 30: 30}, unit="V")
     mirror()
@@ -296,10 +297,31 @@ def test_an_origin_that_starts_over_earlier_in_another_unit(
         put(server, {20: 20})
     until(lambda: held(home) == [1, 2, 10, 11, 12, 13, 14, 20, 30])
     assert units(server, [1, 2, 11, 20]) == ["kN", "N", "N", "N"]
-    assert units(home, [1, 2, 12, 20, 30]) == ["kN", "N", "mixed", "N", "V"]
-    # How far "mixed" reaches depends on which frames have come together.
-    assert {*units(home, [10, 14])} <= {"V", "mixed"}
-    assert {*units(home, [11, 13])} <= {"N", "mixed"}
+    assert units(home, [1, 2, 11, 13, 20]) == ["kN", "N", "N", "N", "N"]
+    assert units(home, [10, 12, 14, 30]) == ["V"] * 4
+    put(server, {14: -1})
+    admin.describe("lab/x", unit="K")
+    until(lambda: units(home, [1, 10, 11, 14, 20, 30]) == ["K", "V", "K", "mixed", "K", "V"])
+    assert "keeps 'V' for older samples, where its origin has" in said(caplog)
+
+
+def test_samples_that_lie_closely_among_a_copys_own_have_a_mixed_unit(server, home, mirror, admin):
+    put(server, {time: time for time in range(0, 100, 2)} | {500: 500}, unit="V")
+    mirror()
+    until(lambda: 500 in held(home))
+    admin.clear("lab")
+    put(server, {time: time for time in range(1, 100, 2)}, unit="kN")
+    until(lambda: 99 in held(home))
+    assert units(home, [0, 1, 2, 80, 81, 500]) == ["V", "kN", "V", "mixed", "mixed", "V"]
+
+
+def test_a_wide_backfill_logs_one_correction(server, admin):
+    for time, unit in [(10, "V"), (20, "V"), (5, "kN")]:
+        with rbnb.Source("lab", server, cache=1, archive=1, backfill=time == 5) as source:
+            for name in "xyz":
+                source.register(name, unit=unit)
+            source.flush(dict.fromkeys("xyz", 1), time=time)
+    assert [each.kind for each in store_of(server).rings["lab"].corrections] == ["keep"]
 
 
 def test_a_channel_is_still_renamed_after_its_origin_was_cleared(server, home, mirror, admin):
@@ -325,7 +347,7 @@ def test_a_backfill_relabels_nothing_that_only_the_copy_holds(server, home, mirr
     assert units(home, [5, 10, 15, 20, 30, 40]) == ["N", "V", "kN", "V", "V", "V"]
     put(server, {19: 19, 21: 21}, unit="K", backfill=True)
     until(lambda: 21 in held(home))
-    assert units(home, [10, 15, 19, 20, 21, 30]) == ["V", "kN", "K", "mixed", "K", "V"]
+    assert units(home, [10, 15, 19, 20, 21, 30]) == ["V", "kN", "K", "V", "K", "V"]
 
 
 def test_other_data_protects_a_channel_only_while_it_is_held(server, home, mirror, admin):
@@ -444,7 +466,7 @@ def test_a_writer_that_claims_to_be_a_mirror_cannot_undo_or_destroy(server, admi
         pb.Append(mark=MARK, correction={"kind": "unhide", "subject": ""}),
         pb.Append(mark=MARK, channels=[{"name": "x", "unit": "kN"}]),
     )
-    assert len(warnings) == 2
+    assert len(warnings) == 3
     assert (held(server), units(server, [2])) == ([2], ["V"])
     with stub_of(server) as stub:
         reply = stub.MoveCopy(pb.MoveCopyRequest(source="new", former_names=["lab"], mirror=MARK))

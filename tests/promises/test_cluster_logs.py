@@ -107,4 +107,4 @@ def test_version_2(nats):
             name: [each.kind for each in ring.corrections]
             for name, ring in server._hub.rings.items()
         }
-        assert (logged["bench"], logged["lab"]) == (["rename", "reuse"], ["reuse"])
+        assert (logged["bench"], logged["lab"]) == (["rename", "keep"], ["keep"])

@@ -65,7 +65,7 @@ def _checked_correction(message: pb.Correction) -> Correction:
         subject = channel_name(message.subject)
     elif kind == "unhide":
         subject = _checked_id(message.subject)
-    elif kind == "reuse":
+    elif kind == "keep":
         low, high = max(message.low, MIN_TIME), min(message.high, MAX_TIME)
         if high < low:
             raise InvalidFrame("the times of a correction cannot end before they start")

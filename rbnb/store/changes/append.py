@@ -9,10 +9,10 @@ from rbnb.store.archive.commit import Commit
 from rbnb.store.archive.disk_space import Purpose
 from rbnb.store.changes.change import Change, ChangeContext
 from rbnb.store.late.index_cache import IndexCache
-from rbnb.store.late.labels import reused
+from rbnb.store.late.labels import over_dropped
 from rbnb.store.late.policy import LatePolicy
 from rbnb.store.late.resolution import resolve
-from rbnb.store.ring.corrections import corrected_copy, hiding, reusing
+from rbnb.store.ring.corrections import corrected_copy, hiding, kept_units, telling_copies_to_keep
 from rbnb.store.ring.hidden import HiddenRange
 from rbnb.store.ring.metadata import ALWAYS, Period
 from rbnb.store.ring.ring import Correction, Ring
@@ -67,7 +67,7 @@ class Append(Change):
     # version 1 this is None, and every change holds for all time.
     periods: Sequence[Period | None] | None = ()
     hidden: Sequence[HiddenRange] = ()
-    reused: Sequence[tuple[str, int, int]] = ()  # the arguments for `reusing`
+    keep: tuple[str, int, int] | None = None  # the arguments for `telling_copies_to_keep`
     copying: Copying | None = None  # set for a mirror
     repeats: int = 0  # that resolving has left out
     advance: Advance | None = None  # None too for a leaseless session that never resends
@@ -91,10 +91,11 @@ class Append(Change):
             catalog = ring.catalog.with_foreign(self.block.renumbered(ring.end), changes)
             ring = ring._replace(catalog=catalog)
         if self.channels or self.repeats or self.hidden:
-            ring = self._described(ring)._replace(repeats=ring.repeats + self.repeats)
+            before, ring = ring, self._described(ring)._replace(repeats=ring.repeats + self.repeats)
+            if self.copying:
+                self._warn(kept_units(before, ring, self.channels), context.commit)
             ring = hiding(ring, self.hidden, self.now)
-            for each in self.reused:
-                ring = reusing(ring, *each)
+            ring = telling_copies_to_keep(ring, *self.keep) if self.keep else ring
         if self.advance:
             ring = ring._replace(sequences=self.advance.applied(ring.sequences))
         writer = ring.writer if self.ring_id else self.writer
@@ -123,7 +124,7 @@ class Append(Change):
             block=found.block,
             repeats=found.repeats,
             hidden=found.hidden,
-            reused=reused(found.described, view),
+            keep=over_dropped(found.described, view),
             channels=[*self.channels, *((name, change) for name, change, _ in found.described)],
             periods=[*periods, *(period for _, _, period in found.described)],
         )
@@ -133,7 +134,7 @@ class Append(Change):
             "ring_id": self.ring_id,
             "periods": list(self.periods or ()) or [None] * len(self.channels),
             "hidden": self.hidden,
-            "reused": self.reused,
+            "keep": self.keep,
             "copying": self.copying,
             "repeats": self.repeats,
             "advance": self.advance,
@@ -151,7 +152,7 @@ class Append(Change):
             "policy": None,
             "periods": periods and [each and Period(*each) for each in periods],
             "hidden": [HiddenRange(*each) for each in record.get("hidden", ())],
-            "reused": [*map(tuple, record.get("reused", ()))],
+            "keep": tuple(record["keep"]) if "keep" in record else None,
             "copying": Copying.from_record(record["copying"]) if "copying" in record else None,
             "repeats": record.get("repeats", 0),
             "advance": Advance(*record["advance"]) if "advance" in record else None,
@@ -174,7 +175,7 @@ class Append(Change):
             own = [*filter(None, self.periods or ())]
             count = len(self.channels) - len(own)
             catalog = ring.catalog.described_by_origin(self.channels[:count])
-            catalog = catalog.described(self.channels[count:], own)
+            catalog = catalog.described_in_copy(self.channels[count:], own)
         else:
             periods = [ALWAYS] * len(self.channels) if self.periods is None else self.periods
             catalog = ring.catalog
@@ -190,10 +191,13 @@ class Append(Change):
     def _corrected(self, ring: Ring, copying: Copying, commit: Commit) -> Ring:
         if copying.correction:
             ring, warning = corrected_copy(ring, copying.correction, copying.first_held, commit)
-            if warning:
-                commit.warnings.append(warning)
-                self.report.warnings = [warning]
+            self._warn(warning, commit)
         return ring
+
+    def _warn(self, warning: str, commit: Commit) -> None:
+        if warning:
+            commit.warnings.append(warning)
+            self.report.warnings = [*self.report.warnings, warning]
 
 
 def taken_over(source: str) -> SourceBusy:

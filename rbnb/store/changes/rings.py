@@ -14,7 +14,7 @@ from rbnb.store.archive.disk_space import Purpose
 from rbnb.store.changes.append import Append
 from rbnb.store.changes.change import Change, ChangeContext, Demand
 from rbnb.store.ring.checkpoint import ring_from_checkpoint
-from rbnb.store.ring.corrections import reusing
+from rbnb.store.ring.corrections import telling_copies_to_keep
 from rbnb.store.ring.ring import Ring, new_ring_id
 from rbnb.store.writer_state import Claim
 
@@ -109,7 +109,7 @@ class Clear(Change):
 
     def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
         ring = self._existing(ring).cleared(context.commit)
-        return reusing(ring, "", MIN_TIME, MAX_TIME) if self.tells_mirrors else ring
+        return telling_copies_to_keep(ring, "", MIN_TIME, MAX_TIME) if self.tells_mirrors else ring
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> dict[str, Any]:

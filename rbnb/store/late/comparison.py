@@ -3,12 +3,14 @@
 Values are compared by their bits, except that all NaNs are alike.
 """
 
+from hashlib import blake2b
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rbnb.model.column import Column, Numbers, Strings, join_columns
+from rbnb.model.column import Column, Strings, join_columns
 from rbnb.model.times import Int64s
 
 Bools = NDArray[np.bool_]
@@ -44,15 +46,15 @@ def in_earlier_frame(times: Int64s, column: Column, frames: Int64s) -> Bools:
 
 
 def sample_digests(times: Int64s, column: Column) -> Int64s:
-    """Return a number for each sample, which those like it share, and hardly any other."""
-    values = _comparable(column)
-    hashes = values if isinstance(values, np.ndarray) else np.array([*map(hash, values)])
-    return np.asarray(times * _ODD + hashes.astype(np.int64))
+    """Return a number for each sample. Two at one time have the same just if they are alike.
 
-
-def has_exact_digests(column: Column) -> bool:
-    """Return whether samples with the same time and the same digest are always alike."""
-    return isinstance(column, Numbers) and column.type.nbytes in (1, 2, 4, 8)
+    That is certain for values of up to 8 bytes. For larger ones it fails once in 2**64 pairs, which
+    is far rarer than damage that passes the archive's checksums.
+    """
+    if isinstance(values := _comparable(column), list):
+        hashes = (blake2b(value, digest_size=8).digest() for value in values)
+        values = np.frombuffer(b"".join(hashes), np.int64)
+    return np.asarray(times * _ODD + values.astype(np.int64))
 
 
 def _shared(times: Int64s, others: Int64s) -> Int64s:
@@ -74,18 +76,18 @@ def _value_keys(column: Column) -> NDArray[Any]:
     """Return an integer for each sample, which is the same just for equal values."""
     if isinstance(values := _comparable(column), np.ndarray):
         return values
-    numbers: dict[object, int] = {}
+    numbers: dict[bytes, int] = {}
     return np.array([numbers.setdefault(value, len(numbers)) for value in values])
 
 
-def _comparable(column: Column) -> NDArray[Any] | list[object]:
-    """Return the values' bits as integers if they fit in one, and otherwise as texts or bytes."""
+def _comparable(column: Column) -> NDArray[Any] | list[bytes]:
+    """Return the values' bits as integers if they fit in one, and otherwise as bytes."""
     if isinstance(column, Strings):
-        return list(column.values(0, 0, len(column)))
+        return [bytes(column.data[a:b]) for a, b in pairwise(column.bounds.tolist())]
     rows = np.ascontiguousarray(column.array[0]).reshape(len(column), -1)
     rows = rows.view(rows.real.dtype) if rows.dtype.kind == "c" else rows
     if rows.dtype.kind == "f":
         rows = np.where(np.isnan(rows), rows.dtype.type("nan"), rows)
-    if has_exact_digests(column):
-        return rows.view(f"u{column.type.nbytes}")[:, 0]
+    if (size := column.type.nbytes) in (1, 2, 4, 8):
+        return rows.view(f"u{size}")[:, 0]
     return [row.tobytes() for row in rows]

@@ -6,15 +6,20 @@ that no other sample changes its unit.
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from rbnb.model.block import BACKFILL, Block
 from rbnb.model.channel import MIXED_UNIT, Channel
 from rbnb.model.errors import InvalidFrame, with_hint
 from rbnb.model.times import MAX_TIME, MIN_TIME, format_time
+from rbnb.model.timing import Timing
 from rbnb.model.window import overlaps
 from rbnb.store.late.policy import LateMode, LatePolicy
 from rbnb.store.ring.channel_view import ChannelView
 from rbnb.store.ring.metadata import Period
 from rbnb.store.ring.view import RingView
+
+_MAX_GAPS = 16  # that one append of a mirror labels one by one, in each channel
 
 
 def relabelled(
@@ -28,28 +33,30 @@ def relabelled(
         times = Period(*track.timing.limits)
         for name in track.names:
             if policy.mode is LateMode.COPY:
-                found = _from_origin(view, name, policy, times)
+                found = _from_origin(view, name, policy, track.timing)
             else:
                 found = _from_writer(view, name, policy, times, is_backfill)
             changes += [(name, *each) for each in found]
     return changes
 
 
-def reused(
+def over_dropped(
     changes: Iterable[tuple[str, Channel, Period]], ring: RingView
-) -> list[tuple[str, int, int]]:
-    """Return the channels and the times at which these changes would relabel dropped samples.
+) -> tuple[str, int, int] | None:
+    """Return where these changes relabel dropped samples, which a mirror's copy may still hold.
 
-    A mirror's copy may still hold those, so it must be told.
+    That is a channel, or "" if there are several, and the first and the last time.
     """
     found = []
     for name, change, period in changes:
         view = ring.channel(name)
-        if overlaps(dropped := view.dropped_times, *period) and _differs(
-            name, view.channel, change, period
-        ):
+        dropped = view.dropped_times
+        if overlaps(dropped, *period) and _differs(name, view.channel, change, period):
             found.append((name, max(period.low, dropped[0][0]), min(period.high, dropped[-1][1])))
-    return found
+    if not found:
+        return None
+    names, lows, highs = zip(*found, strict=True)
+    return names[0] if len(set(names)) == 1 else "", min(lows), max(highs)
 
 
 def other_unit(view: ChannelView, unit: str | None, times: Period) -> str | None:
@@ -76,7 +83,8 @@ def _from_writer(
         return []
     view = ring.channel(name)
     if replaces or view.first_from(times.low, until=times.high) is None:
-        return [(change, _gap_around(view, times, is_backfill))]
+        # What comes after a backfill is the live writer's, whose metadata it must leave alone.
+        return [(change, _gap_around(view, times, to_the_end=not is_backfill))]
     # Among stored samples they bring only their unit, which must be that of those.
     if other := other_unit(view, change.unit, times):
         cause = (
@@ -88,30 +96,28 @@ def _from_writer(
 
 
 def _from_origin(
-    ring: RingView, name: str, policy: LatePolicy, times: Period
+    ring: RingView, name: str, policy: LatePolicy, timing: Timing
 ) -> list[tuple[Channel, Period]]:
     """Label an origin's samples at the times for which a copy keeps metadata of its own.
 
-    A mirror's frames cannot be refused. So among samples in another unit, neither unit holds.
+    Each gap in which they lie gets the origin's. A mirror's frames cannot be refused, so where they
+    lie too closely among samples in another unit, neither unit holds.
     """
-    catalog, changes, start = ring.ring.catalog, list[tuple[Channel, Period]](), MIN_TIME
-    if name not in policy.declared or not overlaps(catalog.provenance_of(name).kept, *times):
+    kept, origin = ring.ring.catalog.provenance_of(name).kept, policy.declared.get(name)
+    if origin is None or not overlaps(kept, *timing.limits):
         return []
-    view = ring.channel(name)
-    for until, version in policy.declared[name].versions:
-        own = Period(max(times.low, start), min(times.high, until - 1))
-        if own.low <= own.high and _differs(name, view.channel, version, own):
-            low, high = _gap_around(view, own, is_backfill=True)
-            low, high = max(low, start), min(high, until - 1)
-            if (first := view.first_from(own.low, until=own.high)) is None:
-                changes.append((version, Period(low, high)))
-            else:
-                among = Period(first, view.last_until(own.high) or 0)
-                around = Period(low, among.low - 1), Period(among.high + 1, high)
-                changes += [(version, each) for each in around if each.low <= each.high]
-                if other_unit(view, version.unit, among):
-                    changes.append((Channel(unit=MIXED_UNIT), among))
-        start = until
+    view, times, changes = ring.channel(name), np.sort(timing.times), []
+    times = times[np.any([(low <= times) & (times <= high) for low, high in kept], axis=0)]
+    for step in range(_MAX_GAPS, -1, -1):
+        if not len(times):
+            break
+        own = Period(int(times[0]), int(times[0] if step else times[-1]))
+        if view.first_from(own.low, until=own.high) is None:
+            own = _gap_around(view, own, to_the_end=False)
+            changes.append((origin, own))
+        elif origin.during(*own).units not in ([], view.channel.during(*own).units):
+            changes.append((Channel(unit=MIXED_UNIT), own))
+        times = times[times > own.high]
     return changes
 
 
@@ -119,10 +125,9 @@ def _differs(name: str, channel: Channel, change: Channel, times: Period) -> boo
     return any(each.updated(name, change) != each for _, each in channel.during(*times).versions)
 
 
-def _gap_around(view: ChannelView, times: Period, is_backfill: bool) -> Period:
-    """Widen some times up to the nearest samples."""
+def _gap_around(view: ChannelView, times: Period, *, to_the_end: bool) -> Period:
+    """Widen some times up to the nearest samples or, if allowed, over all that is to come."""
     view = view.with_hidden()
     before, after = view.last_until(times.low - 1), view.first_from(times.high + 1)
-    # What comes after a backfill is the live writer's, whose metadata it must leave alone.
-    last = after - 1 if after is not None else times.high if is_backfill else MAX_TIME
+    last = after - 1 if after is not None else MAX_TIME if to_the_end else times.high
     return Period(MIN_TIME if before is None else before + 1, last)

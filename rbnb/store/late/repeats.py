@@ -21,14 +21,14 @@ def stored_already(view: ChannelView, column: Column, by_time: Search) -> Bools:
 
     `by_time` is the search for their times.
     """
-    found, places = np.zeros(len(column), bool), np.flatnonzero(by_time.possible)
+    found, places = np.zeros(len(column), bool), np.flatnonzero(by_time.may_hold)
     if not len(places):
         return found
     by_value = by_time.of_values(view.name, places)
-    possible, is_held = by_value.sift(column.take(places))
+    may_be_held, is_held = by_value.sift(column.take(places))
     if view.scope.mask is None:  # an index has the hidden samples too
         found[places] = is_held
-    if len(places := places[possible & ~found[places]]):
+    if len(places := places[may_be_held & ~found[places]]):
         new = by_time.lows[places], column.take(places)
         found[places] = _read_and_match(view, *new, by_time, by_value)
     return found

@@ -50,7 +50,7 @@ def replacement(
     # Frames that overlap each other are rare. Each simply gets a span, up to its own number.
     spans = [*zip(*(each[tangled].tolist() for each in (lows, highs, frames)), strict=True)]
     replacing = frames[tangled]
-    surveyed = search.possible[order] & ~tangled
+    surveyed = search.may_hold[order] & ~tangled
     frames, lows, highs = frames[surveyed], lows[surveyed], highs[surveyed]
     if not len(frames):
         return Replacement(spans, frames, replacing)

@@ -14,9 +14,10 @@ from rbnb.model.times import Int64s
 from rbnb.model.timing import Timing
 from rbnb.store.late.comparison import Bools, sample_digests
 from rbnb.store.late.lookup import fragments_near
+from rbnb.store.layers.samples import FramedSamples
 from rbnb.store.ring.view import RingView
 
-_MAX_MERGED = 1 << 22  # larger parts are not merged, which would take a long pause and much memory
+_MAX_MERGED = 1 << 23  # larger parts are not merged, which would take a long pause and much memory
 _READ_BYTES = 8 << 20  # of frames, at once
 
 
@@ -33,7 +34,7 @@ class SampleIndex(NamedTuple):
     end: int = 0
     received_bytes: int = 0  # the ring's count at `end`
     # The first row of each part has sorted keys. These are times or, with values, the samples'
-    # digests. Then a second row has the times.
+    # digests. Then two more rows have their times and their frames.
     parts: tuple[Int64s, ...] = ()
 
     @property
@@ -53,12 +54,12 @@ class SampleIndex(NamedTuple):
                     return None
         index = self._replace(first=ring.first, end=ring.end, received_bytes=ring.received_bytes)
         for fragment, count in fragments:
-            if index.nbytes + count * (16 if self.has_values else 8) > max_bytes:
+            if index.nbytes + count * (24 if self.has_values else 8) > max_bytes:
                 return None
-            if not self.has_values:
-                index = index._adding(fragment.read_timing(), None)
-            elif samples := fragment.read(ring.first, ring.end):
-                index = index._adding(samples.timing, samples.column)
+            if self.has_values:
+                index = index._with_samples(fragment.read(ring.first, ring.end))
+            else:
+                index = index._with_times(fragment.read_timing())
         return index
 
     def caught_up(self, view: RingView, names: Sequence[str]) -> "SampleIndex | None":
@@ -72,8 +73,11 @@ class SampleIndex(NamedTuple):
         frame = max(self.end, ring.first)
         while frame < ring.end:
             block = view.read(frame, ring.end, _READ_BYTES, frozenset(names))
-            for _, timing, columns in block.tracks:
-                index = index._adding(timing, columns[0] if self.has_values else None)
+            if self.has_values:
+                index = index._with_samples(FramedSamples.of(block))
+            else:
+                for track in block.tracks:
+                    index = index._with_times(track.timing)
             frame = block.end
         return index._replace(end=ring.end, received_bytes=ring.received_bytes)
 
@@ -85,28 +89,42 @@ class SampleIndex(NamedTuple):
             found |= (lows <= nearest) & (nearest <= highs)
         return found
 
-    def has_samples(self, times: Int64s, column: Column) -> tuple[Bools, Bools]:
-        """Return for each sample whether it has that digest, and whether with that time too."""
+    def has_samples(self, times: Int64s, column: Column, first: int) -> tuple[Bools, Bools]:
+        """Return for each sample whether one like it may be held, and whether it certainly is.
+
+        `first` is the ring's first frame now.
+        """
         digests = sample_digests(times, column)
         order = digests.argsort()  # searching is several times as fast in order
         digests, times = digests[order], times[order]
         found = np.zeros((2, len(times)), bool)
         for part in self.parts:
-            keys, own_times = part.take(part[0].searchsorted(digests), axis=1, mode="clip")
-            found |= (is_same := keys == digests), is_same & (own_times == times)
+            places = part[0].searchsorted(digests, "right") - 1
+            keys, own_times, frames = part.take(places, axis=1, mode="clip")
+            is_alike = (keys == digests) & (own_times == times)
+            is_held = is_alike & (frames >= first)
+            # Another entry with the same digest may be the one that is held.
+            has_twin = (places > 0) & (part[0].take(places - 1, mode="clip") == digests)
+            found |= is_held | has_twin, is_held
         found[:, order] = found.copy()
         return found[0], found[1]
 
-    def _adding(self, timing: Timing, column: Column | None) -> "SampleIndex":
-        """Add samples. Parts of like size are merged, so there are few, and copying stays cheap."""
+    def _with_times(self, timing: Timing) -> "SampleIndex":
+        """Add times, except those that another channel has brought already."""
         times = timing.times
-        is_wanted = (self.low <= times) & (times <= self.high)
-        if column is None:  # another channel may have brought these times already
-            times = np.sort(times[is_wanted])
-            new = times[np.newaxis, ~self.has_keys(times, times)]
-        else:
-            new = np.stack([sample_digests(times, column), times]).compress(is_wanted, axis=1)
-            new = new.take(new[0].argsort(), axis=1)
+        times = np.sort(times[(self.low <= times) & (times <= self.high)])
+        return self._with_part(times[np.newaxis, ~self.has_keys(times, times)])
+
+    def _with_samples(self, samples: FramedSamples | None) -> "SampleIndex":
+        if samples is None:
+            return self
+        times = samples.timing.times
+        new = np.stack([sample_digests(times, samples.column), times, samples.frames()])
+        new = new.compress((self.low <= times) & (times <= self.high), axis=1)
+        return self._with_part(new.take(new[0].argsort(), axis=1))
+
+    def _with_part(self, new: Int64s) -> "SampleIndex":
+        """Add a part. Those of like size are merged, so there are few, and copying stays cheap."""
         if not new.size:
             return self
         parts = [*self.parts]

@@ -11,7 +11,7 @@ import numpy as np
 from rbnb.model.column import Column
 from rbnb.model.errors import Damaged
 from rbnb.model.times import Int64s
-from rbnb.store.late.comparison import Bools, has_exact_digests
+from rbnb.store.late.comparison import Bools
 from rbnb.store.late.index_cache import IndexAccount, IndexCache
 from rbnb.store.late.sample_index import SampleIndex
 from rbnb.store.ring.view import RingView
@@ -43,10 +43,10 @@ class Search:
             (lows < index.low) | (highs > index.high) if index else np.ones(len(lows), bool)
         )
         self._may_gain = bool(self._is_outside.any())
-        # For each range, whether the ring may hold a sample there.
-        self.possible = self._is_outside
+        # For each range, whether the ring may hold a sample there. Only an index rules that out.
+        self.may_hold = self._is_outside
         if index and not has_values:
-            self.possible = self._is_outside | index.has_keys(lows, highs)
+            self.may_hold = self._is_outside | index.has_keys(lows, highs)
 
     def of_values(self, name: str, places: Int64s) -> "Search":
         """Return a search for one channel's samples, which are at some of these times."""
@@ -57,9 +57,8 @@ class Search:
         """Return for each sample sought by value whether it may be held, and whether it is."""
         if not self._index:
             return self._is_outside, ~self._is_outside
-        possible, is_held = self._index.has_samples(self.lows, column)
-        is_sure = has_exact_digests(column) and self._index.first == self._view.ring.first
-        return possible | self._is_outside, is_held & is_sure
+        may_be_held, is_held = self._index.has_samples(self.lows, column, self._view.ring.first)
+        return may_be_held | self._is_outside, is_held
 
     def missed(self, samples: int) -> None:
         """Note that a fragment was read, and so many of its samples in vain."""

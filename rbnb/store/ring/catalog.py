@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from rbnb.model.block import BACKFILL, Block
-from rbnb.model.channel import SHARED_UNFIT, Channel, check_channel_count
+from rbnb.model.channel import MIXED_UNIT, SHARED_UNFIT, Channel, check_channel_count
 from rbnb.model.frame_layout import as_array
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.store.ring.dropped import DroppedSamples, TimeRange
@@ -183,6 +183,16 @@ class Catalog(NamedTuple):
                 records[name] = record._replace(digest=digest)
                 periods += (own := record.origin_periods)
                 changes += [(name, channel)] * len(own)
+        return self.described(changes, periods)._with_provenance(records)
+
+    def described_in_copy(
+        self, changes: Sequence[tuple[str, Channel]], periods: Sequence[Period]
+    ) -> "Catalog":
+        """Label an origin's samples at kept times, which it then governs, unless they are mixed."""
+        records: dict[str, Provenance] = {}
+        for (name, change), period in zip(changes, periods, strict=True):
+            if change != Channel(unit=MIXED_UNIT):
+                records[name] = records.get(name, self.provenance_of(name)).releasing(period)
         return self.described(changes, periods)._with_provenance(records)
 
     def disowned(self) -> "Catalog":

@@ -6,6 +6,7 @@ A ring logs these for its mirrors, except for hiding, which they learn of from t
 from collections.abc import Iterable
 from operator import attrgetter
 
+from rbnb.model.channel import Channel
 from rbnb.store.key_values import MemoryKeyValues
 from rbnb.store.layers.late_index import late_prefixes
 from rbnb.store.ring.hidden import HiddenRange, StoredSpan, span_id
@@ -46,9 +47,9 @@ def corrected(ring: Ring, kind: str, subject: str, new_name: str, disk: ArchiveW
     return _logged(ring, Correction(ring.next_correction, kind, subject, new_name))
 
 
-def reusing(ring: Ring, name: str, low: int, high: int) -> Ring:
+def telling_copies_to_keep(ring: Ring, name: str, low: int, high: int) -> Ring:
     """Tell mirrors to keep the metadata of these times, for one channel or, given "", for all."""
-    return _logged(ring, Correction(ring.next_correction, "reuse", name, "", low, high))
+    return _logged(ring, Correction(ring.next_correction, "keep", name, "", low, high))
 
 
 def _logged(ring: Ring, entry: Correction) -> Ring:
@@ -66,9 +67,9 @@ def corrected_copy(
     if kind == "unhide":
         # This is logged even with no such span, so that a cluster's servers all count alike.
         return corrected(ring, kind, ring.hidden.id_of_copy(subject), "", disk), ""
-    if kind == "reuse":
+    if kind == "keep":
         ring = ring._replace(catalog=catalog.keeping_metadata(subject, low, high))
-        return reusing(ring, subject, low, high), ""
+        return telling_copies_to_keep(ring, subject, low, high), ""
     if subject not in catalog.channels:
         return ring, ""
     if catalog.provenance_of(subject).foreign_frame >= first_held:
@@ -80,6 +81,26 @@ def corrected_copy(
     action = f"renamed to {new_name!r}" if kind == "rename" else "dropped"
     channel = f"{ring.name}/{subject}"
     return ring, f"channel {channel!r} was {action} at its origin, but not in the copy: {cause}"
+
+
+def kept_units(before: Ring, ring: Ring, described: Iterable[tuple[str, Channel]]) -> str:
+    """Return a warning if an origin's new description has a unit that its copy has not taken."""
+    for name, origin in described:
+        record, channel = ring.catalog.provenance_of(name), ring.catalog.channels[name]
+        is_new = record.digest != before.catalog.provenance_of(name).digest
+        for times in record.kept if is_new else ():
+            own, theirs = channel.during(*times).units, origin.during(*times).units
+            if theirs and own != theirs:
+                return (
+                    f"channel {f'{ring.name}/{name}'!r} of the copy keeps {_listed(own)} for older"
+                    f" samples, where its origin has {_listed(theirs)}; if that is wrong, describe"
+                    " it at the destination"
+                )
+    return ""
+
+
+def _listed(units: list[str]) -> str:
+    return " and ".join(map(repr, units))
 
 
 def _without_channel(ring: Ring, name: str, disk: ArchiveWriter) -> Ring:

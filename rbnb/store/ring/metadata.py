@@ -71,11 +71,13 @@ def _limited(versions: _Versions) -> _Versions:
     """Keep the number of versions bounded, by joining the oldest two that have the same unit.
 
     The result has only the attributes on which both agree. If every version has a new unit, the
-    oldest two get the unit "mixed", which is at least not wrong.
+    two that last the shortest get the unit "mixed", which is at least not wrong.
     """
     while len(versions) > MAX_VERSIONS:
         pairs = range(len(versions) - 2)  # the newest version stays as it is
-        at = next((i for i in pairs if versions[i][1].unit == versions[i + 1][1].unit), 0)
+        starts = [MIN_TIME, *(until for until, _ in versions)]
+        shortest = min(pairs, key=lambda i: starts[i + 2] - starts[i])
+        at = next((i for i in pairs if versions[i][1].unit == versions[i + 1][1].unit), shortest)
         (_, older), (until, newer) = versions[at : at + 2]
         unit = newer.unit if older.unit == newer.unit else MIXED_UNIT
         shared = {

@@ -40,13 +40,25 @@ class Provenance(NamedTuple):
         return [each for each in map(Period, lows, highs) if each.low <= each.high] or [NEVER]
 
     def keeping(self, times: TimeRange) -> "Provenance":
-        """Add to `kept`. If that makes too many ranges, the two closest are joined."""
+        """Add some times to `kept`."""
         kept: list[TimeRange] = []
         for low, high in sorted([*self.kept, times]):
             if kept and low <= kept[-1][1] + 1:
                 kept[-1] = kept[-1][0], max(high, kept[-1][1])
             else:
                 kept.append((low, high))
+        return self._with_kept(kept)
+
+    def releasing(self, times: TimeRange) -> "Provenance":
+        """Take some times out of `kept`."""
+        cut = (
+            [(low, min(high, times[0] - 1)), (max(low, times[1] + 1), high)]
+            for low, high in self.kept
+        )
+        return self._with_kept([(low, high) for pair in cut for low, high in pair if low <= high])
+
+    def _with_kept(self, kept: list[TimeRange]) -> "Provenance":
+        """If there are too many ranges, the two closest are joined."""
         if len(kept) > _MAX_KEPT:
             at = min(range(_MAX_KEPT), key=lambda at: kept[at + 1][0] - kept[at][1])
             kept[at : at + 2] = [(kept[at][0], kept[at + 1][1])]

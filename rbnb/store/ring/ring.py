@@ -75,11 +75,11 @@ class Correction(NamedTuple):
     """An entry of a ring's log of corrections, from which its mirrors learn of them."""
 
     number: int
-    kind: str  # "rename", "drop", "unhide" or "reuse"
+    kind: str  # "rename", "drop", "unhide" or "keep"
     subject: str  # the channel's former name, or the id of the span
     new_name: str = ""
-    # A reuse says that the metadata of these times is no longer that of the samples which the ring
-    # has dropped there. With no subject, it concerns all channels.
+    # A "keep" tells copies to keep their metadata for these times, since the ring's own need no
+    # longer fit the samples that it has dropped there. With no subject, it concerns all channels.
     low: int = 0
     high: int = 0
 

@@ -91,6 +91,26 @@ def test_repeats_in_another_jumbled_order_are_found_with_little_reading(server, 
     assert (values(sink), repeats_of(sink)) == ([*range(COUNT)], COUNT)
 
 
+@pytest.mark.parametrize("kind", ["texts", "vectors", "expiring"])
+def test_repeats_of_any_kind_are_found_with_little_reading(server, sink, reads, kind):
+    forms = {
+        "texts": lambda frame: [*map(str, frame)],
+        "vectors": lambda frame: np.c_[frame, frame],
+    }
+    with rbnb.Source("lab", server, late="merge", cache=1, archive=2 * FRAMES) as source:
+        for second in range(FRAMES):
+            source.flush({"live": 0}, time=second)
+        for seed in (1, 2):
+            reads.clear()
+            for frame in jumbled(seed):
+                if kind == "expiring" and seed == 2:  # each of these drops one of the first frames
+                    source.flush({"live": 0})
+                source.flush({"x": forms.get(kind, np.asarray)(frame)}, times=at(frame))
+                source.sync()
+    assert len(reads) < 2 * FEW_READS
+    assert (len(values(sink)), repeats_of(sink)) == (COUNT, COUNT)
+
+
 def test_a_stuck_clock_takes_little_reading(server, sink, reads):
     frames = np.arange(COUNT).reshape(-1, FRAME)
     merge(server, [*frames, frames[3]], times=7)

@@ -145,7 +145,7 @@ def test_the_history_is_bounded_and_never_gives_a_wrong_unit(server, sink, monke
         put(server, [second], unit=["V", "mV"][second % 2])
     server.restart()
     units = [window(sink, second, second + 1).unit for second in range(6)]
-    assert units == ["mixed", "mixed", "mixed", "mV", "V", "mV"]
+    assert units == ["V", "mixed", "mixed", "mixed", "mixed", "mV"]
 
 
 def test_rewriting_row_by_row_makes_few_spans_and_doing_it_again_none(server, sink, admin):
