@@ -10,7 +10,6 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from time import monotonic, process_time, thread_time
 
 from rbnb.model.errors import Damaged, Error
@@ -73,6 +72,7 @@ class Compactor:
         self._woken, self._closed = threading.Event(), threading.Event()
         self._load = monotonic(), 0.0  # when the load was last measured, and the CPU time by then
         self._compressing = 0.0  # the seconds spent on that since the last pause
+        self._compress_from = 0.0  # when that pause ends
         self._thread = threading.Thread(target=self._run, name="rbnb-compactor", daemon=True)
         self._woken.set()
         self._thread.start()
@@ -100,7 +100,7 @@ class Compactor:
                 # Merging can leave room for more, so go on until a pass finds nothing to do.
                 while any([*self._finish(name)]):
                     pass
-                for _ in self._compress_until(name, 2**63):
+                while self._compress and self._compress_next(name, 2**63):
                     pass
 
     def _run(self) -> None:
@@ -119,7 +119,11 @@ class Compactor:
                 with self._working:
                     if next(steps, self) is self:
                         del passes[name]
-                if self._closed.wait(self._pause()):
+                # A long pause holds up only compression, and not the other work.
+                self._compress_from = max(
+                    self._compress_from, monotonic() + (pause := self._pause())
+                )
+                if self._closed.wait(min(pause, PERIOD_SECONDS)):
                     return
             if self._changed:
                 self._woken.set()
@@ -174,9 +178,11 @@ class Compactor:
                 progress.ageing, progress.due = sealed, now + FRESH_SECONDS
         if self._has_backlog(ring, sealed):
             self.notice([name])
-        if self._has_backlog(ring, progress.aged):
-            # Only a few steps, so that new late frames are not kept waiting.
-            yield from islice(self._compress_until(name, progress.aged), 8)
+        # Only a few steps, so that new late frames are not kept waiting.
+        for _ in range(8 if self._has_backlog(ring, progress.aged) else 0):
+            if monotonic() < self._compress_from or not self._compress_next(name, progress.aged):
+                return
+            yield None
 
     def _work_on_layers(self, ring: Ring, progress: _Progress) -> Iterator[object]:
         if not ring.catalog.late:
@@ -202,10 +208,6 @@ class Compactor:
 
     # The generators below stay suspended while other rings have their turn. They leave snapshots to
     # plain functions, since a finished transaction keeps its slot for as long as it is referenced.
-
-    def _compress_until(self, name: str, frame: int) -> Iterator[None]:
-        while self._compress and self._compress_next(name, frame):
-            yield
 
     def _compress_next(self, name: str, frame: int) -> bool:
         began = monotonic()

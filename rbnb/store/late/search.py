@@ -10,7 +10,7 @@ import numpy as np
 
 from rbnb.model.column import Column
 from rbnb.model.errors import Damaged
-from rbnb.model.times import Int64s
+from rbnb.model.times import MAX_TIME, MIN_TIME, Int64s
 from rbnb.store.late.comparison import Bools
 from rbnb.store.late.index_cache import IndexAccount, IndexCache
 from rbnb.store.late.sample_index import SampleIndex
@@ -78,7 +78,12 @@ class Search:
         try:
             if account.wasted >= account.due:
                 account.due = 2 * account.wasted
-                empty = SampleIndex(self._has_values, account.low, account.high)
+                margin = (account.high - account.low) // 8  # the next searches may reach further
+                low, high = (
+                    max(account.low - margin, MIN_TIME),
+                    min(account.high + margin, MAX_TIME),
+                )
+                empty = SampleIndex(self._has_values, low, high)
                 limits = account.wasted // BUILD_COST, self._cache.max_bytes
                 if built := empty.filled(self._view, self._names, *limits):
                     account = IndexAccount(built)

@@ -73,6 +73,17 @@ def test_compression_goes_on_while_sorted_copies_find_no_room(server, sink, monk
     assert values(sink) == [*range(20_000)]
 
 
+def test_consolidation_goes_on_while_compression_gives_way(server, monkeypatch):
+    monkeypatch.setattr(compactor, "FRESH_SECONDS", 0)
+    monkeypatch.setattr(Compactor, "_pause", lambda self: 3600 if self._compressing else 0)
+    send(server, np.arange(2000), "y")
+    until(lambda: store_of(server).rings["lab"].compressed_end)
+    monkeypatch.setattr(compactor, "PERIOD_SECONDS", 0.001)
+    send(server, jumbled(10_000))
+    until(lambda: layers(server, "x") == 1)
+    assert store_of(server).rings["lab"].compressed_end <= 2
+
+
 def test_a_damaged_late_block_does_not_stop_the_work_on_the_rest(server, sink, monkeypatch):
     with monkeypatch.context() as idle:
         idle.setattr(Compactor, "_may_have_work", lambda self, name: False)
