@@ -338,9 +338,8 @@ class _WriteSession:
             fields = self._copy.append_fields(mirror, block, channels)
             change = Append(self._source, expected, writer, block=block, **fields)
             return self._submit(change, sequence, defer_ack)
-        changes, periods = self._metadata.changes(
-            channels, block, self._hub.rings.get(self._source)
-        )
+        ring = self._hub.rings.get(self._source)
+        changes, periods = self._metadata.changes(channels, block, ring)
         policy = _POLICIES[late]
         if not self._lease:
             mode = _POLICIES[late or pb.LATE_MERGE].mode
@@ -365,6 +364,9 @@ class _WriteSession:
             block=block,
             channels=changes,
         )
+        change.report.warnings = self._metadata.old_names(block, ring)
+        for warning in change.report.warnings:
+            self._hub.log.warning("%s", warning)
         return self._submit(change, sequence, defer_ack)
 
     def _advance(self, first: int, end: int | None) -> Advance | None:

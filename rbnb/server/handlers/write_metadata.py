@@ -26,6 +26,7 @@ class SessionMetadata:
         self._former: dict[str, Channel] = {}
         # All metadata that this call has sent. `_catalog` lacks that of the latest appends.
         self._given: dict[str, Channel] = {}
+        self._checked: set[str] = set()  # by `old_names`
 
     def changes(
         self, given: _Changes, block: Block | None, ring: Ring | None
@@ -44,6 +45,20 @@ class SessionMetadata:
         restored = [(name, self._former.pop(name)) for name in names]
         periods = [NEVER if self._leaseless else None] * len(given) + [NEVER] * len(restored)
         return [*given, *restored], periods
+
+    def old_names(self, block: Block | None, ring: Ring | None) -> list[str]:
+        """Return a warning, once, for each new channel that has the former name of another."""
+        if not (block and ring and ring.corrections):
+            return []
+        new = block.places.keys() - ring.catalog.extents.keys() - self._checked
+        self._checked |= new
+        log = ring.corrections if new else ()
+        renames = {each.subject: each.new_name for each in log if each.kind == "rename"}
+        return [
+            f"channel {f'{ring.name}/{name}'!r} was renamed to {renames[name]!r}, so these samples"
+            " start a new channel of the old name"
+            for name in sorted(new & renames.keys())
+        ]
 
     def _follow(self, ring: Ring) -> None:
         if ring.corrections is not self._corrections:

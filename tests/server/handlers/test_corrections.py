@@ -39,6 +39,23 @@ def test_a_monitor_passes_over_backfills_but_not_over_late_live_frames(server, s
         assert taken(stream, 1) == [{"lab/x": 3}]
 
 
+@pytest.mark.parametrize("backfill", [False, True])
+def test_a_writer_of_a_former_name_is_warned_once(server, admin, caplog, backfill):
+    with rbnb.Source("lab", server) as source:
+        source.flush({"tmep": 1, "gone": 1}, time=1)
+    admin.rename("lab/tmep", "lab/temp")
+    admin.drop("lab/gone")
+    with rbnb.Source("lab", server, backfill=backfill) as source:
+        for time in (2, 3):
+            source.flush({"tmep": 1, "temp": 1, "gone": 1, "new": 1}, time=time)
+            source.sync()
+    said = [each.getMessage() for each in caplog.records if each.name != "rbnb.server"]
+    assert said == [
+        "channel 'lab/tmep' was renamed to 'temp', so these samples start a new channel of the"
+        " old name"
+    ]
+
+
 def test_a_writer_that_keeps_the_old_name_starts_a_new_channel_with_its_unit(source, sink, admin):
     source.register("tmep", unit="K")
     put(source, 1, tmep=1)

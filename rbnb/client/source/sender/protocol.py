@@ -334,6 +334,8 @@ class WriteProtocol:
         """Handle an ack: release the appends that it covers, and note the server's time."""
         size = 0
         self.repeats += ack.repeats
+        for warning in ack.warnings:
+            log.warning("%s", warning)
         for _ in range(ack.deferred + 1):
             self._complete(last := self._in_flight.popleft())
             size += last.size
