@@ -5,9 +5,7 @@ import re
 import shlex
 import sys
 from contextlib import ExitStack, closing
-from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
 
 import grpc
 import numpy as np
@@ -22,30 +20,15 @@ from rbnb.jobs.agent.config import KEYS as AGENT_KEYS
 from rbnb.server.telemetry.status import METRIC_UNITS
 from rbnb.wire import rbnb_pb2, rbnb_pb2_grpc
 from rbnb.wire.endpoint import resolve
+from tests.doc_examples import FENCE, ROOT, archive_reader, examples
 from tests.processes import RBNB, need, run, until
 
-ROOT = Path(__file__).parent.parent
 PAGES = [
     ROOT / "README.md",
     ROOT / "CHANGELOG.md",
     ROOT / "CONTRIBUTING.md",
     *sorted((ROOT / "docs").rglob("*.md")),
 ]
-FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-
-
-def examples(page, language):
-    blocks = FENCE.findall((ROOT / page).read_text("utf-8"))
-    return [code for kind, code in blocks if kind == language]
-
-
-@cache
-def archive_reader():
-    """Return the functions of the program on the format page."""
-    (code,) = examples("docs/internals/format.md", "python")
-    assert "rbnb" not in code
-    exec(code, names := {})
-    return SimpleNamespace(**names)
 
 
 def prose(path):

@@ -21,7 +21,6 @@ from unittest.mock import patch
 import numpy as np
 
 import rbnb
-from rbnb.jobs.agent.agent import Agent
 from rbnb.model.jobs import as_json
 from rbnb.store.archive import record_parts
 from rbnb.store.archive.environment import DATA
@@ -331,6 +330,8 @@ def _listed(server: rbnb.Server, ledgers: Iterable[_Ledger]) -> dict[str, Any]:
 
 def _run_jobs(server: rbnb.Server, folder: Path) -> dict[str, Any]:
     """Run, cancel and remove some jobs, and return their part of contents.json."""
+    from rbnb.jobs.agent.agent import Agent  # it needs POSIX, and tests on Windows use this module
+
     (file := folder / "agent.toml").write_text('name = "one"\n[tasks.say]\ncommand = ["echo", "é"]')
     with rbnb.Jobs(server) as jobs:
         with closing(Agent(file, resolve(server), {}, lambda text: None)):

@@ -1,7 +1,7 @@
 """Run a selection of the tests with a Windows Python, under Wine: `make test-wine`.
 
-It needs `wine`, `micromamba`, `ip` and user namespaces. The first run fills the folder .wine with
-conda-forge's Python for Windows, the Windows wheels of rbnb's dependencies, and a Wine prefix.
+It needs `wine`, `micromamba`, `ld`, `ip` and user namespaces. The first run fills the folder .wine
+with conda-forge's Python for Windows, the Windows wheels of rbnb's dependencies, and a Wine prefix.
 Arguments go to pytest, and replace the selection if they name tests.
 """
 
@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 FOLDER = ROOT / ".wine"
 PYTHON = FOLDER / "python" / "python.exe"
 PYTHON_VERSION = "3.11"
-EXTRAS = ("files", "pandas", "scipy")  # not `web`: pydantic needs a DLL that Wine 8 lacks
+EXTRAS = ("files", "pandas", "scipy")  # not `web`: HTTP is not tested
 MORE_PACKAGES = (
     "colorama",  # click and pytest need it on Windows, but pip reads their markers for this system
     *("hypothesis", "pytest", "pytest-timeout"),
@@ -57,6 +57,10 @@ SELECTION = (
     *("tests/cli/test_import.py", "tests/cli/test_follow.py", "tests/cli/test_export.py"),
     *("tests/cli/test_csv_files.py", "tests/cli/test_wav_files.py", "tests/formats"),
     "tests/plugins/test_calls.py",
+    *("tests/store/encoding", "tests/store/compaction/test_compression.py"),
+    "tests/promises/test_archives.py",
+    *("tests/client/source/test_late.py", "tests/client/stream/test_late_frames.py"),
+    *("tests/client/test_admin.py", "tests/cli/test_channel.py", "tests/cli/test_import_merge.py"),
 )
 
 
@@ -98,6 +102,22 @@ def set_up() -> None:
     stamp.write_text(description)
 
 
+def add_missing_library() -> None:
+    """Give Wine 8 the one function of Windows' bcryptprimitives.dll that pcodec imports.
+
+    It makes random bytes. The library has no code, and forwards to an older function that does so.
+    """
+    library = FOLDER / "prefix/drive_c/windows/system32/bcryptprimitives.dll"
+    if library.exists():
+        return
+    if not shutil.which("ld"):
+        sys.exit("test-wine needs ld with this Wine: on Debian, run apt install binutils")
+    exports = FOLDER / "exports.def"
+    exports.write_text("EXPORTS\nProcessPrng = advapi32.SystemFunction036\n")
+    link = "ld -m i386pep --shared --entry 0 -o"
+    subprocess.run([*link.split(), library, exports], check=True)
+
+
 def in_wine(*command: str | Path) -> int:
     """Run a command under Wine, and return its exit status.
 
@@ -123,6 +143,7 @@ def main(arguments: list[str]) -> int:
     if not shutil.which("wine"):
         sys.exit("test-wine needs Wine: on Debian, run apt install wine wine64 iproute2")
     set_up()
+    add_missing_library()
     if not any(each.startswith("tests") for each in arguments):
         arguments = [*SELECTION, *arguments]
     return in_wine(PYTHON, "-m", "pytest", "-p", "no:cacheprovider", *arguments)

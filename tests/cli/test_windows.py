@@ -73,6 +73,22 @@ def test_a_server_takes_a_push_and_stops_cleanly(tmp_path):
 
 
 @only_on_windows
+def test_a_server_compresses_its_archive_and_reads_it_after_a_kill(tmp_path):
+    samples = np.random.default_rng(0).integers(-9, 10, 2**20).cumsum()
+    with ServerProcess(tmp_path / "data") as served:
+        with rbnb.Source("lab", served.address) as source:
+            for part in np.split(samples, 32):
+                source.flush({"depth": part}, rate=1000)
+        with rbnb.Sink(served.address) as sink:
+            until(lambda: sink.sources("lab")[0].disk_bytes < samples.nbytes / 4)
+        served.kill()
+        served.start()
+        with rbnb.Sink(served.address) as sink:
+            assert sink.sources("lab")[0].disk_bytes < samples.nbytes / 4
+            assert np.array_equal(sink.request("lab/depth", **WHOLE)["lab/depth"], samples)
+
+
+@only_on_windows
 def test_a_push_from_an_open_pipe_stops_cleanly(server, sink):
     with subprocess.Popen(
         [*RBNB, "push", "--source", "lab"],

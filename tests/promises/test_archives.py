@@ -20,10 +20,10 @@ from rbnb.store.checking import check_archive
 from rbnb.store.compaction import compression
 from tests.buckets import check_overview
 from tests.conftest import Restartable
+from tests.doc_examples import archive_reader
 from tests.oracle import nanoseconds
-from tests.processes import until
+from tests.processes import WINDOWS, until
 from tests.store.archives import compact, records
-from tests.test_docs import archive_reader
 from tools.specimen import sample_bytes, write_specimen
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbnb.DataWarning")
@@ -34,6 +34,8 @@ SINCE_V2 = pytest.mark.parametrize("specimen", ["v2", "written now"], indirect=T
 
 @pytest.fixture(scope="module")
 def written_now(tmp_path_factory):
+    if WINDOWS:
+        pytest.skip("writing a specimen takes an agent, which needs POSIX")
     write_specimen(target := tmp_path_factory.mktemp("written") / "specimen")
     return target
 
