@@ -31,6 +31,7 @@ from rbnb.store.archive import block_record, record_parts
 from rbnb.store.checking import check_archive
 from rbnb.store.compaction import compactor, compression, consolidation
 from rbnb.store.encoding import codecs
+from rbnb.store.late import search
 from rbnb.store.layers.sorted_copy import CopyReader
 from rbnb.store.query import request as query
 from tests.buckets import compare_overview
@@ -411,6 +412,8 @@ def test_a_ring_equals_a_list(small_blocks, monkeypatch, tmp_path, cache, archiv
     monkeypatch.setattr(compactor, "FRESH_SECONDS", math.inf)
     monkeypatch.setattr(consolidation, "COPY_BYTES", 150)
     monkeypatch.setattr(consolidation, "STEP_SAMPLES", 40)
+    monkeypatch.setattr(search, "FREE_MISSES", 0)  # so that even small rings get sample indexes
+    monkeypatch.setattr(search, "BUILD_COST", 0.1)
     calls = Counter()
     count_calls(monkeypatch, block_record, "expand_column", calls)
     count_calls(monkeypatch, CopyReader, "samples", calls)
