@@ -52,6 +52,21 @@ _COMMANDS = (
     "token",
 )
 
+# The server's advice on a busy source is for Python. Each command has its own way out.
+_TAKEOVER = re.compile(
+    r": close that (?:(?P<writer>one), or pass takeover=True"
+    r"|mirror for good and pass takeover=True, or use another name)"
+)
+_IF_BUSY = {
+    "bridge": "choose another source in --to",
+    "mqtt": "choose another --source",
+    "plugin": "choose another source in --to",
+    "push": "choose another --source; --backfill stores old lines beside it",
+    "record": "choose another source in --to",
+    "replay": "choose another --to; with --keep-times, a window that ends before its newest sample"
+    " is stored beside it",
+}
+
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(rbnb.__version__, prog_name="rbnb")
@@ -81,11 +96,11 @@ def main() -> NoReturn:
         path = error.ctx.command_path if error.ctx else "rbnb"
         _fail(f"{error.format_message().rstrip('.')} (see `{path} --help`)", error.exit_code)
     except click.ClickException as error:
-        _fail(error.format_message())
+        _fail(_with_own_advice(error.format_message()))
     except (click.Abort, KeyboardInterrupt):
         sys.exit(130)
     except rbnb.Error as error:
-        _fail(str(error))
+        _fail(_with_own_advice(str(error)))
     except OSError as error:
         if _is_broken_pipe(error):
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit would fail too
@@ -106,6 +121,14 @@ def _arguments() -> list[str]:
     if sys.platform == "win32":  # Windows shells do not expand `~`
         return [*map(os.path.expanduser, sys.argv[1:])]
     return sys.argv[1:]
+
+
+def _with_own_advice(message: str) -> str:
+    """Replace the advice to take a source over, which no command can, with the command's own."""
+    advice = _IF_BUSY.get("".join(sys.argv[1:2]), "write to another source")
+    return _TAKEOVER.sub(
+        lambda found: f": {'stop that one, or ' * bool(found['writer'])}{advice}", message
+    )
 
 
 def _is_broken_pipe(error: OSError) -> bool:

@@ -161,15 +161,16 @@ def _names_within(target: str, channels: Collection[str]) -> dict[str, str]:
 
 
 def _is_backfill(target: str, spans: Mapping[str, Span], server: options.Endpoint) -> bool:
-    """Return whether a replay ends before the newest sample of one of the target's channels.
+    """Return whether a replay ends before the target's newest sample, or one channel's before its.
 
     As the ring's writer, it would then pass a unit of the past on to the next writer.
     """
     from rbnb.model.times import to_time
 
+    end = max(span.high for span in spans.values())
     for info in channels_of(target, server) or ():
-        span = spans.get(info.name)
-        if span and info.newest is not None and span.high < to_time(info.newest):
+        high = spans[info.name].high if info.name in spans else end
+        if info.newest is not None and high < to_time(info.newest):
             note(f"{target} has later samples, so this is a backfill, which monitors pass over.")
             return True
     return False

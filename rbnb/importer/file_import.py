@@ -59,9 +59,13 @@ class Importer:
     def with_hints(self, **changes: Any) -> "Importer":
         return replace(self, hints=replace(self.hints, **changes))
 
+    def horizon(self) -> int | None:
+        """Return the latest time that a row may have now, or None if any will do."""
+        return None if self.allow_future else self.clock()[1]
+
     def read(self, path: Path) -> CheckedFile:
         """Read and check a file."""
-        return self.place(path, self._open(path, self._types()))
+        return self.place(path, self._open(path, self._types(), self.horizon()))
 
     def read_several(self, paths: Sequence[Path]) -> tuple[list[CheckedFile], list[Path]]:
         """Read and check files, and return them and the paths of those that have no rows.
@@ -71,17 +75,18 @@ class Importer:
         states, types = {path: FileState.of(path) for path in paths}, self._types()
         kept = sorted(paths, key=lambda path: states[path].modified)[-_KEPT_FILES:]
         files, empty = [], []
+        horizon = self.horizon()  # taken once, since a second reading must give the same rows
         for path in paths:
             with errors_naming(path):
                 try:
-                    file = self.place(path, self._open(path, types))
+                    file = self.place(path, self._open(path, types, horizon))
                 except NoRows:
                     empty.append(path)
                     continue
                 if not file.dated:
                     raise InvalidArgument("it has no dates, so import it alone, with its --start")
             if path not in kept:
-                frames = partial(self._read_again, path, types, states[path], file.shift)
+                frames = partial(self._read_again, path, types, horizon, states[path], file.shift)
                 file = replace(file, frames=frames, recording=None)
             files.append(file)
         if not files:
@@ -147,16 +152,18 @@ class Importer:
         known = self.ring.channels() if self.ring else {}
         return {name: each.dtype for name, each in known.items()}
 
-    def _open(self, path: Path, types: _Types) -> Recording:
+    def _open(self, path: Path, types: _Types, horizon: int | None) -> Recording:
+        hints = replace(self.hints, horizon=horizon)
         with self.progress("Checking", path.stat().st_size, "B") as bar:
-            return open_recording(path, self.source, self.hints, bar.update, types)
+            return open_recording(path, self.source, hints, bar.update, types)
 
     def _read_again(
-        self, path: Path, types: _Types, state: FileState, shift: int
+        self, path: Path, types: _Types, horizon: int | None, state: FileState, shift: int
     ) -> Iterator[Frame]:
         """Yield the frames of a file that has been checked and closed."""
+        hints = replace(self.hints, horizon=horizon)
         with errors_naming(path):
-            recording = open_recording(path, self.source, self.hints, lambda _: None, types)
+            recording = open_recording(path, self.source, hints, lambda _: None, types)
             if FileState.of(path) != state:
                 raise InvalidArgument("it has changed during the import: run the command again")
             yield from moved_frames(recording, shift)

@@ -80,7 +80,7 @@ def open_recording(
         from rbnb.formats.tables.reader import TableRecording
 
         return TableRecording(path, source, hints, progress, types)
-    if replace(hints, start=None, follow=False) != Hints():
+    if replace(hints, start=None, follow=False, horizon=None) != Hints():
         raise InvalidArgument("--time, --rate and the other options for tables are for CSV files")
     if path.is_dir():
         from rbnb.formats.blob_folder import FolderRecording

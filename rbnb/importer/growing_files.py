@@ -173,7 +173,8 @@ class FileFollower:
     ) -> None:
         """Store only a file's new rows if its reader can resume, and otherwise reread all of it."""
         was, growing, self._growing = self._stored.get(path), self._growing, None
-        if was and growing and growing.path == path and not finished and growing.table.grow():
+        may_grow = growing and growing.path == path and not finished
+        if was and growing and may_grow and growing.table.grow(self._importer.horizon()):
             # If the rows go back in time, the other values may be the file's own.
             with suppress(Conflict):
                 last = max(was.last_time, self._store_added(growing))

@@ -12,12 +12,12 @@ import rbnb
 from rbnb.importer.file_group import FileGroup
 from rbnb.importer.overlap import Choice, RingComparison, SampleCounts, Twins
 from rbnb.importer.ring_reader import RingReader
-from rbnb.importer.survey import Frame, Survey
+from rbnb.importer.survey import ChannelSurvey, Frame, Survey
 from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument, InvalidFrame
 from rbnb.model.limits import UNLIMITED, Limits, LimitsRequest, format_size
 from rbnb.model.series import Series, cut, joined, taken
-from rbnb.model.times import to_duration, to_time
+from rbnb.model.times import format_time, to_duration, to_time
 
 # Returns what to store of a frame, given its number and itself.
 _Chooser = Callable[[int, Frame], Mapping[str, Choice]]
@@ -38,6 +38,8 @@ class ImportPlan:
     newest: Mapping[str, int] = field(default_factory=dict)  # of the ring's channels
     is_late: bool = False
     other_units: dict[str, str] = field(default_factory=dict)  # the ring's, where they differ
+    # What the samples count as, where the files give no unit and the channel has had several.
+    assumed_units: dict[str, str] = field(default_factory=dict)
 
     def frames(self) -> Iterator[Frame]:
         """Yield the samples that are to be stored. Some series may be empty."""
@@ -112,6 +114,9 @@ class RingPlanner:
         for name, info in known.items():
             if info.unit and group.survey.contents[name].channel.unit not in (None, info.unit):
                 plan.other_units[name] = info.unit
+        for name, own in plan.survey.filled.items():
+            if name in known and not own.channel.unit and (units := _units_at(known[name], own)):
+                plan.assumed_units[name] = units
         return plan
 
     def check_guess(self, survey: Survey) -> None:
@@ -159,6 +164,20 @@ class RingPlanner:
             size += size * survey.time_bytes // max(survey.nbytes, 1)
         fits = len(ring.frames) + survey.frames <= limits.frames and size <= limits.max_bytes
         return not ring.frames or (fits and limits.max_age == UNLIMITED)
+
+
+def _units_at(info: rbnb.ChannelInfo, own: ChannelSurvey) -> str:
+    """Name a channel's units at the times of these samples, or return "" if it has had only one."""
+    if len({each.unit for each in info.history if each.unit}) < 2:
+        return ""
+    text = last = ""
+    for version in info.history:
+        unit = version.unit or "having no unit"
+        if version.since is None or (since := to_time(version.since)) <= own.first_time:
+            text = last = unit
+        elif since <= own.last_time and unit != last:
+            text, last = f"{text}, then as {unit} from {format_time(since)}", unit
+    return text
 
 
 def check_same_type(name: str, had: Channel, channel: Channel) -> None:
@@ -226,6 +245,12 @@ def notes_on_plans(plans: Sequence[ImportPlan], source: str) -> list[str]:
                 f"{source}/{name} stays in {plan.other_units[name]}, and only the imported samples"
                 f" are in {unit}."
             )
+        notes += [
+            f"{source}/{name} has had several units, and the file gives none, so its samples count"
+            f" as {units}. If that is wrong, put a row of units below the table's header, and"
+            " import it with --replace."
+            for name, units in plan.assumed_units.items()
+        ]
     return [*dict.fromkeys(notes)]
 
 

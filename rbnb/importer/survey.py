@@ -178,11 +178,20 @@ def shown_value(series: Series, index: int | np.intp) -> str:
     return text[:_SHOWN_CHARACTERS] + " ..." * (len(text) > _SHOWN_CHARACTERS)
 
 
+def _shown_numbers(value: Any) -> str:
+    """Format a number or an array with the digits of its own type, and not those of a float64."""
+    if not np.ndim(value):
+        return str(value)
+    return f"[{', '.join(map(_shown_numbers, value[:_SHOWN_CHARACTERS]))}]"
+
+
 def _first_values(content: ChannelSurvey) -> str:
     if content.channel.dtype == "blob":
         texts = [f"{len(each):,} bytes" for each in content.first_values]
-    else:
+    elif content.channel.dtype == "text":
         texts = [repr(each) for each in content.first_values.tolist()]
+    else:
+        texts = [_shown_numbers(each) for each in content.first_values]
     text = ", ".join(texts)
     more = content.samples > len(texts) or len(text) > _SHOWN_CHARACTERS
     return text[:_SHOWN_CHARACTERS] + " ..." * more

@@ -510,3 +510,48 @@ def test_overlapping_pieces_in_any_order_give_the_whole(bring, source, sink, adm
     before = state(sink, admin)
     assert bring("card", *flags).lines[-1] == "There is nothing new to store."
     assert state(sink, admin) == before
+
+
+def test_a_file_with_no_unit_is_told_which_of_several_it_gets(bring, source, sink):
+    for unit, second in ("V", 1), ("kN", 10):
+        source.register("a", unit=unit)
+        send(source, [second])
+    write("card.csv", [2])
+    assert "its samples count as kN. If that is wrong, put a row" in bring("card.csv").out
+    assert units(sink, 1, 2, 10) == ["V", "kN", "kN"]
+    write("card.csv", [2], unit="V")
+    assert "several units" not in bring("card.csv", "--replace").out
+    assert units(sink, 1, 2, 10) == ["V", "V", "kN"]
+    write("card.csv", [0, 11])
+    assert "count as V, then as kN from 2025-03-01T" in bring("card.csv", "--dry-run").out
+
+
+@pytest.mark.parametrize("zone", ["", "Z"])
+@pytest.mark.parametrize("place", range(3))
+def test_a_row_far_ahead_is_a_bad_row(bring, sink, frames, zone, place):
+    rows = [f"2025-03-01T12:00:0{second}{zone},{second}\n" for second in (1, 2)]
+    rows.insert(place, f"2099-01-01T00:00:00{zone},9\n")
+    Path("card.csv").write_text("time,a\n" + "".join(rows))
+    cause = f"line {place + 2}: 2099-01-01T00:00:00{zone} is over an hour ahead"
+    refused = bring("card.csv")
+    assert refused.status == 1 and cause in refused.err and "--skip-bad-rows" in refused.err
+    assert cause in bring("card.csv", "--skip-bad-rows").out
+    assert held(sink) == plain(1, 2)
+    bring("card.csv", "--allow-future")
+    assert window(sink).values.tolist() == [1, 2, 9]
+
+
+def test_rows_that_a_zone_may_explain_are_skipped_only_once_it_is_given(bring, sink):
+    soon = np.datetime64("now") + np.timedelta64(5, "h")
+    Path("card.csv").write_text(f"time,a\n2025-03-01T13:00:01,1\n{soon},2\n")
+    refused = bring("card.csv", "--skip-bad-rows")
+    assert refused.status == 1 and "line 3" in refused.err and "--timezone" in refused.err
+    bring("card.csv", "--skip-bad-rows", "--timezone", "+01:00")
+    assert held(sink) == plain(1)
+
+
+def test_a_dry_run_shows_the_digits_of_the_channels_type(bring, source):
+    source.flush({"a": np.float32(1)}, time=EPOCH)
+    source.sync()
+    write("card.csv", [(0, 3.3)])
+    assert ": 3.3\n" in bring("card.csv", "--replace", "--dry-run").out

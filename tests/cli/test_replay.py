@@ -290,3 +290,16 @@ def test_hidden_samples_are_left_out_unless_asked_for(cli, server, take):
         admin.hide("lab/temp", 10.2, 11)
     arguments = "replay", "lab/temp", "--speed", "inf"
     assert [len(cli(*arguments, *more).lines) for more in ([], ["--hidden"])] == [1, 2]
+
+
+def test_an_old_channel_that_the_target_lacks_is_a_backfill_each_time(cli, server, source, sink):
+    with rbnb.Source("card", server) as card:
+        card.register("old", unit="V")
+        card.flush({"old": [1.0, 2.0]}, times=[1e9, 1e9 + 1])
+    source.flush({"live": 1.0})
+    source.sync()
+    for _ in range(2):
+        result = cli("replay", "card", "--to", "lab", "--keep-times", "--speed", "inf")
+        assert "this is a backfill" in result.err
+        copy = sink.request("lab/old", last="inf")["lab/old"]
+        assert (copy.values.tolist(), copy.unit) == ([1, 2], "V")

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+import rbnb
 from tests.clocks import YEAR, S
 from tests.devices.mqtt.mosquitto import Mosquitto
 from tests.devices.running import Running, stored
@@ -141,3 +142,22 @@ def test_mqtt_acknowledges_what_is_spooled(server, sink, tmp_path):
             assert second.stop() == 0
     assert_stored_between(sink, before, after)
     assert stored(sink) == {"x": [1, 2, 3], "y": [4]}
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (COMMANDS["push"], "--backfill"),
+        ([*COMMANDS["bridge"], "--", *PRINTING], "in --to"),
+        (["replay", "card", "--to", "lab"], "--keep-times"),
+    ],
+)
+def test_a_busy_source_gets_advice_that_the_command_can_follow(
+    cli, server, source, monkeypatch, words, advice
+):
+    with rbnb.Source("card", server) as card:
+        card.flush({"x": 1.0})
+    monkeypatch.setattr(rbnb.Source, "_PATIENCE", 0)
+    result = cli(*words)
+    assert result.status == 1 and "takeover" not in result.err
+    assert "stop that one, or" in result.err and advice in result.err

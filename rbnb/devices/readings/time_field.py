@@ -68,7 +68,7 @@ class TimeFieldReader:
             if name not in fields or name in self._counters:
                 continue
             try:
-                time = self._read(name, fields, now, prefix)
+                time = self._read(name, fields, prefix)
             except Unreadable as error:
                 if self.required or (name == self._time_name and not self.lenient):
                     raise
@@ -76,7 +76,9 @@ class TimeFieldReader:
                     "no time", f"{error}, so it is stored as a channel, and stamped on arrival"
                 )
             else:
-                self._time_name = name
+                # A number far ahead may yet be a counter, whose lines must be kept once it wraps.
+                if time <= now + DAY or isinstance(fields[name], str):
+                    self._time_name = name
                 del fields[name]
                 return time
         if self.required:
@@ -89,7 +91,7 @@ class TimeFieldReader:
             self.tally.report_once("no field", f"there is no {names[0]!r} to take the time from")
         return None
 
-    def _read(self, name: str, fields: Fields, now: int, prefix: str) -> int:
+    def _read(self, name: str, fields: Fields, prefix: str) -> int:
         """Parse a field as a date, a time of day beside a `date` field, or an epoch number."""
         value = fields[name]
         what = f"{name} {quoted(format_value(value))}"
@@ -107,12 +109,11 @@ class TimeFieldReader:
             units = [_UNITS[found["unit"].lower()]] if found and found["unit"] else _UNITS.values()
             earliest = EARLIEST // 10 if self.wanted else EARLIEST
             for unit in units:
-                if earliest <= (time := round(number * unit)) <= now + DAY:
+                if earliest <= (time := round(number * unit)) <= MAX_TIME:
                     return time
             if not self._time_name and number * max(units) < earliest:
                 self._counters.add(name)
-            if self._time_name:
-                raise Unreadable(f"{what} is too early for an epoch time, or over a day ahead")
+            raise Unreadable(f"{what} is too early or too late for an epoch time")
         raise Unreadable(f"{what} is not an ISO 8601 date or an epoch number")
 
     def _date(self, text: str, what: str) -> int:

@@ -23,3 +23,4 @@ class Hints:
     skip_bad_rows: bool = False
     start: int | None = None
     follow: bool = False
+    horizon: int | None = None  # the latest time that a row may have; None with `--allow-future`

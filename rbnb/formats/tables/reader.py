@@ -25,7 +25,7 @@ from rbnb.formats.tables.parquet import ParquetTable
 from rbnb.formats.tables.row_buffer import ParsedRows, RowBuffer
 from rbnb.formats.tables.row_order import sorted_rows
 from rbnb.formats.tables.stray_lines import StrayLines
-from rbnb.formats.tables.table import BadLine, Column, Table, TableRows, column_indexes
+from rbnb.formats.tables.table import BadLine, Column, RowTimes, Table, TableRows, column_indexes
 from rbnb.formats.tables.text.delimited import DelimitedTable
 from rbnb.formats.tables.text.json_lines import JsonTable
 from rbnb.formats.tables.text.text_file import TextFile
@@ -62,6 +62,7 @@ class TableRecording:
     def __post_init__(self) -> None:
         path, hints = self.path, self.hints
         self._strays = StrayLines(hints.skip_bad_rows)
+        self._horizon = hints.horizon
         self._columns: dict[int, Column] = {}
         self._names: dict[int, str] = {}
         self._renames: list[str] = []  # notes on columns whose channels have other names
@@ -130,7 +131,16 @@ class TableRecording:
         """Yield each chunk of rows with its times in UTC, which depend on the order of the rows."""
         timeline = self._timeline.fork()
         for rows in self._buffer.read(self._backward):
-            yield timeline.advance(rows.times, rows.zoned, rows.lines), rows
+            timing = timeline.advance(rows.times, rows.zoned, rows.lines)
+            # Skipping these rows would store all the others in what is probably the wrong zone.
+            if self.dated and self._horizon is not None and not rows.zoned.all():
+                for line in rows.lines[timing.to_array() > self._horizon][:1]:
+                    raise BadLine(
+                        line,
+                        f"{self._time_text_on(line)!r} is over an hour ahead; if the file's times"
+                        " are local, give --timezone, or else pass --allow-future",
+                    )
+            yield timing, rows
         self._time_notes, self._timeline_after = timeline.finish(), timeline
 
     def _in_order(self) -> Iterator[tuple[Timing, ParsedRows]]:
@@ -144,14 +154,15 @@ class TableRecording:
             self._sorted = sorted_rows(chunks)
         return ((Timing([rows.times]), rows) for rows in self._sorted.read(False))
 
-    def grow(self) -> bool:
+    def grow(self, horizon: int | None) -> bool:
         """Parse the rows added since the last read. From then on, `frames` gives only those.
 
-        Returns false if that is not possible, and the file must be opened anew.
+        `horizon` takes the place of that of the hints. Returns false if the reading cannot go on,
+        and the file must be opened anew.
         """
         if self._backward or not self._table.has_only_grown():
             return False
-        self._timeline = self._timeline_after
+        self._timeline, self._horizon = self._timeline_after, horizon
         with self._errors_explained():
             return self._read(resume=True)
 
@@ -162,6 +173,8 @@ class TableRecording:
         """
         self._buffer, reader = RowBuffer(), self._row_times.reader
         self._sorted = None
+        self._first_ahead: BadLine | None = None
+        self._rows_ahead = 0
         if not resume:
             self._filled: set[int] = set()  # the indexes of the columns that have samples
             self._rises = self._falls = 0
@@ -180,7 +193,14 @@ class TableRecording:
                 self._buffer.add(parsed)
         if valid:
             self._notes = self._row_times.finish() + self._check_numbers()
-        return valid and not self._has_changed()
+        if not valid or self._has_changed():
+            return False
+        # Only now is the order of day and month certain, and so which rows are ahead.
+        if self._first_ahead:
+            if not self._filled:
+                raise self._first_ahead
+            self._strays.bad_rows(self._first_ahead, self._rows_ahead)
+        return True
 
     def _has_changed(self) -> bool:
         """Whether a column's type or the order of dates has changed since the last call."""
@@ -192,10 +212,12 @@ class TableRecording:
 
     def _parse(self, rows: TableRows) -> ParsedRows | None:
         """Convert a chunk's cells to times and samples. Returns None if no row has a time."""
-        rows, (times, zoned, _) = self._row_times.read(rows)
+        rows, stated = self._row_times.read(rows)
+        if len(rows.lines):
+            self._strays.row_at(rows.lines[-1])
+        rows, (times, zoned, _) = self._without_rows_ahead(rows, stated)
         if not len(times):
             return None
-        self._strays.row_at(rows.lines[-1])
         joined, self._last_time = np.concatenate([self._last_time, times]), times[-1:]
         self._rises += int(np.count_nonzero(joined[1:] > joined[:-1]))
         self._falls += int(np.count_nonzero(joined[1:] < joined[:-1]))
@@ -212,6 +234,20 @@ class TableRecording:
                 samples[index] = found
         self._filled.update(samples)
         return ParsedRows(rows.lines, times, zoned, samples)
+
+    def _without_rows_ahead(self, rows: TableRows, stated: RowTimes) -> tuple[TableRows, RowTimes]:
+        """Leave out the rows that are dated after the horizon, and count them."""
+        if not self.dated or self._horizon is None:
+            return rows, stated
+        if not (ahead := self._row_times.ahead(stated, self._horizon)).any():
+            return rows, stated
+        at = ahead.argmax()
+        time = format_time(int(stated.times[at])).removesuffix("" if stated.zoned[at] else "Z")
+        self._first_ahead = self._first_ahead or BadLine(
+            rows.lines[at], f"{time} is over an hour ahead, which takes --allow-future"
+        )
+        self._rows_ahead += int(ahead.sum())
+        return rows.take(~ahead), RowTimes(*(each[~ahead] for each in stated))
 
     def _add_columns(self) -> None:
         """Make a column and a channel name for each wanted heading that is new."""

@@ -93,6 +93,14 @@ class StrayLines:
         self._refuse([each for each in self._footer if each.line < line])
         self._footer = [each for each in self._footer if each.line > line]
 
+    def bad_rows(self, first: BadLine, count: int) -> None:
+        """Raise for the first of so many bad rows, or only count them if they may be skipped."""
+        if not self._skip_bad:
+            raise BadLine(first.line, f"{first}; --skip-bad-rows leaves out such rows")
+        self._skipped += count
+        if not self._first_skipped or first.line < self._first_skipped.line:
+            self._first_skipped = first
+
     def no_rows(self) -> None:
         """Note that the table has no good row, so that its stray lines count as errors."""
         self._refuse(self._footer)
@@ -126,14 +134,8 @@ class StrayLines:
         return mostly or (len(ours) == len(theirs) > 1 and ours[0] == theirs[0])
 
     def _refuse(self, faults: list[BadLine]) -> None:
-        """Raise for the first of these bad rows, or only count them if they may be skipped."""
-        if not faults:
-            return
-        first = min(faults, key=lambda each: each.line)
-        if not self._skip_bad:
-            raise BadLine(first.line, f"{first}; --skip-bad-rows leaves out such rows")
-        self._skipped += len(faults)
-        self._first_skipped = self._first_skipped or first
+        if faults:
+            self.bad_rows(min(faults, key=lambda each: each.line), len(faults))
 
 
 def filled_cells(cells: Sequence[str]) -> tuple[str, ...]:

@@ -190,10 +190,24 @@ def test_a_line_may_give_its_time(push, text, options):
     assert ([*series], times(series["v"])) == (["v"], ["2025-03-01T12:00:00.500"])
 
 
-def test_an_epoch_number_far_ahead_is_skipped_for_that_cause(push):
+def test_an_epoch_number_beyond_all_times_is_skipped_for_that_cause(push):
     pushed = push(b"ts,v\n1740830400,1\n9740830401,2\n1740830402,3\n", END)
     assert pushed.values == {"v": [1, 3]}
-    assert "over a day ahead" in pushed.said
+    assert "too late for an epoch time" in pushed.said
+
+
+@pytest.mark.parametrize("stamp", ["4070908800", "4070908800000", '"2099-01-01T00:00:00Z"'])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_stamp_far_ahead_is_unfit_in_any_form_and_place(push, stamp, order):
+    lines = ['{"ts":1740830400,"v":2}\n', f'{{"ts":{stamp},"v":1}}\n'][::order]
+    pushed = push("".join(lines).encode(), END)
+    assert pushed.values == {"v": [2], "v/unfit": ["2099-01-01T00:00:00Z 1"]}
+
+
+def test_a_counter_that_looked_like_a_time_far_ahead_is_kept_when_it_wraps(push):
+    pushed = push(b"time,v\n4294967000,1\n704,2\n", END)
+    assert (pushed.values["v"], pushed.values["time"]) == ([2], [704])
+    assert pushed.values["v/unfit"][0].endswith("Z 1")
 
 
 def test_a_wild_time_keeps_its_value_and_does_not_lock_the_channel(push):

@@ -415,3 +415,13 @@ def test_a_mistake_is_named(cli, nowhere):
             "mqtt", "--broker", nowhere, "--topic", "#", "--source", "lab", *arguments
         ).error
         assert message in error and "secret" not in error
+
+
+def test_an_epoch_number_far_ahead_is_unfit_and_a_stop_is_quiet(broker, server, sink, tmp_path):
+    arguments = ["mqtt", "--broker", broker.address, "--topic", "#", "--source", "lab"]
+    with Running(tmp_path, server.address, *arguments) as running:
+        running.wait_for("subscribed to")
+        broker.publish(("t", '{"ts":1740830400,"v":2}'), ("t", '{"ts":4070908800,"v":1}'))
+        until(lambda: broker.acknowledged == 2)
+        assert running.stop() == 0 and "not connected" not in running.said
+    assert stored(sink) == {"t/v": [2], "t/v/unfit": ["2099-01-01T00:00:00Z 1"]}

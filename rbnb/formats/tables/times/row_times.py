@@ -1,6 +1,7 @@
 """Gives each row of a table its time, as the file states it."""
 
 import re
+from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,7 @@ from rbnb.formats.tables.times.number_column import (
 from rbnb.formats.tables.times.time_columns import find_time_columns, notes_on_choice
 from rbnb.formats.tables.times.zones import zone_in
 from rbnb.model.errors import InvalidArgument
+from rbnb.model.times import DAY, SECOND
 
 
 class RowTimeReader:
@@ -67,6 +69,14 @@ class RowTimeReader:
             cause = self.reader.why_invalid(cell) if self.reader and cell else "the row has no time"
             self._strays.add(line, bad.texts(row), cause, cell)
         return rows.take(found.good), RowTimes(*(each[found.good] for each in found))
+
+    def ahead(self, found: RowTimes, horizon: int) -> np.ndarray:
+        """Return a mask of the rows that are after `horizon`, in any zone that they may be in."""
+        offset = DAY
+        if self.zone:
+            there = datetime.fromtimestamp(horizon // SECOND, self.zone).utcoffset()
+            offset = int(there.total_seconds()) * SECOND if there else 0
+        return np.asarray(found.times > np.where(found.zoned, horizon, horizon + offset))
 
     def cells(self, rows: TableRows) -> pa.Array:
         """Return each row's time as one cell, with spaces between parts from several columns."""
