@@ -68,7 +68,7 @@ class TimeFieldReader:
             if name not in fields or name in self._counters:
                 continue
             try:
-                time = self._read(name, fields, prefix)
+                time = self._read(name, fields, now, prefix)
             except Unreadable as error:
                 if self.required or (name == self._time_name and not self.lenient):
                     raise
@@ -76,9 +76,7 @@ class TimeFieldReader:
                     "no time", f"{error}, so it is stored as a channel, and stamped on arrival"
                 )
             else:
-                # A number far ahead may yet be a counter, whose lines must be kept once it wraps.
-                if time <= now + DAY or isinstance(fields[name], str):
-                    self._time_name = name
+                self._time_name = name
                 del fields[name]
                 return time
         if self.required:
@@ -91,7 +89,7 @@ class TimeFieldReader:
             self.tally.report_once("no field", f"there is no {names[0]!r} to take the time from")
         return None
 
-    def _read(self, name: str, fields: Fields, prefix: str) -> int:
+    def _read(self, name: str, fields: Fields, now: int, prefix: str) -> int:
         """Parse a field as a date, a time of day beside a `date` field, or an epoch number."""
         value = fields[name]
         what = f"{name} {quoted(format_value(value))}"
@@ -108,8 +106,10 @@ class TimeFieldReader:
             found = _NAME.fullmatch(name.removeprefix(prefix))
             units = [_UNITS[found["unit"].lower()]] if found and found["unit"] else _UNITS.values()
             earliest = EARLIEST // 10 if self.wanted else EARLIEST
+            # A number far ahead may be a counter, unless the field is known to give times.
+            latest = MAX_TIME if self.wanted or name == self._time_name else now + DAY
             for unit in units:
-                if earliest <= (time := round(number * unit)) <= MAX_TIME:
+                if earliest <= (time := round(number * unit)) <= latest:
                     return time
             if not self._time_name and number * max(units) < earliest:
                 self._counters.add(name)

@@ -197,17 +197,15 @@ def test_an_epoch_number_beyond_all_times_is_skipped_for_that_cause(push):
 
 
 @pytest.mark.parametrize("stamp", ["4070908800", "4070908800000", '"2099-01-01T00:00:00Z"'])
-@pytest.mark.parametrize("order", [1, -1])
-def test_a_stamp_far_ahead_is_unfit_in_any_form_and_place(push, stamp, order):
-    lines = ['{"ts":1740830400,"v":2}\n', f'{{"ts":{stamp},"v":1}}\n'][::order]
-    pushed = push("".join(lines).encode(), END)
+def test_a_stamp_far_ahead_is_unfit_in_any_form(push, stamp):
+    pushed = push(f'{{"ts":1740830400,"v":2}}\n{{"ts":{stamp},"v":1}}\n'.encode(), END)
     assert pushed.values == {"v": [2], "v/unfit": ["2099-01-01T00:00:00Z 1"]}
 
 
-def test_a_counter_that_looked_like_a_time_far_ahead_is_kept_when_it_wraps(push):
+def test_a_first_number_far_ahead_is_taken_for_a_counter(push):
     pushed = push(b"time,v\n4294967000,1\n704,2\n", END)
-    assert (pushed.values["v"], pushed.values["time"]) == ([2], [704])
-    assert pushed.values["v/unfit"][0].endswith("Z 1")
+    assert pushed.values == {"v": [1, 2], "time": [4294967000, 704]}
+    assert "too late for an epoch time, so it is stored as a channel" in pushed.said
 
 
 def test_a_wild_time_keeps_its_value_and_does_not_lock_the_channel(push):
