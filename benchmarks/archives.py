@@ -29,7 +29,7 @@ def wait_until_idle(server):
     cpu = psutil.Process(server.process.pid).cpu_times
     while True:
         before = sum(cpu()[:2])
-        time.sleep(FRESH_SECONDS + 1)
+        time.sleep(2 * FRESH_SECONDS + 1)  # a block may stay raw for twice that long
         if sum(cpu()[:2]) - before < 0.1:
             return
 

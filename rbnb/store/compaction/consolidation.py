@@ -34,7 +34,8 @@ from rbnb.store.summary.tree import start_of_family
 BUSY_RATIO, QUIET_RATIO = 4, 64
 # A step stops taking fragments at either of these.
 STEP_BYTES, STEP_SAMPLES = 32 << 20, 1 << 21
-COPY_BYTES = SEAL_BYTES  # so that a narrow window reads as much as from a block
+# A narrow window must read a whole copy, and a wide one pays for each copy that it opens.
+COPY_BYTES = 2 * SEAL_BYTES
 _MAX_SEEDS = 256  # fragments from which one step tries to start
 _MAX_PARENTS = 64  # that one step makes
 _MAX_COLLECTED = 1024  # entries that one step looks at

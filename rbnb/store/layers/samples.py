@@ -22,6 +22,7 @@ FrameLookup: TypeAlias = Callable[[int, int], Int64s]
 MAX_AT_ONCE = 1 << 18
 # Sorted parts are spliced instead of sorted, if that takes a cut for at most every so many samples.
 _SAMPLES_PER_CUT, _FREE_CUTS = 256, 8
+_SAMPLES_PER_STRAY = 2048
 
 
 class FramedSamples:
@@ -186,18 +187,20 @@ def _spliced(parts: Sequence[FramedSamples]) -> FramedSamples | None:
     """Merge sorted parts by cutting them. Return None if they interleave too finely for that.
 
     This is much quicker than sorting for long runs, whose times it need not compute. Explicit
-    times are quick to sort, so they are only ever put in order whole.
+    times are quick to sort, so they are cut only to let in a few stray samples.
     """
     queue = [(part.timing.first, place, part) for place, part in enumerate(parts)]
     heapq.heapify(queue)
     taken, count = list[FramedSamples](), 0
     has_runs = any(isinstance(part.timing.segments[0], Run) for part in parts)
+    sizes = [*map(len, parts)]
+    may_cut = has_runs or (sum(sizes) - max(sizes)) * _SAMPLES_PER_STRAY <= max(sizes)
     while len(queue) > 1:
         _, place, part = heapq.heappop(queue)
         cut = part.timing.count_before(queue[0][0])
         if not cut or len(taken) > _FREE_CUTS + count // _SAMPLES_PER_CUT:
             return None
-        if cut < len(part) and not has_runs:
+        if cut < len(part) and not may_cut:
             return None
         taken.append(part.slice(0, cut))
         count += cut

@@ -244,3 +244,16 @@ def test_a_replace_is_a_repeat_if_its_values_at_one_time_lie_in_several_layers(s
     with rbnb.Source("lab", server, late="replace") as source:
         source.flush({"x": [0, 1]}, times=at([5, 5]))
     assert (source.repeats, values(sink)) == (2, [0, 0, 1, 0])
+
+
+def test_a_few_stray_samples_are_spliced_into_a_long_stretch(server, sink):
+    strays = [1000.5, 7000, 7000.5, 20_000]
+    with rbnb.Source("lab", server, late="merge") as source:
+        source.flush({"x": [-1.0] * 4}, times=strays)
+        source.flush({"x": np.arange(10_000.0)}, times=np.arange(10_000))
+    x = sink.request("lab/x", last="inf")["lab/x"]
+    assert np.flatnonzero(x.values == -1).tolist() == [1001, 7001, 7003, 10_003]
+    assert x.values[x.values >= 0].tolist() == [*range(10_000)]
+    # With no sample at the time of another, nothing needs sorting.
+    x = sink.request("lab/x", start=0, end=6000)["lab/x"]
+    assert x.values.tolist() == [*range(1001), -1, *range(1001, 6000)]
