@@ -1,9 +1,10 @@
 """`FramedSamples`: a channel's samples with their frames, and how they are sorted and merged."""
 
 import heapq
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -55,13 +56,20 @@ class FramedSamples:
     def join(cls, parts: Sequence["FramedSamples"]) -> "FramedSamples":
         if len(parts) == 1:
             return parts[0]
-        lookups = [part._all_frames() for part in parts]
-        frames = cache(lambda: np.concatenate([lookup() for lookup in lookups]))
-        return cls(
-            Timing.join(part.timing for part in parts),
-            join_columns([part.column for part in parts]),
-            lambda start, stop: frames()[start:stop],
-        )
+        # These do not keep the parts' values in memory.
+        lookups = [(part._lookup, part._offset) for part in parts]
+        bounds = [0, *accumulate(map(len, parts))]
+
+        def frames(start: int, stop: int) -> Int64s:
+            found = []
+            for place in range(bisect_right(bounds, start) - 1, bisect_left(bounds, stop)):
+                (lookup, offset), low, high = lookups[place], bounds[place], bounds[place + 1]
+                shift = offset - low
+                found.append(lookup(max(start, low) + shift, min(stop, high) + shift))
+            return np.concatenate(found)
+
+        timing = Timing.join(part.timing for part in parts)
+        return cls(timing, join_columns([part.column for part in parts]), frames)
 
     def __len__(self) -> int:
         return self.timing.count
@@ -74,10 +82,6 @@ class FramedSamples:
         """Return the frame of each sample, or of those from `start` up to `stop`."""
         stop = len(self) if stop is None else stop
         return self._lookup(self._offset + start, self._offset + stop)
-
-    def _all_frames(self) -> Callable[[], Int64s]:
-        """Return a function that gives the frames, and does not keep the values in memory."""
-        return partial(self._lookup, self._offset, self._offset + len(self))
 
     def frame_limits(self) -> tuple[int, int]:
         """Return the lowest and the highest frame."""
@@ -115,7 +119,7 @@ class FramedSamples:
             yield self.slice(start, len(self))
 
     def take(self, indices: Int64s) -> "FramedSamples":
-        frames = cache(self._all_frames())
+        frames = cache(partial(self._lookup, self._offset, self._offset + len(self)))
         return FramedSamples(
             self.timing.take(indices),
             self.column.take(indices),

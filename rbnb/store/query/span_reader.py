@@ -178,14 +178,15 @@ class SpanReader:
                 break
             piece = Piece(timing, samples.column).slice(start, stop)
             piece = piece.slice(0, piece.count_within(quota.allowance))
-            is_full = bool(parts) and size >= quota.share // 2
+            is_full = bool(parts) and size >= quota.share // 2 and size + piece.nbytes > quota.share
             if is_full or ((parts or not due) and self._park_if_large(piece, quota)):
                 self._stop_at(samples, start)
                 break
             parts.append(piece)
             size += piece.nbytes
-            # At the last time there may be no more, which the next turn finds out at no cost.
-            goes_on = size >= quota.share // 2 and timing.last < self._last_time
+            # Stop if another piece like this would not fit. At the last time there may be no more,
+            # which the next turn finds out at no cost.
+            goes_on = size + piece.nbytes > quota.share and timing.last < self._last_time
             if (cut := start + piece.timing.count) < stop or goes_on:
                 self._stop_at(samples, cut)
             if self._has_more or stop < timing.count:
