@@ -95,6 +95,8 @@ class FrameLayout(NamedTuple):
         if len(frames) == self.samples:
             return as_array(frames[start:stop])
         low, high = bisect_right(bounds, start) - 1, bisect_left(bounds, stop)
+        if high - low == 1:  # as for each chunk of a request, which notes the frame where it ends
+            return np.array([frames[low]], np.int64).repeat(stop - start)
         counts = np.diff(as_array(bounds[low : high + 1]).clip(start, stop))
         return as_array(frames[low:high]).repeat(counts.astype(np.intp, copy=False))
 

@@ -51,6 +51,8 @@ class ChannelView:
 
     def scoped(self, scope: Scope) -> "ChannelView":
         """Return a view with another scope. Frames that have expired stay left out."""
+        if scope[:2] == self.scope[:2] and scope.mask is self.scope.mask:
+            return self
         view = copy(self)
         view.scope = scope._replace(first=max(scope.first, self.ring.first))
         vars(view).pop("newest", None)
