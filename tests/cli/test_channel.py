@@ -91,8 +91,15 @@ def test_hide_counts_what_was_visible_and_nan_too(cli, source, monkeypatch):
     hide = partial(cli, "channel", "hide", "lab/mic")
     assert hide("lab/note", "--start", 1, "--end", 3).out.startswith("Hid 4,000 samples of ")
     assert hide("--start", 2).out.startswith("Hid 2,000 samples of ")
-    monkeypatch.setattr("rbnb.cli.channel._COUNT_SECONDS", 0)
-    assert hide("--start", 0).out.startswith("Hid at least ")
+    request_chunks = rbnb.Sink.request_chunks
+
+    def too_slow(sink, *arguments, timeout, **window):
+        assert timeout < 60
+        yield from request_chunks(sink, *arguments, **window)
+        raise rbnb.Timeout("there is no time for the rest")
+
+    monkeypatch.setattr(rbnb.Sink, "request_chunks", too_slow)
+    assert hide("--start", 0).out.startswith("Hid at least 1,000 samples of ")
 
 
 def test_a_wrong_zone_shows(cli):
