@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from time import monotonic
 from typing import Any, NoReturn
 
@@ -34,6 +34,8 @@ from rbnb.wire.links import replies_of
 # The NATS client reconnects to another node within this time. After it, the server is cut off.
 _RECONNECT_SECONDS = 3.0
 _WATCH_SECONDS = 0.25
+
+_RENAME_SECONDS = 2.0  # the longest that a rename waits for a replica to follow it
 
 
 class _ClusterRegistry(Registry):
@@ -149,10 +151,21 @@ class ClusterService(RingsService):
         self.registry.check_source(new_name)
         await self._store.rename(name, new_name, max((each.end for each in replicas), default=0))
         self.hub.audit(f"ring {name!r} was renamed to {new_name!r} by {call}")
+        if replicas:
+            await self._await_replica(new_name)
         listing = pb.ListSourcesRequest(patterns=[f"{new_name}/**"])
         if not (infos := await replies_of(self.client_for(call), "ListSources", listing)):
             raise not_found("source", new_name, ())
         await call.send(infos[0])
+
+    async def _await_replica(self, name: str) -> None:
+        """Wait a little for a replica to take its new name, or a listing would make another."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_RENAME_SECONDS):
+                while not (
+                    self._members.replica_status(name) or (await self._members.poll([name]))[name]
+                ):
+                    await asyncio.sleep(0.01)
 
     async def _replicas_of(self, call: ServerCall, name: str) -> list[ReplicaStatus]:
         """Ask all servers about their replicas of a ring. Raise `NotFound` if there is no ring."""
