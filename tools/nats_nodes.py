@@ -53,6 +53,15 @@ class Node:
         self.process.kill()
         self.process.wait()
 
+    def is_ready(self) -> bool:
+        """Return whether the node is healthy. One that has failed to start is started again.
+
+        An outgoing connection of any program may have had one of its ports at that moment.
+        """
+        if self.process.poll() == 1:
+            self.start()
+        return bool(self.report("healthz"))
+
     def report(self, page: str) -> dict[str, Any]:
         """Return a page of the node's HTTP monitoring, or {} if it does not answer with success."""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -87,7 +96,7 @@ class Nodes:
         self.urls = ",".join(node.url for node in self.nodes)
 
     def wait(self) -> None:
-        until(lambda: all(node.report("healthz") for node in self.nodes), "NATS to be ready")
+        until(lambda: all(node.is_ready() for node in self.nodes), "NATS to be ready")
 
     def leaders(self) -> dict[str, Node]:
         """Return the node that leads each stream, for the streams that have a leader."""

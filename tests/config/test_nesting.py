@@ -1,6 +1,7 @@
 """TOML and JSON that are nested deeper than any stack, at each reader."""
 
 import base64
+import gc
 import zlib
 
 import pytest
@@ -25,6 +26,7 @@ TOML = {
 def test_deep_toml_is_refused(cli, tmp_path, nowhere, command):
     server = nowhere if command in ("agent", "run") else None
     for text in TOML.values():
+        gc.collect()  # finalizers of other tests' garbage would fail at the end of the stack
         (tmp_path / "in.toml").write_text(text)
         error = cli(*command.split(), "in.toml", server=server).error
         assert error.endswith("in.toml: it is nested over 100 levels deep")

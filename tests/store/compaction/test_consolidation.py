@@ -111,7 +111,8 @@ def test_fragments_go_when_their_frames_have_expired(server, sink):
     send(server, orders(20 * FRAME)["jumbled"], archive=20)
     compact(server)
     assert stored_keys(server, b"M")
-    send(server, np.arange(20 * FRAME, 40 * FRAME))
+    # They are collected only once a further sixteenth of the ring has been dropped.
+    send(server, np.arange(20 * FRAME, 42 * FRAME))
     until(lambda: not layers(server))
     assert not any(stored_keys(server, kind) for kind in (b"L", b"M", b"V"))
 
