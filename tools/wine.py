@@ -61,6 +61,8 @@ SELECTION = (
     "tests/promises/test_archives.py",
     *("tests/client/source/test_late.py", "tests/client/stream/test_late_frames.py"),
     *("tests/client/test_admin.py", "tests/cli/test_channel.py", "tests/cli/test_import_merge.py"),
+    *("tests/cli/test_import_into_types.py", "tests/cli/test_import_into_units.py"),
+    "tests/cli/test_import_rows_ahead.py",
 )
 
 

@@ -1,8 +1,7 @@
-"""An import beside a live writer, among hidden samples, with `--replace`, and in other units."""
+"""An import beside a live writer, among hidden samples, and with `--replace`."""
 
 import random
 from collections import Counter
-from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
@@ -13,58 +12,9 @@ import pytest
 import rbnb
 from rbnb.formats.tables.text.delimited import DelimitedTable
 from rbnb.server.leases import Leases
+from tests.cli.cards import EPOCH, held, plain, send, state, units, window, write
 from tests.processes import until
 from tests.tokens import secret, tokens
-
-EPOCH = 1_740_830_400  # noon on 1 March 2025
-
-
-def write(name, rows, columns="a", unit=None):
-    """Write rows, each a second and its values, or just a second that is its own value."""
-    rows = (row if isinstance(row, tuple) else (row, row) for row in rows)
-    lines = (",".join(map(str, [EPOCH + second, *values])) + "\n" for second, *values in rows)
-    Path(name).parent.mkdir(exist_ok=True)
-    Path(name).write_text(f"time,{columns}\n" + f"s,{unit}\n" * bool(unit) + "".join(lines))
-
-
-def window(sink, name="a", **options):
-    return sink.request(f"lab/{name}", last="inf", **options)[f"lab/{name}"]
-
-
-def held(sink, name="a", **options):
-    series = window(sink, name, **options)
-    seconds = series.times.astype("M8[s]").astype(int) - EPOCH
-    return [*zip(seconds.tolist(), series.values.tolist(), strict=True)]
-
-
-def plain(*seconds):
-    return [(second, second) for second in seconds]
-
-
-def units(sink, *seconds):
-    return [sink.request("lab/a", start=EPOCH + each)["lab/a"].unit for each in seconds]
-
-
-def send(source, seconds, **more):
-    for second in seconds:
-        source.flush({"a": float(second), **more}, time=EPOCH + second)
-    source.sync()
-
-
-@pytest.fixture
-def bring(cli):
-    return lambda *arguments, **how: cli("import", *arguments, "--source", "lab", **how)
-
-
-@pytest.fixture(params=["one frame", "short frames"])
-def frames(request, monkeypatch):
-    """Read tables whole, or about two rows at a time. Both must give the same."""
-    if request.param == "short frames":
-        monkeypatch.setattr(DelimitedTable, "_chunk_size", lambda table: 20)
-
-
-def state(sink, admin):
-    return sink.sources("lab")[0].frames, admin.hidden("lab")
 
 
 @pytest.mark.parametrize("server", ["alone", "cluster"], indirect=True)
@@ -302,149 +252,6 @@ def test_each_format_may_have_its_times_in_any_order(bring, source, sink, name):
     assert held(sink) == plain(0, 1, 1, 2, 3, 4, 5, 9)
 
 
-class TestChannelsType:
-    @pytest.mark.parametrize(
-        ("dtype", "cells"),
-        [
-            (
-                "float32",
-                ["21.3", "-0.1", "21.299999237060547", "21.2999992", "1e-7", "3.4028235e38"],
-            ),
-            ("float32", ["21.300000", "21.299999", "16777216", "inf", "3.4028235e38", "NaN"]),
-            ("float32", ["1", "2", "100000000000000000"]),
-            ("float16", ["21.3", "0.1", "65504"]),
-            ("float64", ["1", "2", str(2**60)]),
-            ("int16", ["-32768", "32767", "5.0", "1e3"]),
-            ("uint8", ["0", "255", "7"]),
-            ("int64", ["1.0", "2.0", "3"]),
-            ("int64", ["1", str(2**63 - 1), "-3"]),
-            ("uint64", ["1", str(2**53 + 1), "3"]),
-        ],
-    )
-    def test_numbers_fill_a_hole_in_it(self, bring, source, sink, frames, dtype, cells):
-        values = np.array([*map(Decimal, cells)]).astype(dtype)
-        source.flush({"a": values[[0, -1]]}, times=[EPOCH, EPOCH + len(cells) - 1])
-        source.sync()
-        write("card.csv", enumerate(cells))
-        assert f"{len(cells) - 2} new, 2 in the ring already" in bring("card.csv").out
-        assert f"0 new, {len(cells)} in" in bring("card.csv").out
-        np.testing.assert_array_equal(window(sink).values, values, strict=True)
-
-    @pytest.mark.parametrize(
-        ("dtype", "cell"),
-        [
-            *(("float32", each) for each in ["21.3000001", "16777217", "1e+39", "1e-50"]),
-            *(("int16", each) for each in ["1.5", "32768", "nan", "inf"]),
-            ("float16", "21.31234"),
-            ("float64", str(2**53 + 1)),
-            ("uint8", "-1"),
-            ("uint64", "-1"),
-            ("int64", str(2**63)),
-        ],
-    )
-    def test_one_that_it_would_change_is_refused(self, bring, source, sink, frames, dtype, cell):
-        source.flush({"a": np.zeros((), dtype)}, time=EPOCH)
-        source.sync()
-        write("card.csv", [(1, 1, 0), (2, "", 0), (3, cell, 0)], "a,b")
-        assert (
-            f"line 4: lab/a has dtype {dtype}, which cannot hold {cell}" in bring("card.csv").error
-        )
-        assert held(sink) == plain(0)
-
-    def test_a_whole_number_that_was_rounded_in_reading_is_refused(self, bring, source):
-        source.flush({"a": np.int64(0)}, time=EPOCH)
-        source.sync()
-        write("card.csv", [(1, f"{2**53 + 1}.0")])
-        assert "cannot hold" in bring("card.csv").error
-
-    def test_arrays_follow_it_too(self, bring, source, sink):
-        source.flush({"a": np.float32([0.1, 0.2])}, time=EPOCH)
-        source.sync()
-        rows = f'{{"time":{EPOCH},"a":[0.1,0.2]}}\n{{"time":{EPOCH + 1},"a":[0.3,%s]}}\n'
-        Path("card.jsonl").write_text(rows % "0.123456789012")
-        assert "line 2: lab/a has dtype float32" in bring("card.jsonl").error
-        Path("card.jsonl").write_text(rows % "0.4")
-        assert "1 new, 1 in" in bring("card.jsonl").out
-        np.testing.assert_array_equal(window(sink).values, np.float32([[0.1, 0.2], [0.3, 0.4]]))
-
-
-class TestValuesAreComparedAsTheServerDoes:
-    def test_a_zero_has_its_sign(self, bring, source, sink):
-        send(source, [0, 1])
-        write("card.csv", [(0, "-0.0"), 1])
-        assert "has 0.0 at" in bring("card.csv").error
-        assert "1 new, 1 in" in bring("card.csv", "--replace").out
-        assert np.signbit(window(sink).values).tolist() == [True, False]
-
-    def test_wherever_it_stands_in_the_file(self, bring, sink, frames):
-        write("card.csv", [(second, "-0" if second % 9 else 1) for second in range(30)])
-        assert bring("card.csv").status == 0
-        assert np.signbit(window(sink).values).tolist() == [bool(n % 9) for n in range(30)]
-
-    @pytest.mark.parametrize("seconds", [[0, 1], [0, 0]])
-    @pytest.mark.parametrize("shape", [(2,), (2, 1)])
-    def test_all_nans_are_alike(self, bring, source, sink, seconds, shape):
-        times = (np.array(seconds) + EPOCH).astype("M8[s]")
-        values = np.array([complex(np.nan, 1), complex(np.nan, 2)]).reshape(shape)
-        source.flush({"a": values}, times=times)
-        source.sync()
-        values.real = np.copysign(values.real, -1)
-        np.savez("card.npz", time=times, a=values)
-        assert "0 new, 2 in" in bring("card.npz").out
-        values.imag += 2
-        np.savez("card.npz", time=times, a=values)
-        assert "and the file has" in bring("card.npz").error
-
-
-class TestUnits:
-    @pytest.fixture(autouse=True)
-    def in_volts(self, source):
-        source.register("a", unit="V")
-        send(source, [0, 10, 20])
-
-    def test_another_unit_holds_for_its_gap_alone(self, bring, source, sink, frames):
-        write("card.csv", range(1, 10), unit="kN")
-        assert "lab/a stays in V, and only the imported samples are in kN." in bring("card.csv").out
-        assert "0 new, 9 in" in bring("card.csv").out
-        send(source, [21])
-        assert units(sink, 0, 1, 9, 10, 21) == ["V", "kN", "kN", "V", "V"]
-
-    def test_among_stored_samples_it_is_refused(self, bring, sink, frames):
-        write("card.csv", [*range(1, 10), *range(11, 20)], unit="kN")
-        assert "lab/a is in V, not kN" in bring("card.csv").error
-        assert held(sink) == plain(0, 10, 20)
-
-    @pytest.mark.parametrize("seconds", [range(5, 16), [10]])
-    @pytest.mark.parametrize("server", ["alone", "cluster"], indirect=True)
-    def test_a_replace_brings_its_unit_even_with_equal_values(self, bring, sink, frames, seconds):
-        write("card.csv", seconds, unit="kN")
-        assert bring("card.csv", "--replace").status == 0
-        assert units(sink, 0, seconds[0], 10, seconds[-1], 20) == ["V", "kN", "kN", "kN", "V"]
-        assert bring("card.csv", "--replace").lines[-1] == "There is nothing new to store."
-        assert held(sink) == plain(0, *seconds, 20)
-
-    def test_it_is_not_passed_on_to_the_next_writer(self, bring, server, source, sink):
-        source.close()
-        for seconds in (range(23, 26), range(21, 29)):
-            write("card.csv", seconds, unit="kN")
-            assert bring("card.csv").status == 0
-        with rbnb.Source("lab", server) as station:
-            send(station, [30])
-        assert units(sink, 20, 21, 24, 28, 30) == ["V", "kN", "kN", "kN", "V"]
-
-    def test_nor_to_the_next_file(self, bring, sink):
-        write("card/1.csv", [1, 2], unit="kN")
-        write("card/2.csv", [11, 12])
-        assert bring("card").status == 0
-        assert units(sink, 2, 11) == ["kN", "V"]
-
-    def test_files_that_overlap_must_have_one_unit(self, bring, sink):
-        write("card/1.csv", [1, 3], unit="kN")
-        write("card/2.csv", [2, 4], unit="V")
-        assert "has 'a' in kN, and " in bring("card").error
-        assert held(sink) == plain(0, 10, 20)
-
-
 @pytest.mark.parametrize("flags", [[], ["--replace"]])
 @pytest.mark.parametrize("flushes", [1, 4])
 def test_an_import_that_was_cut_short_is_completed(
@@ -510,48 +317,3 @@ def test_overlapping_pieces_in_any_order_give_the_whole(bring, source, sink, adm
     before = state(sink, admin)
     assert bring("card", *flags).lines[-1] == "There is nothing new to store."
     assert state(sink, admin) == before
-
-
-def test_a_file_with_no_unit_is_told_which_of_several_it_gets(bring, source, sink):
-    for unit, second in ("V", 1), ("kN", 10):
-        source.register("a", unit=unit)
-        send(source, [second])
-    write("card.csv", [2])
-    assert "its samples count as kN. If that is wrong, put a row" in bring("card.csv").out
-    assert units(sink, 1, 2, 10) == ["V", "kN", "kN"]
-    write("card.csv", [2], unit="V")
-    assert "several units" not in bring("card.csv", "--replace").out
-    assert units(sink, 1, 2, 10) == ["V", "V", "kN"]
-    write("card.csv", [0, 11])
-    assert "count as V, then as kN from 2025-03-01T" in bring("card.csv", "--dry-run").out
-
-
-@pytest.mark.parametrize("zone", ["", "Z"])
-@pytest.mark.parametrize("place", range(3))
-def test_a_row_far_ahead_is_a_bad_row(bring, sink, frames, zone, place):
-    rows = [f"2025-03-01T12:00:0{second}{zone},{second}\n" for second in (1, 2)]
-    rows.insert(place, f"2099-01-01T00:00:00{zone},9\n")
-    Path("card.csv").write_text("time,a\n" + "".join(rows))
-    cause = f"line {place + 2}: 2099-01-01T00:00:00{zone} is over an hour ahead"
-    refused = bring("card.csv")
-    assert refused.status == 1 and cause in refused.err and "--skip-bad-rows" in refused.err
-    assert cause in bring("card.csv", "--skip-bad-rows").out
-    assert held(sink) == plain(1, 2)
-    bring("card.csv", "--allow-future")
-    assert window(sink).values.tolist() == [1, 2, 9]
-
-
-def test_rows_that_a_zone_may_explain_are_skipped_only_once_it_is_given(bring, sink):
-    soon = np.datetime64("now") + np.timedelta64(5, "h")
-    Path("card.csv").write_text(f"time,a\n2025-03-01T13:00:01,1\n{soon},2\n")
-    refused = bring("card.csv", "--skip-bad-rows")
-    assert refused.status == 1 and "line 3" in refused.err and "--timezone" in refused.err
-    bring("card.csv", "--skip-bad-rows", "--timezone", "+01:00")
-    assert held(sink) == plain(1)
-
-
-def test_a_dry_run_shows_the_digits_of_the_channels_type(bring, source):
-    source.flush({"a": np.float32(1)}, time=EPOCH)
-    source.sync()
-    write("card.csv", [(0, 3.3)])
-    assert ": 3.3\n" in bring("card.csv", "--replace", "--dry-run").out
